@@ -9,10 +9,10 @@ SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --inexact --compile-b
 
 .PHONY: serve test lint
 
-serve: $(VENV)/.for-serving core/.compiled
+serve: $(VENV)/.for-serving
 	$(BIN)/dppserve serve $(ARGS)
 
-test: $(VENV)/.for-developing core/.compiled
+test: $(VENV)/.for-developing
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.for-developing
@@ -27,11 +27,6 @@ $(VENV)/.for-serving: pyproject.toml uv.lock | $(UV)
 
 $(VENV)/.for-developing: pyproject.toml uv.lock | $(UV)
 	$(SYNC)
-	touch $@
-
-# Numba does not notice when a compiled function's callee changes in another file.
-core/.compiled: $(shell find core -name '*.py')
-	find core service -name '*.nb[ic]' -delete
 	touch $@
 
 # Debian's python3 can lack pip or venv's ensurepip, so try both.

@@ -3,12 +3,22 @@
 Every option is spelt out, because Numba lets a function inherit unset ones from whichever caller compiles it first.
 """
 
+import hashlib
+import os
+import pickle
+import sys
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
+from numba.misc.appdirs import user_cache_dir
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -52,9 +62,75 @@ def _compile(function: Function, **options: object) -> Function:
 
 
 class _Cache(FunctionCache):
-    """Numba's disk cache, but a hit does not load the compiler's libraries, which would slow every start."""
+    """Numba's disk cache, with `_Files` in place of its index."""
+
+    def __init__(self, function: Any) -> None:
+        self._py_func, self._cache_file = function, _Files(function)
+        self._cache_path = str(cache_folders()[-1])
+        # Made without its constructor, which fails unless it finds a folder that it can write to.
+        self._impl = object.__new__(CompileResultCacheImpl)
+        self._impl._locator = self._cache_file
+        self.enable()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """As Numba's, but a hit does not load the compiler's libraries, which would slow every start."""
         rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+        return self._load_overload(sig, target_context)
+
+
+class _Files:
+    """A function's machine code: one file for each signature and processor, so processes can compile side by side.
+
+    Machine code holds copies of the function's callees and constants, which may come from any module. So a file is
+    stamped with all the sources of the function's package and of this one, and counts only while they are unchanged.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self._stamp = _digest_of_sources("dppserve") + _digest_of_sources(function.__module__.partition(".")[0])
+
+    def load(self, key: Any) -> Any:
+        for folder in cache_folders():
+            with suppress(OSError, EOFError, pickle.UnpicklingError), (folder / self._name(key)).open("rb") as file:
+                if file.read(len(self._stamp)) == self._stamp:
+                    return pickle.load(file).get(key)
+        return None
+
+    def save(self, key: Any, code: Any) -> None:
+        """With nowhere to write, the code serves this process alone."""
+        path = cache_folders()[-1] / self._name(key)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            draft.write_bytes(self._stamp + dumps({key: code}))
+            draft.replace(path)
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+
+    def ensure_cache_path(self) -> None:
+        """Numba calls this before `save`."""
+        with suppress(OSError):
+            cache_folders()[-1].mkdir(parents=True, exist_ok=True)
+
+    def _name(self, key: Any) -> str:
+        identity = repr((self._function.__code__.co_filename, key, sys.implementation.cache_tag))
+        return f"{self._function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.nbc"
+
+
+@cache
+def cache_folders() -> list[Path]:
+    """Where machine code is looked for. New code goes to the last: the user's cache, if the first is read-only."""
+    first = Path(numba.config.CACHE_DIR or Path(__file__).parent / "__pycache__")
+    with suppress(OSError):
+        first.mkdir(parents=True, exist_ok=True)
+    return [first] if os.access(first, os.W_OK) else [first, Path(user_cache_dir("dppserve", appauthor=False))]
+
+
+@cache
+def _digest_of_sources(package: str) -> bytes:
+    module = sys.modules[package]
+    sources = [path for folder in getattr(module, "__path__", []) for path in Path(folder).glob("**/*.py")]
+    digest = hashlib.sha256(numba.__version__.encode())
+    for path in sorted(map(str, sources)) or [str(module.__file__)]:
+        digest.update(Path(path).read_bytes())
+    return digest.digest()
