@@ -8,6 +8,8 @@ from dppserve_service import machine
 from dppserve_service.errors import UnauthorizedError
 from dppserve_service.settings import Settings
 from dppserve_service.web.access import Access
+from dppserve_service.web.exchange import Exchange
+from tests.proxy import nginx
 from tests.servers import Server, wait_until
 
 WRITER, READER = "writer-secret", "reader-secret"
@@ -22,6 +24,11 @@ def keyed(tmp_path_factory):
 
 def bearer(key):
     return {"authorization": f"Bearer {key}"}
+
+
+def exchange(**headers):
+    pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+    return Exchange({"headers": pairs, "path": "/v1/datasets", "http_version": "1.1"}, None, None)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +59,34 @@ def test_loopback_refuses_foreign_hosts_and_origins(keyed, header, value, status
 def test_the_default_server_needs_no_key_but_checks_the_host(client):
     assert client.get("/v1/datasets").status_code == 200
     assert "allowed_hosts" in client.get("/v1/datasets", headers={"host": "other.test"}).json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "header", ["Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Prefix", "X-Real-IP", "Via"]
+)
+def test_a_proxys_header_needs_a_server_with_a_key(client, keyed, header):
+    refusal = client.get("/v1/datasets", headers={header: "a"})
+    assert refusal.status_code == 403
+    assert header.lower() in refusal.json()["detail"].lower()
+    assert keyed.client.get("/v1/datasets", headers={header: "a", **bearer(READER)}).status_code == 200
+
+
+def test_a_bare_nginx_exposes_nothing_of_a_server_with_no_key(server, keyed, tmp_path):
+    stored = server.client.post("/v1/datasets", json={"features": [[1], [7]]}).json()["id"]
+    with nginx(tmp_path, f"location / {{ proxy_pass {server.url}; }}") as proxy:
+        for refusal in (
+            proxy.get("/v1/datasets"),
+            proxy.get("/metrics"),
+            proxy.post("/v1/rerank", json={"dataset": stored}),
+            proxy.delete(f"/v1/datasets/{stored}"),
+        ):
+            assert refusal.status_code == 403
+            assert "proxy" in refusal.json()["detail"] and "api_keys" in refusal.json()["detail"]
+        assert proxy.get("/readyz").status_code == 200
+    assert server.client.get(f"/v1/datasets/{stored}").status_code == 200
+    with nginx(tmp_path, f"location / {{ proxy_pass {keyed.url}; }}") as proxy:
+        assert proxy.get("/v1/datasets").status_code == 401
+        assert proxy.get("/v1/datasets", headers=bearer(READER)).status_code == 200
 
 
 def test_every_data_call_needs_a_key(keyed):
@@ -96,9 +131,9 @@ def test_beyond_loopback_a_key_is_made_kept_and_shown_once(tmp_path, capsys):
     assert capsys.readouterr().out.count(key) == 1
     assert stat.S_IMODE((tmp_path / "api-key").stat().st_mode) == 0o600
     for access in (first, second):
-        access.check({b"host": b"other.test", b"authorization": f"Bearer {key}".encode()}, "/v1/datasets", writes=True)
+        access.check(exchange(host="other.test", **bearer(key)), writes=True)
         with pytest.raises(UnauthorizedError):
-            access.check({b"host": b"localhost"}, "/v1/datasets", writes=False)
+            access.check(exchange(host="localhost"), writes=False)
 
 
 def test_budgets_follow_the_tightest_control_group(tmp_path):

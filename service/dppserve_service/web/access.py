@@ -1,4 +1,4 @@
-"""Who may call: `Host` and `Origin` on loopback, and bearer keys."""
+"""Who may call: bearer keys, `Host` and `Origin` on loopback, and nobody through a proxy while there is no key."""
 
 import hashlib
 import hmac
@@ -8,6 +8,13 @@ from urllib.parse import urlsplit
 from dppserve_service.errors import ForbiddenError, UnauthorizedError
 from dppserve_service.keys import is_loopback, keys_in_force
 from dppserve_service.settings import Settings
+from dppserve_service.web.exchange import Exchange
+
+_PROBES = ("/healthz", "/readyz")
+# These hold no data. Every other path needs a key, if there is one.
+_PUBLIC = frozenset({*_PROBES, "/v1/info", "/", "/docs", "/openapi.json"})
+_PUBLIC_FOLDERS = ("/playground/", "/static-offline-docs/")
+_PROXY_HEADERS = (b"forwarded", b"via", b"x-real-ip")
 
 
 class Access:
@@ -16,8 +23,14 @@ class Access:
         self._checks_hosts = is_loopback(settings.host)
         self._allowed = frozenset(_host_name(host) for host in settings.allowed_hosts) - {""}
 
-    def check(self, headers: dict[bytes, bytes], path: str, writes: bool) -> None:
+    def check(self, exchange: Exchange, writes: bool) -> None:
         """Raise unless this request may go on."""
+        headers, path = exchange.headers, exchange.scope["path"]
+        if not self._digests and (sign := _sign_of_proxy(exchange)) and path not in _PROBES:
+            raise ForbiddenError(
+                f"This request seems to come through a proxy ({sign}), but the server has no key, so whoever reaches "
+                "the proxy could read and delete its data. Set api_keys (DPPSERVE_API_KEYS) and send one of them."
+            )
         if self._checks_hosts:
             # Any web page can make a browser call loopback, directly or by pointing its own name there.
             for header in (b"host", b"origin"):
@@ -26,7 +39,7 @@ class Access:
                         f"The {header.decode().title()} header is {headers[header].decode('latin-1')!r}, which is not "
                         "this machine. To admit a proxy's name, add it to allowed_hosts."
                     )
-        if self._digests and path.startswith(("/v1/", "/metrics")) and path != "/v1/info":
+        if self._digests and path not in _PUBLIC and not path.startswith(_PUBLIC_FOLDERS):
             self._check_key(headers.get(b"authorization", b""), writes)
 
     def _check_key(self, authorization: bytes, writes: bool) -> None:
@@ -39,6 +52,14 @@ class Access:
             raise UnauthorizedError("The bearer key is not one of this server's.")
         if writes and not rights[0]:
             raise ForbiddenError("This key is read-only, and the call changes what is stored. Use a read-write key.")
+
+
+def _sign_of_proxy(exchange: Exchange) -> str | None:
+    for name in exchange.headers:
+        if name in _PROXY_HEADERS or name.startswith(b"x-forwarded"):
+            return f"it has the header {name.decode('latin-1').title()}"
+    # A bare `proxy_pass` of nginx adds no header, and shows only in this.
+    return "it speaks HTTP/1.0" if exchange.scope["http_version"] == "1.0" else None
 
 
 def _digest(key: bytes) -> bytes:

@@ -56,7 +56,7 @@ class Gateway:
                 await self._delegate(exchange)
             else:
                 exchange.route = operation.path
-                self._access.check(exchange.headers, scope["path"], operation.writes)
+                self._access.check(exchange, operation.writes)
                 await state["dispatcher"].answer(exchange, operation, parameters)
         except Exception as error:
             if exchange.status:
@@ -77,7 +77,7 @@ class Gateway:
     async def _delegate(self, exchange: Exchange) -> None:
         scope = exchange.scope
         writes = scope["method"] not in ("GET", "HEAD", "OPTIONS")
-        self._access.check(exchange.headers, scope["path"], writes)
+        self._access.check(exchange, writes)
         if writes and self._writes_in_progress > self._settings.max_heavy_queue:
             raise OverloadedError("Too many uploads and deletions are under way (max_heavy_queue). Try again shortly.")
         self._writes_in_progress += writes
