@@ -27,7 +27,7 @@ def serve() -> None:
     """Serve until a signal, with settings from the environment."""
     try:
         settings = Settings()
-        settings.data_dir.mkdir(parents=True, exist_ok=True)
+        settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
         keys_in_force(settings)
     except ValidationError as error:
         raise InvalidInputError(f"A setting is unusable. {invalid_input(error.errors())}") from None

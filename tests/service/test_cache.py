@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from dppserve_service.cache import memory
 from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.cache.disk import MAPPED_FROM_BYTES
 from dppserve_service.cache.tiers import Cache
@@ -28,10 +29,10 @@ class Box:
 
 @pytest.fixture
 def open_cache(tmp_path):
-    """Caches on one folder act as workers; on different folders, as replicas."""
+    """Caches on one folder act as workers; on different folders, as replicas. Ids "inline..." are not stored."""
     with ExitStack() as caches:
         yield lambda folder="one", **settings: caches.enter_context(
-            closing(Cache(Settings(data_dir=tmp_path / folder, **settings)))
+            closing(Cache(Settings(data_dir=tmp_path / folder, **settings), lambda id: not id.startswith("inline")))
         )
 
 
@@ -102,7 +103,7 @@ def test_the_event_loop_goes_no_further_than_memory(open_cache):
     async def on_loop():
         with pytest.raises(MustWait):
             tier(cache)
-        return tier(cache, "held"), tier(cache, memory_only=True), tier(cache)
+        return tier(cache, "held"), tier(cache, memory_only=True), tier(cache, memory_only=True)
 
     assert asyncio.run(on_loop()) == ("memory", "computed", "memory")
 
@@ -116,6 +117,44 @@ def test_memory_and_disk_keep_the_recently_used_within_their_bounds(open_cache, 
         assert sum(path.stat().st_blocks * 512 for path in tmp_path.rglob("*")) <= 1_000_000
     assert [number for number in range(60) if workers[0].peek(f"data{number}", "key")] == [0, 56, 58]
     assert workers[0].holds("data59", "key") and not workers[0].holds("data1", "key")
+
+
+def test_inline_results_stay_off_the_disk_and_live_briefly(open_cache, redis_server, tmp_path, monkeypatch):
+    (left_over := tmp_path / "one" / "cache" / "inline-of-an-earlier-release").mkdir(parents=True)
+    (left_over / "0123").touch()
+    first, replica = (open_cache(folder, redis_url=redis_server.url) for folder in ("one", "two"))
+    assert [tier(cache, dataset="inline") for cache in (first, first, replica)] == ["computed", "memory", "redis"]
+    tier(first)
+    assert [path.parent.name for path in entries(tmp_path)] == ["data"]
+    assert 0 < redis_server.client.ttl("dppserve:inline") <= 300 < redis_server.client.ttl("dppserve:data")
+    monkeypatch.setattr(memory, "BRIEF_SECONDS", 0)
+    wait_until(lambda: first.peek("inline", "key") is None)
+    assert tier(first) == "memory"
+
+
+def test_one_off_results_evict_no_catalogue_in_use(open_cache, redis_server, monkeypatch):
+    redis_server.client.config_set("maxmemory-policy", "allkeys-lru")
+    redis_server.client.config_set("maxmemory", redis_server.client.info()["used_memory"] + 4_000_000)
+    cache = open_cache(memory_cache_bytes=1_000_000, disk_cache_bytes=1_000_000, redis_url=redis_server.url)
+    tier(cache, size=80_000)
+    for number in range(40):
+        tier(cache, size=30_000 if number % 2 else 100_000, dataset=f"inline{number}")
+        tier(cache, f"candidates{number}", 30_000, memory_only=True)
+    assert tier(cache, "candidates39", 30_000, memory_only=True) == "memory"
+    readers = cache, open_cache(), open_cache("two", redis_url=redis_server.url)
+    assert [tier(reader, size=80_000) for reader in readers] == ["memory", "disk", "redis"]
+    monkeypatch.setattr(memory, "BRIEF_SECONDS", 0)
+    tier(cache, size=100_000, dataset="inline")
+    assert cache.peek("data", "key") is None
+
+
+def test_hits_in_memory_keep_an_entry_on_disk_and_in_redis(open_cache, redis_server, tmp_path):
+    cache = open_cache(redis_url=redis_server.url)
+    tier(cache)
+    (path,) = entries(tmp_path)
+    os.utime(path, (0, path.stat().st_mtime))
+    redis_server.client.expire("dppserve:data", 100)
+    wait_until(lambda: tier(cache) and path.stat().st_atime > 0 and redis_server.client.ttl("dppserve:data") > 100)
 
 
 def test_a_large_entry_is_never_copied_and_outgrows_the_memory_tier_by_being_mapped(open_cache, redis_server):

@@ -54,10 +54,11 @@ def test_the_answer_is_the_library_s_whatever_else_is_cached(client, options):
 def test_every_cache_tier_gives_the_same_items(tmp_path, redis_server):
     def answers(folder, repeats):
         with open_context(Settings(data_dir=tmp_path / folder, redis_url=redis_server.url)) as context:
+            dataset = store(context, features=FEATURES)
             for _ in range(repeats):
                 bodies = [{"size": 12, "with_error": True} | options for options in OPTIONS] + [{"target_error": 0.3}]
-                columns = column_operation.plan(context, ColumnSubsetRequest(features=FEATURES, size=2, seed=1))
-                yield [draw(context, features=FEATURES, seed=1, **body) for body in bodies] + [plain(columns.run())]
+                columns = column_operation.plan(context, ColumnSubsetRequest(dataset=dataset, size=2, seed=1))
+                yield [draw(context, dataset=dataset, seed=1, **body) for body in bodies] + [plain(columns.run())]
 
     rounds = [*answers("one", 2), *answers("one", 1), *answers("another", 1)]
     tiers = [{answer.pop("cache") for answer in one_round} for one_round in rounds]

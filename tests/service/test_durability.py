@@ -13,6 +13,7 @@ from dppserve_service.errors import DamagedDataError, StorageFullError
 from dppserve_service.operations import datasets
 from dppserve_service.settings import Settings
 from dppserve_service.storage import sealed
+from dppserve_service.storage.content import Content
 from dppserve_service.storage.store import Store
 from tests.crashes import ROOT, kill_during_writes
 from tests.service.stored import change, label_sets, npy, point, sharing, store, upload
@@ -123,7 +124,7 @@ def test_the_quota_refuses_what_does_not_fit_until_room_is_made(context):
                 refused()
         versions = [change(context, "shop", remove=[row])["id"] for row in range(3)]  # They share the first file.
         limited.unname("shop")
-        for dataset in (id, *versions):
+        for dataset in (id, versions[-1]):
             datasets.delete(context, dataset)
         assert upload(context, npy(second), "npy")["n_items"] == 150_000
 
@@ -140,6 +141,14 @@ def test_altered_files_are_read_soundly_or_refused():
     ran = subprocess.run([sys.executable, "-m", "tests.reader_fuzz", "1000"], cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert set(json.loads(ran.stdout)) == {f"{a} {b}" for a in ("npy", "csv", "parquet") for b in ("read", "refused")}
+
+
+def test_the_data_folder_is_private_and_holds_nothing_of_inline_data(server):
+    assert {path.stat().st_mode & 0o777 for path in (server.data_dir, *server.data_dir.glob("*/"))} == {0o700}
+    features = np.random.default_rng(12).normal(size=(2000, 20))
+    answer = server.client.post("/v1/inclusion-probabilities", json={"features": features.tolist(), "size": 5})
+    assert answer.json()["cache"] == "computed"
+    assert not list(server.data_dir.rglob(Content("features", 2000, {"values": features}).hash()))
 
 
 def test_a_folder_in_a_later_format_is_refused(tmp_path, monkeypatch):

@@ -8,9 +8,11 @@ import pytest
 
 from dppserve.errors import InvalidInputError
 from dppserve_service.errors import ConflictError, NotFoundError
-from dppserve_service.operations import datasets, names
+from dppserve_service.operations import datasets, jobs, names
 from dppserve_service.operations.context import open_context
+from dppserve_service.operations.prepare import plan_prepare
 from dppserve_service.schemas.names import ChangeAnswer
+from dppserve_service.schemas.prepare import PrepareRequest
 from dppserve_service.storage import changes
 from dppserve_service.storage.store import Store
 from tests.service.stored import change, disk_bytes, label_sets, npy, point, sharing, store, upload
@@ -132,6 +134,33 @@ def test_only_replaced_versions_that_no_name_holds_expire(context):
         add_item(context, str(step))
     assert [context.store.exists(id) for id in (original, pinned, dropped)] == [True, True, False]
     assert context.cache.peek(dropped, "key") is None
+
+
+def test_replaced_versions_go_with_their_name(context):
+    original = catalogue(context)
+    *_, shared, cached, current = (add_item(context, str(step)) for step in range(6))
+    point(context, "other", shared)
+    context.cache.fetch(cached, "key", Cached, lambda: Cached(1))
+    names.delete(context, "shop")
+    assert context.store.ids() == sorted([original, shared, current])
+    assert not context.cache.holds(cached, "key")
+    point(context, "other", original)
+    names.delete(context, "other")
+    for dataset in (current, original):
+        datasets.delete(context, dataset)
+    assert not [*context.settings.data_dir.glob("datasets/*"), *context.settings.data_dir.glob("cache/*/*")]
+
+
+def test_a_version_that_a_job_holds_outlives_its_name_only_until_the_job_goes(context):
+    catalogue(context)
+    version = add_item(context, "a")
+    job = jobs.plan_submit("/v1/datasets/{id}/prepare", plan_prepare, context, PrepareRequest(), id="shop").run()["id"]
+    add_item(context, "b")
+    names.delete(context, "shop")
+    jobs.delete(context, job)  # This cancels it.
+    assert context.store.exists(version)
+    jobs.delete(context, job)
+    assert not context.store.exists(version)
 
 
 def test_a_request_in_flight_outlives_its_version(context):

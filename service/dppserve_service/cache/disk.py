@@ -58,10 +58,14 @@ class Claim:
 
 
 class DiskTier:
-    def __init__(self, folder: Path, capacity: int) -> None:
+    def __init__(self, folder: Path, capacity: int, is_stored: Callable[[str], bool]) -> None:
+        """Removes what killed processes left half written, and the entries of every dataset that is not stored."""
         self._folder = folder
         self._capacity = capacity
         with suppress(OSError):
+            folder.mkdir(0o700, exist_ok=True)
+            for dataset_id in [path.name for path in folder.iterdir() if path.is_dir() and not is_stored(path.name)]:
+                self.drop(dataset_id)
             for abandoned in folder.glob("*/*.partial"):
                 with suppress(BlockingIOError):
                     Claim(abandoned.with_suffix("")).close()
@@ -78,15 +82,21 @@ class DiskTier:
             return None
         with file:
             status = os.fstat(file.fileno())
-            with suppress(OSError):
-                os.utime(file.fileno(), ns=(time.time_ns(), status.st_mtime_ns))
+            self.touch(dataset_id, name)
             if status.st_size < MAPPED_FROM_BYTES:
                 return np.fromfile(file, np.uint8), None
             content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         return content, lambda: _is_unchanged(path, status)
 
+    def touch(self, dataset_id: str, name: str) -> None:
+        """Count the entry as just read, so that it is the last to be evicted."""
+        with suppress(OSError):
+            path = self._folder / dataset_id / name
+            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
     def claim(self, dataset_id: str, name: str) -> Claim:
         """Wait until no other process is building this entry."""
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
         while True:
             # The folder vanishes whenever its last file does.
             with suppress(BlockingIOError, FileNotFoundError):

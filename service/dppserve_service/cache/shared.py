@@ -18,6 +18,7 @@ from redis.retry import Retry
 
 from dppserve.errors import InvalidInputError
 from dppserve_service.cache.codec import DamagedEntryError, Entry
+from dppserve_service.cache.memory import BRIEF_SECONDS
 from dppserve_service.metrics import CACHE_FAULTS
 
 # Larger values stall other clients, and a full power of two would take a quarter more memory.
@@ -52,26 +53,33 @@ class RedisTier:
             return None if manifest is None else self._gather(dataset_id, name, manifest)
         return None
 
-    def announce(self, dataset_id: str, name: str, entry: Entry) -> None:
+    def announce(self, dataset_id: str, name: str, entry: Entry, *, brief: bool) -> None:
         """Say that `entry` is about to be written, so that another replica gives it a moment to arrive."""
-        if self._takes(entry):
-            with self._tolerating(dataset_id):
-                self._set_expiring(dataset_id, name, _COMING)
-
-    def write(self, dataset_id: str, name: str, entry: Entry) -> None:
-        if not self._takes(entry):
-            return
         with self._tolerating(dataset_id):
-            self._set_expiring(dataset_id, name, _COMING)
+            if self._takes(entry, brief):
+                self._set_expiring(dataset_id, name, _COMING, brief)
+
+    def write(self, dataset_id: str, name: str, entry: Entry, *, brief: bool) -> None:
+        """A `brief` entry expires soon, and is written only if Redis need evict nothing for it."""
+        with self._tolerating(dataset_id):
+            if not self._takes(entry, brief):
+                return
+            self._set_expiring(dataset_id, name, _COMING, brief)
             count = 0
             try:
                 for chunk in entry.chunks(_CHUNK_BYTES):
-                    self._client.hset(_key(dataset_id), f"{name}:{count}", chunk)
+                    self._set_expiring(dataset_id, f"{name}:{count}", chunk, brief)
                     count += 1
-                self._set_expiring(dataset_id, name, b"%d %d" % (count, entry.size))
+                self._set_expiring(dataset_id, name, b"%d %d" % (count, entry.size), brief)
             except redis.OutOfMemoryError:
                 self._client.hdel(_key(dataset_id), name, *(f"{name}:{number}" for number in range(count)))
                 raise
+
+    def touch(self, dataset_ids: set[str]) -> None:
+        """Count these datasets' entries as just used, so that they neither expire nor are the first evicted."""
+        for dataset_id in dataset_ids if self._reachable else ():
+            with self._tolerating(dataset_id):
+                self._client.expire(_key(dataset_id), _LIFETIME_SECONDS)
 
     def drop(self, dataset_id: str) -> None:
         """Delete the dataset's entries now, or as soon as Redis answers again."""
@@ -94,12 +102,19 @@ class RedisTier:
     def close(self) -> None:
         self._client.close()
 
-    def _takes(self, entry: Entry) -> bool:
-        return self._reachable and entry.size <= self._largest_entry
+    def _takes(self, entry: Entry, brief: bool) -> bool:
+        if not self._reachable or entry.size > self._largest_entry:
+            return False
+        if brief:
+            with suppress(redis.ResponseError):  # This user may not ask.
+                memory = self._client.info("memory")
+                return not memory.get("maxmemory") or memory["used_memory"] + entry.size < 0.75 * memory["maxmemory"]
+        return True
 
-    def _set_expiring(self, dataset_id: str, field: str, value: bytes) -> None:
+    def _set_expiring(self, dataset_id: str, field: str, value: bytes | memoryview, brief: bool) -> None:
+        seconds = BRIEF_SECONDS if brief else _LIFETIME_SECONDS
         commands = self._client.pipeline(transaction=False)
-        commands.hset(_key(dataset_id), field, value).expire(_key(dataset_id), _LIFETIME_SECONDS).execute()
+        commands.hset(_key(dataset_id), field, value).expire(_key(dataset_id), seconds).execute()
 
     def _gather(self, dataset_id: str, name: str, manifest: bytes) -> NDArray[np.uint8] | None:
         try:

@@ -31,12 +31,17 @@ logger = logging.getLogger("dppserve")
 
 
 class Cache:
-    """Values are frozen dataclasses of arrays, JSON values, tuples and other such dataclasses."""
+    """Values are frozen dataclasses of arrays, JSON values, tuples and other such dataclasses.
 
-    def __init__(self, settings: Settings) -> None:
+    Results on data that is not stored reveal that data, and nobody can ask to delete them. So they never go to the
+    disk, and are kept only briefly in memory and Redis.
+    """
+
+    def __init__(self, settings: Settings, is_stored: Callable[[str], bool]) -> None:
+        self._is_stored = is_stored
         self._version = version("dppserve")
         self._memory = MemoryTier(settings.memory_cache_bytes)
-        self._disk = DiskTier(settings.data_dir / "cache", settings.disk_cache_bytes)
+        self._disk = DiskTier(settings.data_dir / "cache", settings.disk_cache_bytes, is_stored)
         self._deletions = Deletions(settings.data_dir / "cache" / "deleted")
         self._redis = None
         if settings.redis_url:
@@ -61,10 +66,15 @@ class Cache:
         value, tier = self._memory.get((dataset_id, key)), "memory"
         if value is None and memory_only and on_event_loop():
             value, tier = compute(), "computed"
-            self._memory.put((dataset_id, key), value, Entry(key, value))
+            self._memory.put((dataset_id, key), value, Entry(key, value), brief=True)
         elif value is None:
             leave_event_loop()
             value, tier = self._fetch_once(dataset_id, key, cls, compute, memory_only)
+        elif not memory_only and self._memory.is_brief((dataset_id, key)) and self._is_stored(dataset_id):
+            # The data came inline and has been stored since, so its result may now be kept like any other.
+            leave_event_loop()
+            self._memory.remove([(dataset_id, key)])
+            self._fetch_once(dataset_id, key, cls, lambda: value, memory_only)
         self._fetches[tier].inc()
         return value, tier
 
@@ -76,10 +86,11 @@ class Cache:
         """Whether the value is in memory or on disk, so that an estimate need not count on computing it."""
         return self.peek(dataset_id, key) is not None or self._disk.holds(dataset_id, self._name(dataset_id, key))
 
-    def drop(self, dataset_id: str) -> None:
-        """Remove a dataset's entries from every tier and every worker, those being computed included."""
-        self._deletions.announce(dataset_id)
-        self._remove(dataset_id)
+    def drop(self, *dataset_ids: str) -> None:
+        """Remove these datasets' entries from every tier and every worker, those being computed included."""
+        for dataset_id in dataset_ids:
+            self._deletions.announce(dataset_id)
+            self._remove(dataset_id)
 
     def close(self) -> None:
         """Finish the writes in progress."""
@@ -104,7 +115,7 @@ class Cache:
             held.callback(self._remove_if_deleted, dataset_id, WORK_START.get(time.time()))
             if (value := self._memory.get((dataset_id, key))) is not None:
                 return value, "memory"
-            if not memory_only:
+            if lasting := not memory_only and self._is_stored(dataset_id):
                 if (value := self._from_disk(dataset_id, key, cls)) is None:
                     with _tolerating("disk"):
                         claim = held.enter_context(closing(self._disk.claim(dataset_id, name)))
@@ -112,6 +123,7 @@ class Cache:
                 if value is not None:
                     flight.deliver(value)
                     return value, "disk"
+            if not memory_only:
                 with _tolerating("redis"):
                     if self._redis and (content := self._redis.read(dataset_id, name)) is not None:
                         value, tier = decode(name, cls, content), "redis"
@@ -119,7 +131,7 @@ class Cache:
                 value = compute()
             entry = Entry(name, value)
             flight.deliver(value)
-            self._memory.put((dataset_id, key), value, entry)
+            self._memory.put((dataset_id, key), value, entry, brief=not lasting)
             if not memory_only:
                 self._store(dataset_id, key, cls, entry, claim, held.pop_all(), share=tier == "computed")
         return value, tier
@@ -140,11 +152,12 @@ class Cache:
     ) -> None:
         """Write `entry`, then release `held`. A large one is written after the answer, unless writes are piling up."""
         name, redis = self._name(dataset_id, key), self._redis if share else None
+        brief = not self._is_stored(dataset_id)
 
         def write() -> None:
             with held, _tolerating("disk"):
                 if redis:
-                    redis.write(dataset_id, name, entry)
+                    redis.write(dataset_id, name, entry, brief=brief)
                 if claim:
                     self._disk.write(claim, entry)
                 if claim and entry.mapped_bytes:
@@ -155,7 +168,7 @@ class Cache:
             return write()
         held.callback(self._writes_behind.release)
         if redis:
-            redis.announce(dataset_id, name, entry)
+            redis.announce(dataset_id, name, entry, brief=brief)
         self._writer.submit(write)
 
     def _remove(self, dataset_id: str) -> None:
@@ -174,10 +187,17 @@ class Cache:
             self._memory.drop(deleted)
 
     def _keep_up(self) -> None:
+        since = time.monotonic()
         while not self._closed.wait(_UPKEEP_SECONDS):
             self._follow_deletions()
+            self._memory.drop_expired()
+            # The other tiers never see a hit in memory, and would take the busiest entries for the least used.
+            in_use, since = self._memory.used_since(since), time.monotonic()
+            for dataset_id, key in in_use:
+                self._disk.touch(dataset_id, self._name(dataset_id, key))
             if self._redis:
                 self._redis.recover()
+                self._redis.touch({dataset_id for dataset_id, _ in in_use})
 
 
 @contextmanager

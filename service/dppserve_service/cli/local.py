@@ -43,7 +43,7 @@ def compute(path: str, fields: dict[str, Any], source: SourceFile, folder: Path,
         source.notes += findings.notes
         report("working", 0, 0)
         with (
-            closing(Cache(settings)) as cache,
+            closing(Cache(settings, is_stored=lambda _: False)) as cache,
             closing(Workspaces(settings)) as workspaces,
             workspaces.for_job(report).active(),
         ):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from dppserve_service.errors import OverloadedError, StorageFullError
 from dppserve_service.jobs.files import RESULT, JobFiles, Outcome, Submission, digest_of, no_such_job
 from dppserve_service.settings import Settings
-from dppserve_service.storage.folder import Folder, move, sync, write_synced
+from dppserve_service.storage.folder import Folder, make_private, move, sync, write_synced
 from dppserve_service.storage.mapped import no_such_dataset
 
 # Each job counts as at least this share of max_job_bytes, which bounds their number and so the cost of a listing.
@@ -34,7 +34,7 @@ class JobFolder:
         self._settings = settings
         self._folder = Folder(settings.data_dir)
         self._root = self._folder.root / "jobs"
-        self._root.mkdir(exist_ok=True)
+        make_private(self._root)
         self._ended: dict[str, _Ended] = {}
         self.arrived = threading.Event()
 

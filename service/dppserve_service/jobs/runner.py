@@ -80,6 +80,7 @@ class Runner:
         while True:
             with suppress(OSError):
                 self._jobs.sweep()
+                self._context.cache.drop(*self._context.store.expire())
             if self._closed.wait(min(_SWEEP_SECONDS, max(self._settings.keep_job_seconds / 2, _POLL_SECONDS))):
                 return
 

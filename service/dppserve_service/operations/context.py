@@ -22,5 +22,5 @@ class Context:
 def open_context(settings: Settings) -> Iterator[Context]:
     """Open the data folder and the cache for the `with` block."""
     jobs = JobFolder(settings)
-    with closing(Store(settings, jobs.datasets)) as store, closing(Cache(settings)) as cache:
+    with closing(Store(settings, jobs.datasets)) as store, closing(Cache(settings, store.exists)) as cache:
         yield Context(settings, store, cache, jobs)

@@ -70,6 +70,7 @@ def delete(context: Context, job_id: str) -> None:
     JOBS.labels("cancelled").inc(cancelled)
     if not cancelled:
         context.jobs.remove(job)
+        context.cache.drop(*context.store.expire())
 
 
 def _described(

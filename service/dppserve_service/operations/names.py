@@ -19,7 +19,7 @@ def plan_point(context: Context, request: NameRequest, name: str) -> Plan:
 
     def run() -> dict[str, Any]:
         pointer, expired = context.store.point(name, request.dataset)
-        _drop_caches(context, expired)
+        context.cache.drop(*expired)
         return _name_info(context, name, pointer)
 
     return Plan(writing_cost(), run)
@@ -33,7 +33,7 @@ def plan_change(context: Context, request: ChangeRequest, name: str) -> Plan:
 
     def run() -> dict[str, Any]:
         manifest, version, expired = context.store.change(name, change)
-        _drop_caches(context, expired)
+        context.cache.drop(*expired)
         counts = {"n_added": version.n_added, "n_replaced": version.n_replaced, "n_removed": version.n_removed}
         notes = []
         if version.absent:
@@ -41,6 +41,11 @@ def plan_change(context: Context, request: ChangeRequest, name: str) -> Plan:
         return info(manifest) | counts | {"name": name, "dataset": manifest.id, "notes": notes}
 
     return Plan(writing_cost(change.upserts.content if change.upserts else None), run)
+
+
+def delete(context: Context, name: str) -> None:
+    """Delete a name, and the replaced versions that it keeps."""
+    context.cache.drop(*context.store.unname(name))
 
 
 def describe(context: Context, name: str) -> dict[str, Any]:
@@ -58,11 +63,6 @@ def _upserts(context: Context, request: ChangeRequest) -> Dataset | None:
         raise InvalidInputError("Items to upsert need ids, one a row.")
     upserts = Dataset(inline_content(context, request))
     return upserts if upserts.n_items else None
-
-
-def _drop_caches(context: Context, expired: list[str]) -> None:
-    for dataset_id in expired:
-        context.cache.drop(dataset_id)
 
 
 def _name_info(context: Context, name: str, pointer: Pointer) -> dict[str, Any]:

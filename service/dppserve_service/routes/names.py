@@ -45,6 +45,8 @@ def describe(context: ContextDep, name: _Name) -> dict[str, Any]:
     return names.describe(context, name)
 
 
-@router.delete("/v1/names/{name}", operation_id="deleteName", summary="Delete a name, not its dataset", status_code=204)
+@router.delete(
+    "/v1/names/{name}", operation_id="deleteName", summary="Delete a name and its replaced versions", status_code=204
+)
 def delete(context: ContextDep, name: _Name) -> None:
-    context.store.unname(name)
+    names.delete(context, name)

@@ -29,8 +29,9 @@ class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root = root.absolute()
         self.datasets, self.names, self.staging = root / "datasets", root / "names", root / "staging"
-        for folder in (self.datasets, self.names, self.staging, root / "locks"):
-            folder.mkdir(parents=True, exist_ok=True)
+        self.expiring = root / "expiring"
+        for folder in (root, self.datasets, self.names, self.staging, self.expiring, root / "locks"):
+            make_private(folder)
         marker = root / "format.json"
         if not marker.exists():
             with self.stage() as stage:
@@ -78,6 +79,11 @@ class Folder:
         (self.datasets / dataset_id).rename(doomed)
         sync(self.datasets)
         shutil.rmtree(doomed, ignore_errors=True)
+
+
+def make_private(folder: Path) -> None:
+    """Create a folder that only this user may enter. One that exists keeps its mode."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
 
 
 def write_synced(path: Path, data: bytes) -> Path:

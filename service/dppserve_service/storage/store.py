@@ -99,10 +99,18 @@ class Store:
                 move(record, path)
                 return pointer, self._expire(pointer)
 
-    def unname(self, name: str) -> None:
-        """Delete a name. Its datasets stay."""
+    def unname(self, name: str) -> list[str]:
+        """Delete a name and the versions that it replaced, which are returned. The dataset that it points at stays."""
         with self._folder.turn_of(name), self._folder.committing():
+            with suppress(DamagedDataError):
+                self._mark(self.names.get(name).replaced)
             self.names.remove(name)
+            return self._expire_marked()
+
+    def expire(self) -> list[str]:
+        """Delete the versions that only a job, or a crash, has kept until now, and return their ids."""
+        with self._folder.committing():
+            return self._expire_marked()
 
     def change(self, name: str, change: Change) -> tuple[Manifest, Version, list[str]]:
         """Make the next version of `name` and move the name to it. Also returns the versions that expired."""
@@ -168,10 +176,25 @@ class Store:
         return Pointer(dataset_id, tuple(old for old in earlier if old != dataset_id and self.exists(old)))
 
     def _expire(self, pointer: Pointer) -> list[str]:
-        held = self._held() | self._pinned()
-        expired = [old for old in pointer.replaced[self._keep_versions :] if old not in held and self.exists(old)]
-        for dataset_id in expired:
-            self._discard(dataset_id)
+        self._mark(pointer.replaced[self._keep_versions :])
+        return self._expire_marked()
+
+    def _mark(self, versions: Sequence[str]) -> None:
+        """Note on disk that a name is letting go of `versions`, so that those that cannot go yet go later."""
+        for version in versions:
+            (self._folder.expiring / version).touch()
+
+    def _expire_marked(self) -> list[str]:
+        if not (marks := list(self._folder.expiring.iterdir())):
+            return []
+        held, pinned, expired = self._held(), self._pinned(), []
+        for mark in marks:
+            if mark.name not in held and self.exists(mark.name):
+                if mark.name in pinned:
+                    continue
+                self._discard(mark.name)
+                expired.append(mark.name)
+            mark.unlink(missing_ok=True)
         return expired
 
     def _undo(self, stage: Path) -> None:
@@ -187,3 +210,4 @@ class Store:
     def _discard(self, dataset_id: str) -> None:
         self._folder.discard(dataset_id)
         self._mapped.forget(dataset_id)
+        (self._folder.expiring / dataset_id).unlink(missing_ok=True)
