@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from dppserve.coresets import CoresetProblem, CoresetSampler, coreset
 
@@ -152,3 +154,39 @@ def test_an_unreachable_target_gives_all_items_and_a_loose_one_few():
     assert len(coreset(points, target_error=1e-300).indices) == 200
     assert len(coreset(points, target_error=1e300).indices) == 1
     assert "No cost was named" in coreset(points, target_error=0.1, objective="uniform").notes[0]
+
+
+def error_at_own_fit(objective, points, targets, drawn):
+    """The relative error of a coreset's cost at the model that scikit-learn fits to it."""
+    rows, weights = drawn.indices, drawn.weights
+    if objective == "linear_regression":
+        model = LinearRegression(fit_intercept=False).fit(points[rows], targets[rows], weights)
+        costs = (model.predict(points) - targets) ** 2
+    elif objective == "logistic_regression":
+        model = LogisticRegression(C=1e6).fit(points[rows], targets[rows], weights)
+        costs = np.logaddexp(0, np.where(targets, -1, 1) * model.decision_function(points))
+    else:
+        model = KMeans(20, random_state=0).fit(points[rows], sample_weight=weights)
+        costs = model.transform(points).min(axis=1) ** (2 if objective == "kmeans" else 1)
+    return abs(weights @ costs[rows] / costs.sum() - 1)
+
+
+@pytest.mark.parametrize("objective", ["kmeans", "kmedians", "linear_regression", "logistic_regression"])
+def test_errors_include_the_model_fitted_to_the_coreset(objective):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(N_ITEMS, 30))
+    targets = points[:, 0] + rng.logistic(size=N_ITEMS)
+    targets = targets > 0 if objective == "logistic_regression" else targets
+    options = {"targets": targets} if objective.endswith("regression") else {"clusters": 20}
+    sampler = CoresetSampler(CoresetProblem.of(points, objective=objective, **options))
+    coresets = sampler.sample(150, 5, with_error=True, rng=0)
+    seen = np.mean([error_at_own_fit(objective, points, targets, drawn) for drawn in coresets])
+    assert 0.9 * seen < np.mean([drawn.max_error for drawn in coresets]) < 1.5 * seen
+    sized = sampler.sample(sampler.size_for(0.15), 5, rng=0)
+    assert np.median([error_at_own_fit(objective, points, targets, drawn) for drawn in sized]) < 0.15
+
+
+def test_a_regression_that_fits_exactly_has_no_error_at_its_fit():
+    points = blobs()
+    drawn = coreset(points, 100, objective="linear_regression", targets=points @ [1, 2, 3], with_error=True, rng=0)
+    assert drawn.max_error < 0.1

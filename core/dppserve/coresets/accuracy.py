@@ -1,4 +1,4 @@
-"""How far a coreset's cost is from the data's, measured at trial parameters, and the size that meets a target."""
+"""How far a coreset's cost is from the data's, at trial parameters and at its own fit; the size that meets a target."""
 
 import math
 from collections.abc import Callable
@@ -17,10 +17,12 @@ from dppserve.coresets.plans import CoresetPlan
 from dppserve.coresets.problem import CoresetProblem
 
 N_TRIALS = 64
-PILOT_DRAWS = 100
+PILOT_DRAWS = 40
+_PILOT_BATCH = 8
 MOST_ATTEMPTS = 6
 _FIRST_SIZE = 128
 _CLOSE_ENOUGH = 1.15
+_LEAST_GROWTH = 1.2
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,33 @@ class Gauge:
     def of(cls, problem: CoresetProblem, found: Sensitivities) -> "Gauge":
         """Costs the whole data at 64 parameters. Deterministic."""
         trials = loss_of(problem).trials(problem, found, N_TRIALS, np.random.default_rng(3))
-        totals = np.zeros(N_TRIALS)
-        arguments = problem, found.frame, trials
-        for sums in map_blocks("trial costs", _cost_block, problem.n_items, _row_bytes(problem), *arguments):
-            totals += sums
-        return cls(found.frame, trials, totals)
+        return cls(found.frame, trials, _total_costs(problem, found.frame, trials))
 
     def errors(self, problem: CoresetProblem, samples: Indices, weights: Floats) -> Floats:
-        """|coreset's cost / data's cost - 1|, shape (draws, trials), for `samples` and `weights` (draws, size)."""
+        """|coreset's cost / data's cost - 1|, for `samples` and `weights` (draws, size). Shape (draws, trials + 1).
+
+        The last column is at the model fitted to that coreset. A fit exploits its own sample, so that error is often
+        the largest by far. It costs a pass over the data.
+        """
+        own = np.zeros(len(samples))
+        for start in range(0, len(samples), N_TRIALS):
+            draws = slice(start, start + N_TRIALS)
+            own[draws] = self.errors_at_fits(problem, samples[draws], weights[draws])
+        return np.column_stack([self.errors_at_trials(problem, samples, weights), own])
+
+    def errors_at_fits(self, problem: CoresetProblem, samples: Indices, weights: Floats) -> Floats:
+        """The error (draws,) of each coreset at the model fitted to it."""
+        loss, fits, estimates = loss_of(problem), list[Floats](), []
+        for rows, own_weights in zip(samples, weights, strict=True):
+            report("fitting", len(fits), len(samples))
+            fits.append(loss.fit(problem, self.frame, rows, own_weights / own_weights.sum()))
+            estimates.append(loss.costs(problem, self.frame, fits[-1][None], rows)[0] @ own_weights)
+        totals = _total_costs(problem, self.frame, np.array(fits))
+        # Where a model fits all the data exactly, both costs are rounding error.
+        return np.abs(estimates - totals) * inverse(totals + 1e-12 * self.totals.min())
+
+    def errors_at_trials(self, problem: CoresetProblem, samples: Indices, weights: Floats) -> Floats:
+        """The errors (draws, trials) at the fixed trials."""
         rows, columns = np.unique(samples.ravel(), return_inverse=True)
         draws = np.repeat(np.arange(len(samples)), samples.shape[1])
         table = scipy.sparse.csc_array((weights.ravel(), (draws, columns)))
@@ -57,7 +78,7 @@ class Gauge:
 
 @dataclass(frozen=True)
 class SizeChoice:
-    """A size, and the largest error over the trials that 95% of pilot draws of that size stayed within."""
+    """A size, and the largest error that about 95% of pilot draws of that size stayed within."""
 
     size: int
     error: float
@@ -73,10 +94,7 @@ def choose_size(
     failed, passed = SizeChoice(0, math.inf), SizeChoice(problem.n_weighted, 0.0)
     size, attempts = min(_FIRST_SIZE, problem.n_weighted // 2), 0
     while failed.size < size < passed.size:
-        plan = plan_of(size)
-        samples = plan.draw(PILOT_DRAWS, np.random.default_rng(4))
-        errors = gauge.errors(problem, samples, problem.weights_of(samples) / plan.expected_counts[samples])
-        attempt = SizeChoice(size, float(np.quantile(errors.max(axis=1), 0.95, method="higher")))
+        attempt = SizeChoice(size, _pilot_error(problem, gauge, plan_of(size), target))
         failed, passed = (failed, attempt) if attempt.error <= target else (attempt, passed)
         attempts += 1
         if passed.size <= _CLOSE_ENOUGH * failed.size:
@@ -84,8 +102,20 @@ def choose_size(
         if attempts < MOST_ATTEMPTS:
             size = _next_size(failed, passed, target)
         elif passed.size == problem.n_weighted:
-            size = 2 * failed.size
+            size = max(_next_size(failed, passed, target), math.ceil(_LEAST_GROWTH * failed.size))
     return passed
+
+
+def _pilot_error(problem: CoresetProblem, gauge: Gauge, plan: CoresetPlan, target: float) -> float:
+    """The second largest error of 40 draws, which one more draw exceeds with chance 2 / 41. Stops once above target."""
+    samples = plan.draw(PILOT_DRAWS, np.random.default_rng(4))
+    weights = problem.weights_of(samples) / plan.expected_counts[samples]
+    errors = gauge.errors_at_trials(problem, samples, weights).max(axis=1)
+    for draws in np.split(np.arange(PILOT_DRAWS), PILOT_DRAWS // _PILOT_BATCH):
+        errors[draws] = np.maximum(errors[draws], gauge.errors_at_fits(problem, samples[draws], weights[draws]))
+        if np.sort(errors)[-2] > target:
+            break
+    return float(np.sort(errors)[-2])
 
 
 def _next_size(failed: SizeChoice, passed: SizeChoice, target: float) -> int:
@@ -103,6 +133,11 @@ def _next_size(failed: SizeChoice, passed: SizeChoice, target: float) -> int:
 
 def _row_bytes(problem: CoresetProblem) -> int:
     return 8 * (problem.dimension + 4 * N_TRIALS)
+
+
+def _total_costs(problem: CoresetProblem, frame: Frame, trials: Floats) -> Floats:
+    blocks = map_blocks("trial costs", _cost_block, problem.n_items, _row_bytes(problem), problem, frame, trials)
+    return sum(blocks, np.zeros(len(trials)))
 
 
 def _cost_block(start: int, stop: int, problem: CoresetProblem, frame: Frame, trials: Floats) -> Floats:

@@ -7,6 +7,9 @@ from dppserve.blocks import report
 from dppserve.compiled import vectorised
 
 _SCORES_AT_ONCE = 1 << 15
+_MOST_STEPS = 30
+# A fit stops once a step lowers its cost by less than this share.
+_SETTLED = 1e-3
 
 
 def nearest(points: Floats, centres: Floats) -> tuple[Indices, Floats]:
@@ -63,6 +66,37 @@ def rough_centres(points: Floats, weights: Floats, count: int, power: float, rng
         if not chances.sum() > 1e-300:
             return points[chosen]
     return lloyd(points, weights, points[chosen], 3)
+
+
+def fitted_centres(points: Floats, weights: Floats, count: int, power: float, rng: np.random.Generator) -> Floats:
+    """`count` centres at a local minimum of Σ weight × (squared distance)^power, for a power of 1 or 1/2.
+
+    Greedy k-means++ and Lloyd's steps, as scikit-learn fits them; for medians, then Weiszfeld's steps.
+    """
+    lengths = np.einsum("ij,ij->i", points, points)
+    chosen: list[int] = []
+    chances, least = weights, np.full(len(points), np.inf)
+    while len(chosen) < count:
+        report("seeding", len(chosen), count)
+        ends = np.cumsum(chances)
+        tried = np.searchsorted(ends, rng.random(2 + int(np.log(count))) * ends[-1])
+        squares = np.maximum(lengths[tried, None] - 2 * points[tried] @ points.T + lengths, 0.0)
+        options = np.minimum(squares**power, least)
+        best = (options @ weights).argmin()
+        chosen.append(tried[best])
+        least, chances = options[best], options[best] * weights
+    centres = points[chosen]
+    for exponent in sorted({1.0, power}, reverse=True):
+        cost = np.inf
+        for step in range(_MOST_STEPS):
+            report("fitting", step, _MOST_STEPS)
+            labels, squares = nearest(points, centres)
+            cost, earlier = float(weights @ squares**exponent), cost
+            if not 0 < cost < (1 - _SETTLED) * earlier:
+                break
+            used, groups = np.unique(labels, return_inverse=True)
+            centres[used] = group_means(points, weights * (squares / squares.max() + 1e-20) ** (exponent - 1), groups)
+    return centres
 
 
 @vectorised

@@ -9,12 +9,13 @@ from dppserve.arrays import Floats, Indices, frozen
 from dppserve.blocks import allocate, for_blocks, map_blocks
 from dppserve.compiled import vectorised
 from dppserve.coresets.algebra import inverse
-from dppserve.coresets.centres import lloyd, nearest, rough_centres
+from dppserve.coresets.centres import fitted_centres, lloyd, nearest, rough_centres
 from dppserve.coresets.frame import PILOT_SIZE, Frame
 from dppserve.coresets.loss import Sensitivities, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
 
 _CANCELLATION = 1e-13
+_CENTRES_AT_ONCE = 128
 
 
 def sensitivities(problem: CoresetProblem) -> Sensitivities:
@@ -61,14 +62,20 @@ def trials(problem: CoresetProblem, found: Sensitivities, count: int, rng: np.ra
     return centres
 
 
+def fit(problem: CoresetProblem, frame: Frame, rows: Indices, weights: Floats) -> Floats:
+    """Centres (k, d), with k no more than the rows."""
+    points, count = frame.rows(problem.features, rows), min(problem.clusters, len(rows))
+    return fitted_centres(points, weights, count, _power(problem), np.random.default_rng(5))
+
+
 def costs(problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) -> Floats:
     """Each row's cost at each set of centres, (trials, rows)."""
     points = frame.rows(problem.features, rows)
     lengths = np.einsum("ij,ij->i", points, points)
-    squares = np.einsum("tkd,tkd->kt", trials, trials)
-    least, products = np.full((len(trials), len(rows)), np.inf), np.empty((len(trials), len(rows)))
-    for centres, square in zip(trials.swapaxes(0, 1), squares, strict=True):
-        _lower(least, np.matmul(centres, points.T, out=products), frozen(square))
+    least, step = np.full((len(trials), len(rows)), np.inf), max(1, _CENTRES_AT_ONCE // len(trials))
+    for first in range(0, trials.shape[1], step):
+        centres = trials[:, first : first + step].reshape(-1, trials.shape[2])
+        _lower(least, centres @ points.T, frozen(np.einsum("cd,cd->c", centres, centres)))
     least += lengths
     least *= least > _CANCELLATION * lengths
     return np.sqrt(least, out=least) if problem.objective == "kmedians" else least
@@ -76,11 +83,11 @@ def costs(problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) 
 
 @vectorised
 def _lower(least: Floats, products: Floats, squares: Floats) -> None:
-    """least = min(least, ‖θ‖² - 2 θ · x), with one centre θ a row."""
-    for trial in range(len(least)):
-        square = squares[trial]
+    """least = min(least, ‖θ‖² - 2 θ · x). `products` has a row for each centre θ, trial after trial."""
+    for centre in range(len(products)):
+        trial, square = centre // (len(products) // len(least)), squares[centre]
         for row in range(least.shape[1]):
-            cost = square - 2 * products[trial, row]
+            cost = square - 2 * products[centre, row]
             least[trial, row] = cost if cost < least[trial, row] else least[trial, row]
 
 

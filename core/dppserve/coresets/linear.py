@@ -35,6 +35,13 @@ def trials(problem: CoresetProblem, found: Sensitivities, count: int, rng: np.ra
     return np.column_stack([fitted + moves, np.full(count, -1.0)])
 
 
+def fit(problem: CoresetProblem, frame: Frame, rows: Indices, weights: Floats) -> Floats:
+    """Weighted least squares, as a vector (d + 2,) that gives residuals."""
+    rooted = _design(problem, frame, rows) * np.sqrt(weights)[:, None]
+    scales = inverse(np.linalg.norm(rooted[:, :-1], axis=0))
+    return np.append(scales * np.linalg.lstsq(rooted[:, :-1] * scales, rooted[:, -1], rcond=1e-12)[0], -1.0)
+
+
 def costs(problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) -> Floats:
     """Squared residuals, (trials, rows)."""
     residuals = trials @ _design(problem, frame, rows).T

@@ -4,15 +4,17 @@ import numpy as np
 import scipy
 
 from dppserve.arrays import Floats, Indices
-from dppserve.blocks import allocate, for_blocks, map_blocks
+from dppserve.blocks import allocate, for_blocks, map_blocks, report
 from dppserve.coresets.algebra import exact_whitening, inverse
 from dppserve.coresets.frame import Frame
 from dppserve.coresets.linear import random_moves, whitening_of
 from dppserve.coresets.loss import Sensitivities, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
 
-_NEWTON_STEPS = 10
-_RIDGE = 1e-4
+_NEWTON_STEPS = 20
+_PILOT_RIDGE = 1e-4
+# Just enough to keep the coefficients finite when the classes can be separated.
+_LEAST_RIDGE = 1e-7
 
 
 def sensitivities(problem: CoresetProblem) -> Sensitivities:
@@ -46,6 +48,11 @@ def trials(problem: CoresetProblem, found: Sensitivities, count: int, rng: np.ra
     return kept * fitted + random_moves(inputs, whitening, count, rng) * np.geomspace(0.1, 4, count)[:, None]
 
 
+def fit(problem: CoresetProblem, frame: Frame, rows: Indices, weights: Floats) -> Floats:
+    """The coefficients (d + 1,) of least log loss, with next to no penalty."""
+    return _ridge_fit(_signed_design(problem, frame, rows), weights, _LEAST_RIDGE)[2]
+
+
 def costs(problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) -> Floats:
     """Log losses, (trials, rows)."""
     margins = trials @ _signed_design(problem, frame, rows).T
@@ -68,18 +75,31 @@ def _weighted_design(start: int, stop: int, problem: CoresetProblem, frame: Fram
 def _pilot_fit(
     problem: CoresetProblem, frame: Frame, masses: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
-    """On rows drawn by `masses`: their weighted design, its whitening, and a ridge fit by Newton's method."""
+    """On rows drawn by `masses`: their weighted design, its whitening, and a ridge fit."""
     rows, weights = weighted_pilot(problem, masses, rng)
-    design = _signed_design(problem, frame, rows)
+    return _ridge_fit(_signed_design(problem, frame, rows), weights, _PILOT_RIDGE * (problem.dimension + 1))
+
+
+def _ridge_fit(design: Floats, weights: Floats, ridge: float) -> tuple[Floats, Floats, Floats]:
+    """The weighted design, its whitening, and the coefficients that Newton's method finds, with halved steps."""
     inputs = design * np.sqrt(weights)[:, None]
     whitening = whitening_of(inputs)
     whitened, fitted = design @ whitening, np.zeros(design.shape[1])
-    ridge = _RIDGE * len(fitted)
-    for _ in range(_NEWTON_STEPS):
+
+    def loss(coefficients: Floats) -> float:
+        return float(weights @ np.logaddexp(0, -(whitened @ coefficients)) + ridge / 2 * coefficients @ coefficients)
+
+    for done in range(_NEWTON_STEPS):
+        report("fitting", done, _NEWTON_STEPS)
         wrong = scipy.special.expit(-(whitened @ fitted))
         curved = whitened * np.sqrt(weights * wrong * (1 - wrong))[:, None]
-        hessian = curved.T @ curved + ridge * np.eye(len(fitted))
-        fitted += np.linalg.solve(hessian, (weights * wrong) @ whitened - ridge * fitted)
+        descent = (weights * wrong) @ whitened - ridge * fitted
+        step, before = np.linalg.solve(curved.T @ curved + ridge * np.eye(len(fitted)), descent), loss(fitted)
+        while loss(fitted + step) > before:
+            step /= 2
+        fitted += step
+        if step @ descent < 1e-4 * before:
+            break
     return inputs, whitening, whitening @ fitted
 
 

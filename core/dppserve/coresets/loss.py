@@ -31,6 +31,9 @@ class Loss(Protocol):
     def trials(self, problem: CoresetProblem, found: Sensitivities, count: int, rng: np.random.Generator) -> Floats:
         """`count` parameters, along the first axis, from near the optimum to far from it."""
 
+    def fit(self, problem: CoresetProblem, frame: Frame, rows: Indices, weights: Floats) -> Floats:
+        """The parameter that a user would fit to the coreset `rows`, whose `weights` sum to 1. Deterministic."""
+
     def costs(self, problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) -> Floats:
         """f(x_i, θ_t) without weights, shape (trials, rows), in the frame's units."""
 

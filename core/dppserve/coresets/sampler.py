@@ -27,8 +27,8 @@ GAUGE_KEY = "gauge"
 class Coreset:
     """Σ weights[j] f(x[indices[j]]) is an unbiased estimate of Σ w_i f(x_i), for any f.
 
-    On request, `mean_error` and `max_error` are its relative cost errors over 64 trial parameters. They are measured,
-    and are no bound on other parameters.
+    On request, `mean_error` and `max_error` are its relative cost errors at 64 trial parameters and at the model
+    fitted to this coreset. They are measured, and are no bound on other parameters.
     """
 
     indices: Indices
@@ -136,7 +136,7 @@ _PLAN_TYPES: dict[str, type[CoresetPlan]] = {
 
 def plan_key(method: Method, kernel: Kernel, size: int | None, target_error: float | None = None) -> str:
     """The key under which a sampler keeps the plan for `size`, or the size for `target_error`."""
-    return f"{method} {kernel} size={size} target_error={target_error}"
+    return f"{method} {kernel} size={size} max_error={target_error}"
 
 
 def require_one_size(size: int | None, target_error: float | None) -> None:

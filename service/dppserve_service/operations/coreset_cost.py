@@ -1,7 +1,7 @@
 """What a coreset request will cost, from the shapes alone."""
 
 from dppserve.budget import DENSE_SECONDS
-from dppserve.coresets.accuracy import MOST_ATTEMPTS, N_TRIALS
+from dppserve.coresets.accuracy import MOST_ATTEMPTS, N_TRIALS, PILOT_DRAWS
 from dppserve.coresets.fourier import fourier_kernel
 from dppserve.decomposition.dispatch import decomposition_cost
 from dppserve.ensemble import draw_seconds
@@ -21,6 +21,7 @@ def drawing_cost(dataset: Dataset, request: CoresetRequest, size: int, measured:
         cost += Cost(1e-3 + request.n_samples * draw_seconds(size, 4 * size))
     if measured:
         cost += Cost(1e-3 + 1e-7 * n_drawn + _trial_seconds(dataset, request, min(n_drawn, dataset.n_items)))
+        cost += _fitting_cost(dataset, request, size, request.n_samples)
     return cost
 
 
@@ -34,6 +35,8 @@ def building_cost(dataset: Dataset, request: CoresetRequest, kernel: Kernel, siz
         cost += Cost(DENSE_SECONDS * d * d * (4 * n + 20 * pilot + 40 * d), 200 * d * d)
     if measured:
         cost += Cost(_trial_seconds(dataset, request, n + pilot), 8 * N_TRIALS * clusters * d)
+    if request.size is None:
+        cost += _fitting_cost(dataset, request, min(size, 4096), 3 * PILOT_DRAWS)
     if (request.size or 0) >= n:
         return cost
     if request.method == "m_dpp" and request.size is not None:
@@ -45,6 +48,15 @@ def building_cost(dataset: Dataset, request: CoresetRequest, kernel: Kernel, siz
         attempts = 1 if request.size is not None else MOST_ATTEMPTS + 1
         return cost + Cost(attempts * (0.05 + min(1.0, 2e-5 * n) + n * (5e-7 + 2e-8 * d)), 5e7 + 4096 * d)
     return cost
+
+
+def _fitting_cost(dataset: Dataset, request: CoresetRequest, size: int, n_fits: int) -> Cost:
+    """Fitting a model to each coreset, and costing all the data at it."""
+    d, regression = dataset.dimension, request.objective in ("linear_regression", "logistic_regression")
+    width = d if regression else _clusters(dataset, request)
+    each = 1e-3 + 5e-5 * width + 8 * DENSE_SECONDS * (size + regression * d) * (d + 16) * (width + 8)
+    passes = _trial_seconds(dataset, request, dataset.n_items) / N_TRIALS
+    return Cost(n_fits * (each + passes), 40 * (size + width) * d)
 
 
 def _clusters(dataset: Dataset, request: CoresetRequest) -> float:

@@ -49,7 +49,7 @@ class CoresetRequest(SourceFields):
     )
     method: Method = Field("projection", description="`projection` has the least variance; the others are baselines.")
     kernel: KernelSpec | None = Field(None, description="For `m_dpp`: the bandwidth and rank of its Fourier features.")
-    with_error: StrictBool = Field(False, description="Add each coreset's relative cost error over trial parameters.")
+    with_error: StrictBool = Field(False, description="Add each coreset's relative cost errors.")
     n_samples: NSamples = 1
     seed: SeedField = None
 
@@ -60,7 +60,9 @@ class CoresetSample(Model):
     indices: list[Count] = Field(description="Rows of the data, in increasing order.")
     ids: list[str] = Field(description="The items' ids.")
     weights: list[Double] = Field(description="Input weight / expected count, so every weighted sum is unbiased.")
-    mean_error: Double | None = Field(None, description="Mean relative error of the cost over 64 trial parameters.")
+    mean_error: Double | None = Field(
+        None, description="Mean relative error of the cost, at 64 trial parameters and at the fit to this coreset."
+    )
     max_error: Double | None = Field(None, description="The largest of those errors; no bound on other parameters.")
 
 
