@@ -40,7 +40,7 @@ def test_value_and_gradient_match_enumeration(seed, fixed_size):
 
     def enumerated(parameters):
         matrix, total = gaussian(points, 1.5 * np.exp(parameters[0])), 0.0
-        log_quality = parameters[2] / 2 + (traits - traits.mean(0)) / traits.std(0) @ parameters[3:] / 2
+        log_quality = parameters[3] / 2 + (traits - traits.mean(0)) / traits.std(0) @ parameters[4:] / 2
         for observation in observations:
             rows = np.arange(7) if observation.candidates is None else observation.candidates
             scores = np.zeros(7) if observation.scores is None else observation.scores
@@ -49,10 +49,10 @@ def test_value_and_gradient_match_enumeration(seed, fixed_size):
             total += log_probability(matrix[np.ix_(rows, rows)], logs, observation.chosen, fixed_size)
         return total
 
-    parameters = rng.normal(size=5) * 0.6 + [0, seed, 10 * (seed - 2), 0, 0]
+    parameters = rng.normal(size=6) * 0.6 + [0, seed, 0, 10 * (seed - 2), 0, 0]
     value, gradient = Likelihood(items, checked, fixed_size)(parameters, with_bandwidth=True)
     assert value == pytest.approx(enumerated(parameters), rel=1e-8)
-    slopes = [(enumerated(parameters + step) - enumerated(parameters - step)) / 2e-5 for step in 1e-5 * np.eye(5)]
+    slopes = [(enumerated(parameters + step) - enumerated(parameters - step)) / 2e-5 for step in 1e-5 * np.eye(6)]
     np.testing.assert_allclose(gradient, slopes, rtol=1e-4, atol=1e-4)
 
 

@@ -12,20 +12,21 @@ from dppserve.kernels import Similarity
 from dppserve.learning.normalisers import any_size, given_sizes
 from dppserve.learning.observations import Checked, Stack, stack_observations
 
-# A vector of parameters holds log(bandwidth / starting bandwidth), log((1 - δ) / δ), and then the coefficients of the
-# design's columns in log q²: a constant first.
-BANDWIDTH, RELEVANCE, SCALE = 0, 1, 2
+# A vector of parameters holds log(bandwidth / starting bandwidth), log(sharpness), the repulsion (1 in a DPP), and then
+# the coefficients of the design's columns in log q²: a constant first.
+BANDWIDTH, SHARPNESS, REPULSION, SCALE = 0, 1, 2, 3
 
 # Added to the diagonal of C, so that the search can pass through settings where it is singular to rounding.
 _JITTER = 1e-12
-_STEP = 1e-6
+# Of the log bandwidth, for its derivative.
+STEP = 1e-6
 
 
 @dataclass(frozen=True)
 class Items:
     """The items that observations name. Their arrays end with a row for a missing item, which row -1 reads.
 
-    log L_ii = offsets + design @ coefficients + z (1 - δ) / δ.
+    log L_ii = offsets + design @ coefficients + sharpness · z.
     """
 
     similarity: Similarity
@@ -61,20 +62,20 @@ class Likelihood:
 
     def __call__(self, parameters: Floats, with_bandwidth: bool = False) -> tuple[float, Floats]:
         """The value and the gradient. The bandwidth's derivative is 0 unless asked for."""
-        width, relevance = float(parameters[BANDWIDTH]), np.exp(parameters[RELEVANCE])
+        width, sharpness = float(parameters[BANDWIDTH]), np.exp(parameters[SHARPNESS])
         if self._kept is None or self._kept[0] != width:
             similarity, self._kept = self.items.widened(width), None
             self._kept = width, [correlations_among(similarity, stack.rows) for stack in self._stacks]
-        wider = self.items.widened(width + _STEP) if with_bandwidth else None
+        wider = self.items.widened(width + STEP) if with_bandwidth else None
         logits = self.items.offsets + self.items.design @ parameters[SCALE:]
         total, gradient, surplus = 0.0, np.zeros(len(parameters)), np.zeros(len(logits))
         for done, (stack, blocks) in enumerate(zip(self._stacks, self._kept[1], strict=True)):
             report("fitting the kernel", done, len(self._stacks))
-            change = None if wider is None else (correlations_among(wider, stack.rows) - blocks) / _STEP
-            value, excess, slope = self._of_stack(stack, blocks, logits[stack.rows] + relevance * stack.z, change)
+            change = None if wider is None else (correlations_among(wider, stack.rows) - blocks) / STEP
+            value, excess, slope = self._of_stack(stack, blocks, logits[stack.rows] + sharpness * stack.z, change)
             total += value
             gradient[BANDWIDTH] += slope
-            gradient[RELEVANCE] += relevance * np.vdot(excess, stack.z)
+            gradient[SHARPNESS] += sharpness * np.vdot(excess, stack.z)
             np.add.at(surplus, stack.rows, excess)
         gradient[SCALE:] = surplus @ self.items.design
         return total, gradient

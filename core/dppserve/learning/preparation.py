@@ -69,12 +69,17 @@ def restrict(similarity: Similarity, model: QualityModel, observations: list[Che
     return items, [replace(observation, rows=lists[id(observation.rows)]) for observation in observations]
 
 
+def keep_choices(items: Items, observations: list[Checked]) -> list[Checked]:
+    """The observations that choose something, and nothing of quality 0."""
+    return [seen for seen in observations if len(seen.chosen) and items.offsets[seen.rows[seen.chosen]].min() > _NEVER]
+
+
 def keep_possible(
     items: Items, observations: list[Checked], can_narrow: bool, fixed_size: bool
 ) -> tuple[list[Checked], float, list[str]]:
-    """The observations that some setting can explain, the log factor on the bandwidth at which it does, and notes."""
+    """The observations that some DPP can explain, the log factor on the bandwidth at which it does, and notes."""
     notes = []
-    possible = _are_possible(items, observations, -_MAX_HALVINGS * np.log(2) if can_narrow else 0.0)
+    possible = are_possible(items, observations, -_MAX_HALVINGS * np.log(2) if can_narrow else 0.0)
     if not possible.all():
         notes.append(
             f"{int((~possible).sum()):,} observations, the first of them observations[{possible.argmin()}], are left "
@@ -92,16 +97,14 @@ def keep_possible(
         notes.append(f"Scores more than {MAX_Z:,.0f} deviations from the mean count as that far.")
 
     halvings = 0
-    while (
-        can_narrow and halvings < _MAX_HALVINGS and not _are_possible(items, informative, -halvings * np.log(2)).all()
-    ):
+    while can_narrow and halvings < _MAX_HALVINGS and not are_possible(items, informative, -halvings * np.log(2)).all():
         halvings += 1
     if halvings:
         notes.append(f"The default is scored at 1/{2**halvings} of its bandwidth, where every observation is possible.")
     return informative, -halvings * float(np.log(2)), notes
 
 
-def _are_possible(items: Items, observations: list[Checked], log_factor: float) -> NDArray[np.bool_]:
+def are_possible(items: Items, observations: list[Checked], log_factor: float) -> NDArray[np.bool_]:
     """Whether each chosen subset has a determinant that rounding can tell from 0."""
     similarity, possible = items.widened(log_factor), np.ones(len(observations), np.bool_)
     by_size = defaultdict(list)

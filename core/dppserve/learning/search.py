@@ -1,22 +1,34 @@
 """Maximising a likelihood over some of its parameters."""
 
+from typing import Protocol
+
 import numpy as np
 from numpy.typing import NDArray
 
 from dppserve.arrays import Floats
-from dppserve.learning.likelihood import BANDWIDTH, RELEVANCE, SCALE, Likelihood
+from dppserve.learning.likelihood import BANDWIDTH, REPULSION, SCALE, SHARPNESS
 
 BANDWIDTH_RANGE = (-14.0, 7.0)
-RELEVANCE_RANGE = (-9.0, 7.0)
+SHARPNESS_RANGE = (-9.0, 7.0)
+REPULSION_RANGE = (0.0, 20.0)
 MAX_EVALUATIONS = 400
 # At a tiny bandwidth all items are unrelated and the likelihood is flat, so a long step there would never come back.
 _BANDWIDTH_STRIDE = 1.0
 
 
-def maximise(likelihood: Likelihood, start: Floats, free: NDArray[np.bool_], penalty: float) -> tuple[Floats, bool]:
+class Model(Protocol):
+    """A log-likelihood or pseudo-likelihood, summed over observations."""
+
+    n_observations: int
+
+    def __call__(self, parameters: Floats, with_bandwidth: bool = False) -> tuple[float, Floats]:
+        """The value and the gradient."""
+
+
+def maximise(likelihood: Model, start: Floats, free: NDArray[np.bool_], penalty: float) -> tuple[Floats, bool]:
     """The parameters that maximise the log-likelihood less `penalty` / 2 · ‖weights‖², and whether they converged.
 
-    Only the `free` ones move, by L-BFGS. The likelihood is concave in the weights, the scale and (1 - δ) / δ.
+    Only the `free` ones move, by L-BFGS. The likelihood is concave in the weights, the scale and the sharpness.
     """
     from scipy.optimize import minimize  # slow to import
 
@@ -31,7 +43,7 @@ def maximise(likelihood: Likelihood, start: Floats, free: NDArray[np.bool_], pen
         return float(stiffness @ parameters**2 / 2 - value) / count, (stiffness * parameters - gradient)[free] / count
 
     bounds = np.tile([-1e4, 1e4], (len(start), 1))
-    bounds[RELEVANCE], bounds[SCALE] = RELEVANCE_RANGE, (-np.inf, np.inf)
+    bounds[SHARPNESS], bounds[REPULSION], bounds[SCALE] = SHARPNESS_RANGE, REPULSION_RANGE, (-np.inf, np.inf)
     while free.any():
         stride = parameters[BANDWIDTH] + np.array([-_BANDWIDTH_STRIDE, _BANDWIDTH_STRIDE])
         bounds[BANDWIDTH] = np.clip(stride, *BANDWIDTH_RANGE)

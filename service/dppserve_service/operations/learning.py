@@ -39,6 +39,7 @@ def plan(context: Context, request: FitRequest) -> Plan:
             quality=dataset.quality(),
             fixed_size=request.likelihood == "m_dpp",
             fit_bandwidth=request.kernel is None or request.kernel.bandwidth is None,
+            fit_repulsion=request.fit_repulsion,
             diversity=request.diversity,
             penalty=request.penalty,
             held_out=request.held_out,
@@ -67,6 +68,9 @@ def _cost(dataset: Dataset, request: FitRequest) -> Cost:
     each = 3e-5 + lengths**2 * (8e-8 + 2e-10 * width) + lengths**3 * 1e-10
     seconds = _EVALUATIONS * (1e-3 + float(each.sum())) * (2.5 if fixed_size else 1) + 2e-4 * len(request.observations)
     n_bytes = 16 * float((lengths**2).sum()) + 100 * float(lengths.max(initial=0)) ** 2
+    if request.fit_repulsion and request.diversity is None and any(seen.scores for seen in request.observations):
+        swaps = sum(len(seen.chosen) * len(seen.candidates or range(dataset.n_items)) for seen in request.observations)
+        seconds, n_bytes = 1.5 * seconds + _EVALUATIONS * 1e-7 * swaps, n_bytes + 64 * swaps
     return Cost(seconds + 2e-7 * dataset.n_items, n_bytes + 64 * dataset.n_items)
 
 

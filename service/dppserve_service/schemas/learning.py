@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, StrictBool
 
 from dppserve_service.schemas.base import Count, Double, Id, KernelSpec, Model, RandomAnswer, SeedField
 from dppserve_service.schemas.source import SourceFields
@@ -43,6 +43,9 @@ class FitRequest(SourceFields):
         None, description="Default: `auto`. A `bandwidth` given here is kept, not fitted."
     )
     diversity: Double | None = Field(None, gt=0, le=1, description="If given, it is kept, not fitted.")
+    fit_repulsion: StrictBool = Field(
+        True, description="With scores, fit how much similar items are avoided. If false, fit the likeliest DPP."
+    )
     quality_features: list[list[Double]] | None = Field(
         None,
         description="n x p numbers; log quality is fitted as a linear function of them. Default: the features "
@@ -63,11 +66,15 @@ class FitRequest(SourceFields):
 class FitAnswer(RandomAnswer):
     """`kernel`, `diversity` and `quality` are the fields of those names in sampling and re-ranking."""
 
-    diversity: Double = Field(description="How little the scores count.")
+    diversity: Double = Field(description="repulsion / (repulsion + sharpness), unless it was given.")
+    sharpness: Double | None = Field(description="Log odds of being chosen, per deviation of the scores, if any.")
+    repulsion: Double = Field(description="How much similar items are avoided: 0 is not at all, and 1 as in a DPP.")
     quality: list[Double] = Field(description="One number an item: its own quality, if any, times the fitted one.")
     quality_weights: list[Double] = Field(description="Fitted log quality is the intercept plus these times the row.")
     quality_intercept: Double = Field(description="Under `dpp`, it sets how many items are chosen.")
-    log_likelihood: Double = Field(description="Mean over all observations, at the settings returned.")
+    log_likelihood: Double = Field(
+        description="Mean over all observations, at the settings returned. A pseudo-likelihood unless `repulsion` is 1."
+    )
     held_out_log_likelihood: Double | None = Field(
         description="Mean over the held-out observations, at settings fitted to the others."
     )
