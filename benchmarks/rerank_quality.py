@@ -12,7 +12,7 @@ from benchmarks.harness import Table, serve
 from benchmarks.rerank_data import Catalogue, banking77, movielens
 from dppserve.arrays import Floats, Indices, as_flat
 from dppserve.reranking import rerank
-from dppserve.scores import z_and_wild
+from dppserve.scores import in_bands
 
 PLOT = "img/rerank-ndcg-diversity.png"
 SIZE, CANDIDATES, DRAWS = 10, 100, 20
@@ -29,9 +29,9 @@ def run(data: Path) -> Iterator[Table]:
     search, films = banking77(data), movielens(data)
     yield Table(
         "The same lists as pyversity 0.2.0",
-        "Twenty results at diversity 0.5. Queries with a wild score are set aside. A near-tie is a first difference "
+        "Twenty results at diversity 0.5. Queries with boosts or masks are set aside. A near-tie is a first difference "
         f"between two items whose gains, from float64 determinants, are within {NEAR_TIE:g}.",
-        ["Data", "Candidates", "Queries", "With wild scores", "Same list", "Near-tie", "Different"],
+        ["Data", "Candidates", "Queries", "With boosts or masks", "Same list", "Near-tie", "Different"],
         [_agreement(catalogue, n) for catalogue, n in product([search, films], [100, 1000, None])],
     )
     yield Table(
@@ -66,10 +66,10 @@ def _distance(catalogue: Catalogue, lists: Sequence[Indices]) -> float:
 def _agreement(catalogue: Catalogue, n: int | None) -> list[object]:
     counts = dict.fromkeys(["wild", "same", "tie", "different"], 0)
     for rows, scores in catalogue.hits(n):
-        features, (z, wild) = catalogue.features[rows], z_and_wild(as_flat(scores, "scores"))
+        features, (z, bands) = catalogue.features[rows], in_bands(as_flat(scores, "scores"))
         ours, theirs = rerank(features, scores, 20).indices, diversify(features, scores, 20).indices
-        if wild.any() or (ours == theirs).all():
-            counts["wild" if wild.any() else "same"] += 1
+        if bands.any() or (ours == theirs).all():
+            counts["wild" if bands.any() else "same"] += 1
             continue
         starts = [items[: np.argmax(ours != theirs) + 1] for items in (ours, theirs)]
         gains = [(z[items[-1]] + np.linalg.slogdet(_cosines(features[items]))[1]) / 2 for items in starts]

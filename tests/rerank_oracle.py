@@ -7,15 +7,13 @@ import numpy as np
 
 
 def z_scores(scores):
+    """(z, bands), where any score beyond ±1000 is a boost or a mask."""
     scores = np.asarray(scores, float)
-    n = len(scores)
-    wild = np.zeros(n, bool)
-    if n >= 20:
-        high = np.sort(scores)[::-1][max(2, math.ceil(n / 50)) : math.ceil(n / 2)]
-        if np.ptp(high) > 0:
-            wild = np.abs(scores - high.mean()) > 50 * high.std()
-    tame = scores[~wild]
-    return ((scores - tame.mean()) / tame.std() if n and np.ptp(tame) > 0 else np.zeros(n)), wild
+    bands, z = np.sign(scores) * (np.abs(scores) > 1000), np.zeros(len(scores))
+    for band in np.unique(bands):
+        own = scores[bands == band]
+        z[bands == band] = (own - own.mean()) / own.std() if np.ptp(own) else 0
+    return z, bands
 
 
 def similarity_matrix(features, kind, bandwidth=1.0, degree=2):
@@ -40,11 +38,14 @@ def similarity_matrix(features, kind, bandwidth=1.0, degree=2):
     }[kind]
 
 
-def greedy(S, scores, size, diversity, quality=None, include=(), exclude=(), shown=(), window=None, caps=()):
+def greedy(
+    S, scores, size, diversity, quality=None, include=(), exclude=(), shown=(), window=None, caps=(), missing=()
+):
     """(items, novelties). `caps` holds (each item's set of values, max, window); items past `scores` have none."""
     n = len(scores)
+    z, bands = z_scores(scores)
     with np.errstate(divide="ignore"):
-        relevance = z_scores(scores)[0] + (0 if quality is None else 2 * np.log(quality[:n]))
+        relevance = z + (0 if quality is None else 2 * np.log(quality[:n]))
     given = [*shown, *[pin for pin in include if pin not in shown][:size]]
     sequence, novelties, round_start = [], [], 0
 
@@ -58,7 +59,7 @@ def greedy(S, scores, size, diversity, quality=None, include=(), exclude=(), sho
     def current_members():
         members = []
         for item in sequence[round_start if window is None else max(round_start, len(sequence) - window) :]:
-            if item >= 0 and not waits(item, members):
+            if item >= 0 and item not in missing and not waits(item, members):
                 members.append(item)
         return members
 
@@ -70,8 +71,27 @@ def greedy(S, scores, size, diversity, quality=None, include=(), exclude=(), sho
         return True
 
     def gain(item, members):
-        fit = (1 - diversity) * relevance[item] if diversity < 1 else 0
+        fit = max((1 - diversity) * relevance[item], -4000) if diversity < 1 else 0
         return fit + (diversity * math.log(novelty(item, members)) if diversity else 0)
+
+    def is_copy(item):
+        recent = sequence[0 if window is None else max(0, len(sequence) - window) :]
+        alike = (S[item, j] > math.sqrt((1 - 1e-5) * S[item, item] * S[j, j]) for j in recent if j >= 0)
+        return bool(diversity) and any(alike)
+
+    def standing(item):
+        return 2 * min(bands[item], 0) - is_copy(item)
+
+    def merit(item):
+        return scores[item], -item
+
+    def missing_due(allowed, pool):
+        best = max((i for i in allowed if i in missing), key=merit, default=None)
+        if best is None or not pool or standing(best) > standing(pool[0]):
+            return best
+        passed = {i for i in sequence if 0 <= i < n and i not in include and bands[i] >= bands[best]}
+        n_passed = sum(merit(i) < merit(best) for i in passed) if diversity else 0
+        return best if sum(merit(i) > merit(best) for i in allowed) <= n_passed else None
 
     while len(sequence) < len(shown) + size:
         members = current_members()
@@ -79,14 +99,19 @@ def greedy(S, scores, size, diversity, quality=None, include=(), exclude=(), sho
         item = given[len(sequence)] if len(sequence) < len(given) else None
         if item is None and not allowed:
             break
+        pool = [i for i in allowed if i not in missing and (S[i, i] > 0 or not diversity)]
+        top = max(map(standing, pool), default=0)
+        pool = [i for i in pool if standing(i) == top]
+        item = missing_due(allowed, pool) if item is None else item
         competing = item is None or (item < n and item not in sequence)
-        rivals = [*(allowed if competing else range(len(S))), *([] if item is None else [item])]
-        if diversity and item != -1 and all(waits(rival, members) for rival in rivals):
+        rivals = pool if competing else [i for i in range(len(S)) if i not in missing]
+        if diversity and item != -1 and all(waits(i, members) for i in [*rivals, *([] if item is None else [item])]):
             round_start, members = len(sequence), []
         if item is None:
-            gains = {i: gain(i, members) for i in allowed if not (diversity and waits(i, members))}
-            tied = [i for i in gains if gains[i] >= max(gains.values()) - 1e-11] or allowed
-            item = max(tied, key=lambda i: (scores[i], -i))
+            gains = {i: gain(i, members) for i in pool if not (diversity and waits(i, members))}
+            band = {i: 0 if is_copy(i) else bands[i] for i in gains}
+            gains = {i: gains[i] for i in gains if band[i] == max(band.values())}
+            item = max([i for i in gains if gains[i] >= max(gains.values()) - 1e-10] or allowed, key=merit)
         sequence.append(item)
         novelties.append(novelty(item, members))
     return sequence[len(shown) :], novelties[len(shown) :]

@@ -49,6 +49,7 @@ class Query(Source, total=False):
     kernel: Kernel | None
     candidates: Ids | None
     scores: ArrayLike | None
+    score_type: Literal["similarity", "distance", "rank"]
     diversity: float | None
     include: Ids | None
     exclude: Ids | None

@@ -12,7 +12,7 @@ from dppserve.ground_set import GroundSet
 from dppserve.kernels import Kernel, Similarity
 from dppserve.law import Law
 from dppserve.memo import remembering
-from dppserve.scores import log_quality_from_scores
+from dppserve.scores import ScoreType, higher_is_better, log_quality_from_scores
 
 SAMPLING_DIVERSITY = 0.2
 
@@ -20,7 +20,8 @@ SAMPLING_DIVERSITY = 0.2
 class DPP:
     """Items with a kernel L_ij = q_i S_ij q_j. It is decomposed on first use, and the decomposition is kept.
 
-    q is `quality` (n,), times exp(z (1 - δ) / (2δ)) for standardised `scores` z and `diversity` δ.
+    q is `quality` (n,), times exp(z (1 - δ) / (2δ)) for standardised `scores` z and `diversity` δ. `score_type`
+    is `similarity` (higher is better), `distance` (lower is better) or `rank` (no scores: the best rows come first).
     The arrays are read in place, so they must not change afterwards.
 
     >>> dpp = DPP.of_features(np.random.default_rng(0).standard_normal((1000, 64)))
@@ -42,6 +43,7 @@ class DPP:
         *,
         quality: ArrayLike | None = None,
         scores: ArrayLike | None = None,
+        score_type: ScoreType = "similarity",
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S from `features` (n, d) and a `kernel`. Under cosine, linear and polynomial kernels it is never formed."""
@@ -51,6 +53,7 @@ class DPP:
         def similarity(kernel: Kernel | None, rows: Indices | None) -> Similarity:
             return Similarity.of_checked_features(matrix, kernel or asked, rows)
 
+        scores = higher_is_better(scores, score_type, len(matrix))
         weights = _log_quality(len(matrix), quality, scores, diversity)
         resolved, one_off = asked.resolved(matrix), scores is not None
         return cls(
@@ -73,10 +76,12 @@ class DPP:
         *,
         quality: ArrayLike | None = None,
         scores: ArrayLike | None = None,
+        score_type: ScoreType = "similarity",
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S given as a symmetric, positive semi-definite `matrix` (n, n)."""
         whole = Similarity.of_matrix(matrix)
+        scores = higher_is_better(scores, score_type, whole.n_items)
         weights = _log_quality(whole.n_items, quality, scores, diversity)
         return cls(
             GroundSet(

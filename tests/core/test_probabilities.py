@@ -115,7 +115,7 @@ def test_scored_laws_match_the_full_decomposition(seed):
     features[rng.integers(60)] = features[np.argmax(scores)]
     scores[: rng.integers(3)] = scores.max() + 30
     kernel, diversity = Kernel(rng.choice(["cosine", "linear", "gaussian"])), rng.choice([0.05, 0.2, 0.7])
-    quality = np.exp(np.minimum(standardise(scores) * (1 - diversity) / (2 * diversity), 700))
+    quality = np.exp(np.minimum(standardise(scores) * (1 - diversity) / (2 * diversity), 300))
     sizes = {"size": 6} if seed % 3 else {"expected_size": 6}
     dpps = (
         DPP.of_features(features, kernel, scores=scores, diversity=diversity),

@@ -74,24 +74,53 @@ def test_the_least_diversity_still_makes_copies_wait(diversity):
     assert order(features, scores, 10, diversity) == [best[0], *best[2:11]]
 
 
-def test_a_boost_and_masks_leave_the_rest_of_the_list_alone():
-    features, scores = hits(n=100)
-    worst = np.argsort(scores)[:11]
-    wild = scores.copy()
-    wild[worst] = [1e300] + [-1e9] * 10
-    rest = np.delete(np.arange(100), worst)
-    items = [*rest, worst[0]]
-    expected = np.array(items)[order(features[items], scores[rest], include=[len(rest)])]
-    assert order(features, wild) == expected.tolist()
+@pytest.mark.parametrize("n", [5, 8, 19, 100])
+@pytest.mark.parametrize("diversity", [0.5, 1])
+def test_boosts_and_masks_leave_the_rest_as_pinning_and_removing_would(n, diversity):
+    features, scores = hits(n=n, dimension=6)
+    for n_boosted, n_masked in [(1, 0), (n // 4, 0), (0, n - 3), (n // 4, n // 4)]:
+        n_rest = n - n_boosted - n_masked
+        changed = scores + np.repeat([0, 1e5, -1e9], [n_rest, n_boosted, n_masked])
+        found = order(features, changed, n, diversity, kernel=COSINE)[: n - n_masked]
+        pinned = order(
+            features[: n - n_masked], scores[:n_rest], n, diversity, kernel=COSINE, include=found[:n_boosted]
+        )
+        assert found == pinned
 
 
-@pytest.mark.parametrize("window", [None, 4])
-def test_missing_items_are_unlike_every_other(window):
-    features, scores = hits(n=30, dimension=3)
-    positions = np.where(np.arange(30) % 7 == 3, -1, np.arange(30))
-    matrix = np.where(np.minimum.outer(positions, positions) < 0, np.eye(30), similarity_matrix(features, "cosine"))
-    similarity = Similarity.of_features(features, COSINE).take(positions)
-    assert order(similarity, scores, 30, window=window) == greedy(matrix, scores, 30, 0.5, window=window)[0]
+def test_missing_items_keep_their_places_and_their_share():
+    features, scores = hits(n=200)
+    ranked = np.argsort(-scores)
+    positions = np.arange(200)
+    positions[ranked[5::10]] = -1
+    page = rerank(Similarity.of_features(features).take(positions), scores, 30).indices
+    assert np.flatnonzero(positions[page] < 0).tolist() == [5, 15, 25]
+    assert page[[5, 15, 25]].tolist() == ranked[[5, 15, 25]].tolist()
+
+
+@pytest.mark.parametrize("n_shown", [0, 20, 100])
+def test_copies_come_after_everything_else_in_any_round(n_shown):
+    originals = np.random.default_rng(0).standard_normal((150, 16))
+    features, scores = np.vstack([originals, 2 * originals]), np.tile(np.linspace(1, 0, 150), 2)
+    found = rerank(features, scores, 300, kernel=COSINE, shown=range(n_shown)).indices
+    assert sorted(found[: 150 - n_shown] % 150) == list(range(n_shown, 150))
+
+
+@pytest.mark.parametrize("size", [5, 10, 20])
+def test_min_relevance_counts_the_few_high_scores_of_a_cross_encoder(size):
+    features, _ = hits(n=500)
+    rng = np.random.default_rng(0)
+    features[:10] = features[0] + 0.02 * rng.standard_normal((10, 40))
+    scores = np.concatenate([rng.uniform(0.88, 0.92, 10), rng.uniform(0, 0.001, 490)])
+    result = rerank(features, scores, size, min_relevance=0.95, with_metrics=True)
+    kept = scores[result.indices].sum() / np.sort(scores)[-size:].sum()
+    assert 0.95 <= result.metrics.reranked.relevance_kept <= kept + 1e-4
+
+
+def test_distances_and_ranks_are_scores_too():
+    features, scores = hits()
+    assert order(features, 7 - scores, score_type="distance") == order(features, scores)
+    assert order(features, None, score_type="rank") == order(features, 1 / np.arange(61, 121))
 
 
 def test_a_long_history_keeps_its_latest_items():
@@ -115,8 +144,8 @@ def test_items_beyond_the_memory_for_rows_are_measured_afresh():
 def test_min_relevance_takes_the_largest_diversity_that_keeps_the_share(share):
     features, scores = hits(3)
     scores[[4, 9]] = -1e9, 1e9
-    wild = z_scores(scores)[1]
-    worth = np.where(wild, 0, scores - scores[~wild].min())
+    main = z_scores(scores)[1] == 0
+    worth = np.where(main, scores - scores[main].min(), 0)
     controls = {"exclude": [int(np.argsort(scores)[-2])], "caps": [Cap(np.arange(60) % 5, 3)]}
     lists = [order(features, scores, 10, step / 20, **controls) for step in range(21)]
     step = max(step for step in range(21) if worth[lists[step]].sum() >= (share - 1e-12) * worth[lists[0]].sum())
@@ -144,10 +173,12 @@ def test_metrics_describe_both_lists(size):
         ({"include": [5, 6], "shown": [5]}, 10, "not returned again"),
         ({"include": range(12)}, 10, "last 2 are left out"),
         ({"size": 50}, 50, "new round"),
+        ({"scores": np.arange(60)}, 10, "set score_type to distance"),
+        ({"scores": -np.arange(60), "score_type": "distance"}, 10, "leave score_type out"),
     ],
 )
 def test_nothing_is_dropped_in_silence(controls, length, words):
-    result = rerank(*hits(), **controls)
+    result = rerank(**dict(zip(("features", "scores"), hits(), strict=True)) | controls)
     assert len(result.indices) == length
     assert any(words in note for note in result.notes)
 
@@ -163,6 +194,9 @@ def test_an_ordinary_list_has_no_notes():
         ({"scores": [np.inf] * 60}, "finite"),
         ({"scores": [1.0] * 59}, "59 numbers"),
         ({"scores": [1.0] * 61}, "61 numbers"),
+        ({"score_type": "rank"}, "leave scores out"),
+        ({"scores": None, "score_type": "distance"}, "needs scores"),
+        ({"score_type": "cost"}, "similarity, distance or rank"),
         ({"size": -1}, "size"),
         ({"size": 2.5}, "size"),
         ({"diversity": np.nan}, "diversity"),

@@ -24,7 +24,7 @@ def random_items(rng, kind, n):
     x[rng.random(n) < 0.04] = 0
     if kind == "matrix":
         matrix = similarity_matrix(x, "linear")
-        return Similarity.of_matrix(matrix), matrix
+        return Similarity.of_matrix(matrix), matrix.copy()
     bandwidth = 1.5 if kind in ("gaussian", "laplacian", "matern32", "matern52") else None
     return Similarity.of_features(x, Kernel(kind, bandwidth)), similarity_matrix(x, kind, bandwidth)
 
@@ -36,10 +36,14 @@ def random_query(rng, kind):
     n, n_outside = int(rng.choice([3, 9, 22, 40])), int(rng.choice([0, 0, 2, 7]))
     similarity, matrix = random_items(rng, kind, n + n_outside)
     scores = rng.random(n) if rng.random() < 0.7 else rng.integers(0, 3, n).astype(float)
-    scores[rng.random(n) < 0.03] = rng.choice([-1e4, 1e4])
+    scores[rng.random(n) < 0.03] = rng.choice([-1e9, 1e9]) * (n > 3)
     order = rng.permutation(n).tolist()
     include, exclude = sometimes(order[: min(2, n - 1)], []), sometimes(order[n - n // 4 :], [])
     shown = [*sometimes(rng.integers(-1, n, rng.integers(1, 9)).tolist(), []), *range(n + 1, n + n_outside)]
+    missing = sometimes([item for item in range(n) if rng.random() < 0.15], [])
+    similarity = similarity.take(np.where(np.isin(np.arange(n + n_outside), missing), -1, np.arange(n + n_outside)))
+    matrix[missing] = matrix[:, missing] = 0
+    matrix[missing, missing] = 1
     caps = []
     for _ in range(rng.choice([0, 0, 1, 2])):
         values = [set(rng.integers(0, 4, rng.choice([0, 1, 1, 1, 2])).tolist()) for _ in range(n + n_outside)]
@@ -63,7 +67,9 @@ def test_all_controls_together_match_determinants(kind):
             np.random.default_rng([seed, KINDS.index(kind)]), kind
         )
         result = rerank(similarity, scores, caps=[Cap(*cap) for cap in caps], **controls)
-        items, novelties = greedy(matrix, scores, caps=caps, **controls)
+        items, novelties = greedy(
+            matrix, scores, caps=caps, missing=np.flatnonzero(similarity.form.rows < 0), **controls
+        )
         assert result.indices.tolist() == items, seed
         np.testing.assert_allclose(result.novelty, novelties, rtol=1e-6, atol=1e-7 * matrix.max(), err_msg=str(seed))
 

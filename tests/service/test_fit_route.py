@@ -33,11 +33,10 @@ def test_known_parameters_come_back_and_pass_on_to_sampling_and_reranking(client
     assert client.post("/v1/dpp/sample", json=query).json()["kernel"] == answer["kernel"]
 
 
-@pytest.mark.parametrize("on_missing", ["keep", "skip"])
 @pytest.mark.parametrize("likelihood", ["dpp", "m_dpp"])
-def test_the_likelihood_is_that_of_the_law_which_sampling_follows(client, likelihood, on_missing):
+def test_the_likelihood_is_that_of_the_law_which_sampling_follows(client, likelihood):
     points, _, slates = simulate(20)
-    data = {"features": points.tolist(), "quality": np.linspace(0.5, 2, 200).tolist(), "on_missing": on_missing}
+    data = {"features": points.tolist(), "quality": np.linspace(0.5, 2, 200).tolist(), "on_missing": "skip"}
     observations = [seen for seen in observed(slates) if seen["chosen"]]
     observations[0]["candidates"].append("withdrawn")
     observations[0]["scores"].append(105.0)

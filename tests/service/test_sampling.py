@@ -99,11 +99,11 @@ def test_scored_slates_follow_their_logged_propensities(client, catalogue, condi
 
 def test_repeated_and_missing_candidates(client, catalogue):
     fields = {"dataset": catalogue, "candidates": ["item-1", "item-1", "gone", "item-2", "item-3"], "size": 2}
-    matrix = np.diag([0.0, 0, 1, 0, 0])
+    matrix = np.diag([0.0, 0, np.mean(1 - (UNITS[2:4] @ UNITS[1]) ** 2), 0, 0])  # The others' novelty beside item-1.
     matrix[np.ix_([0, 3, 4], [0, 3, 4])] = UNITS[1:4] @ UNITS[1:4].T
     kept = post(client, "inclusion-probabilities", **fields)
     assert kept["probabilities"] == pytest.approx(marginals(enumerate_law(matrix, 2), 5))
-    assert len(kept["notes"]) == 2
+    assert len(kept["notes"]) == 3
     skipped = post(client, "inclusion-probabilities", **fields, on_missing="skip")["probabilities"]
     assert skipped == pytest.approx(marginals(enumerate_law(matrix, 2, exclude=[2]), 5))
     assert "gone" in post(client, "m-dpp/sample", 422, **fields, on_missing="error")["detail"]

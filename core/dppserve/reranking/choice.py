@@ -9,6 +9,7 @@ from dppserve.reranking.caps import Quotas, has_room
 from dppserve.reranking.field import (
     OPEN,
     Field,
+    base_of,
     gain_at,
     highest_bound,
     next_block,
@@ -22,12 +23,13 @@ from dppserve.reranking.screen import Screen, front_runner
 from dppserve.reranking.simd import BLOCK, at_least, lowest_bit
 
 
-@inlined_strictly
+@lean
 def choose(field: Field, memory: Memory, screen: Screen, quotas: Quotas) -> int:
     """The allowed item with the largest gain among those that do not wait, or -1."""
     size = memory.counts[SIZE]
-    exhausted = field.diversity > 0 and size >= memory.rank  # Then all wait, but for missing items.
-    if len(screen.directions) and size and not exhausted:
+    if field.diversity > 0 and size >= memory.rank:
+        return -1
+    if len(screen.directions) and size:
         start = front_runner(field, screen, memory.form, size, quotas)
     else:
         start = highest_bound(field)
@@ -39,8 +41,6 @@ def choose(field: Field, memory: Memory, screen: Screen, quotas: Quotas) -> int:
             rivals &= rivals - 1
             gain = field.bounds[item]
             if not (_beats(field, item, gain, best, top) and has_room(quotas, item)):
-                continue
-            if exhausted and memory.form.rows[item] >= 0:
                 continue
             if field.diversity > 0:
                 gain = field.bounds[item] = _measure(field, memory, item, best, top)
@@ -79,12 +79,12 @@ def raise_bounds(field: Field, memory: Memory) -> None:
 
 
 @lean
-def reset_bounds(field: Field, screen: Screen) -> None:
+def reset_bounds(field: Field, memory: Memory, screen: Screen) -> None:
     """Make the bounds hold again after Y has been emptied."""
     for item in range(len(screen.depths)):
         screen.depths[item] = 0
     for item in range(len(field.states)):
-        if field.states[item] == OPEN:
-            field.bounds[item] = field.bases[item]
+        if field.states[item] == OPEN and memory.form.rows[item] >= 0:
+            field.bounds[item] = base_of(field, item)
     for block in range(len(field.bounds) // BLOCK):
         refresh_ceiling(field, block)

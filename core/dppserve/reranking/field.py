@@ -11,11 +11,12 @@ from dppserve.compiled import compiled, inlined_strictly
 from dppserve.kernels.entries import Form, length, log_diagonal
 from dppserve.reranking.memory import THRESHOLD
 from dppserve.reranking.simd import BLOCK, at_least, highest, lowest_bit
+from dppserve.scores import BAND_STEP
 
-OPEN, EXCLUDED, TAKEN = range(3)
+OPEN, EXCLUDED, TAKEN, PINNED = range(4)
 # Logarithms are rounded to this grid, so that gains which differ by rounding alone count as a tie.
 _GRID = 2.0**-36
-_NO_QUALITY = -1e300  # Below every real gain, yet above an item that waits.
+_NO_QUALITY = -0.4 * BAND_STEP  # Below every real gain, yet above copies and masked items.
 
 
 class Field(NamedTuple):
@@ -23,6 +24,9 @@ class Field(NamedTuple):
 
     diversity: float
     scores: Floats
+    bands: Indices
+    copy_until: Indices  # The last place at which the item counts as a copy of an earlier one, or -1.
+    compared: Indices  # How many places have been searched for its original.
     states: NDArray[np.int8]
     bases: Floats
     bounds: Floats  # -inf for an item that waits, or is not OPEN.
@@ -30,7 +34,9 @@ class Field(NamedTuple):
 
 
 @compiled
-def new_field(form: Form, scores: Floats, relevance: Floats, diversity: float, exclude: Indices) -> Field:
+def new_field(
+    form: Form, scores: Floats, bands: Indices, relevance: Floats, diversity: float, exclude: Indices
+) -> Field:
     """The field while Y is empty."""
     n = len(scores)
     n_blocks = n // BLOCK + 1
@@ -41,13 +47,14 @@ def new_field(form: Form, scores: Floats, relevance: Floats, diversity: float, e
         bases[i] = max((1 - diversity) * relevance[i], _NO_QUALITY) if diversity < 1 else 0.0
     if diversity > 0 and log_diagonal(form, 2.0) != 0:
         for i in range(n):
-            bases[i] = max(bases[i] + diversity * _on_grid(log_diagonal(form, length(form, i))), _NO_QUALITY)
+            bases[i] += diversity * _on_grid(max(log_diagonal(form, length(form, i)), _NO_QUALITY))
     for i in range(n):
-        bounds[i] = bases[i]
+        bases[i] += BAND_STEP * (bands[i] if bands[i] > 0 else 2 * bands[i])  # Copies stand between the lower bands.
+        bounds[i] = bases[i] if form.rows[i] >= 0 else -np.inf
     for item in exclude:
         if item < n:
             states[item], bounds[item] = EXCLUDED, -np.inf
-    field = Field(diversity, scores, states, bases, bounds, ceilings)
+    field = Field(diversity, scores, bands, np.full(n, -1), np.zeros(n, np.int64), states, bases, bounds, ceilings)
     for block in range(n_blocks):
         refresh_ceiling(field, block)
     return field
@@ -59,17 +66,23 @@ def _on_grid(logarithm: float) -> float:
 
 
 @inlined_strictly
+def base_of(field: Field, item: int) -> float:
+    """The item's gain at a residual of 1. A copy goes below the main band, or below its own if that is lower."""
+    return field.bases[item] - (BAND_STEP * (1 + max(field.bands[item], 0)) if field.copy_until[item] >= 0 else 0.0)
+
+
+@inlined_strictly
 def gain_at(field: Field, item: int, residual: float) -> float:
     """The item's gain if this is its residual; -inf if it then waits."""
     if residual < THRESHOLD:
         return -np.inf
-    return field.bases[item] + (field.diversity * _on_grid(math.log(residual)) if residual < 1 else 0.0)
+    return base_of(field, item) + (field.diversity * _on_grid(math.log(residual)) if residual < 1 else 0.0)
 
 
 @inlined_strictly
 def residual_to_beat(field: Field, item: int, top: float) -> float:
     """With a residual below this the item's gain is below `top`, since (1 + x / 4)⁴ <= exp(x)."""
-    root = min(max(1 + (top - field.bases[item]) / (4 * field.diversity), 0.0), 1.0)
+    root = min(max(1 + (top - base_of(field, item)) / (4 * field.diversity), 0.0), 1.0)
     return (root * root) * (root * root)
 
 

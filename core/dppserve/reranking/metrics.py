@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dppserve.arrays import Floats, Indices
 from dppserve.kernels import Similarity
+from dppserve.scores import Standardised
 
 _ROWS_AT_ONCE = 256
 
@@ -29,18 +29,28 @@ class Metrics:
     score_order: ListMetrics
 
 
-def worth_of(z: Floats, wild: NDArray[np.bool_], n_items: int) -> Floats:
-    """Each item's score less the lowest score, in deviations; 0 for wild scores and items without one."""
-    worth = np.zeros(n_items)
-    if len(z):
-        worth[: len(z)] = np.where(wild, 0.0, z - z[~wild].min())
+def worth_of(scores: Floats, standardised: Standardised, n_items: int) -> Floats:
+    """Each item's score less the lowest of the main band, in two rows: with boosted items, and without them.
+
+    Masked items, and those without a score, are worth 0.
+    """
+    worth, (z, bands) = np.zeros((2, n_items)), standardised
+    if len(scores):
+        is_main, counts = bands == 0, bands >= 0
+        worth[:, : len(z)] = np.where(is_main, z - z[is_main].min(), 0.0)
+        if bands.max() > 0:
+            scaled = scores[counts] / np.abs(scores[counts]).max()
+            worth[0, np.flatnonzero(counts)] = scaled - scaled.min()
     return worth
 
 
 def relevance_kept(worth: Floats, chosen: Indices, plain: Indices) -> float:
-    """The list's total worth as a share of that of plain score order; 1 if that has none."""
-    best = math.fsum(worth[plain].tolist())
-    return math.fsum(worth[chosen].tolist()) / best if best else 1.0
+    """The list's total worth as a share of that of plain score order; 1 if that has none.
+
+    It is the smaller of the shares with and without boosted items, so that neither group hides a loss in the other.
+    """
+    shares = [math.fsum(row[chosen].tolist()) / best for row in worth if (best := math.fsum(row[plain].tolist()))]
+    return min(shares, default=1.0)
 
 
 def measure(similarity: Similarity, worth: Floats, chosen: Indices, plain: Indices) -> ListMetrics:

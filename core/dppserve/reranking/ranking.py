@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, as_flat, as_indices, as_vector, frozen
+from dppserve.arrays import Floats, Indices, as_indices, as_vector, frozen
 from dppserve.blocks import report
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity, entries
 from dppserve.reranking.caps import Cap, quotas_of
 from dppserve.reranking.greedy import fill_places
 from dppserve.reranking.metrics import Metrics, measure, relevance_kept, worth_of
-from dppserve.scores import z_and_wild
+from dppserve.scores import ScoreType, higher_is_better, in_bands, order_notes
 
 DEFAULT_DIVERSITY = 0.5
 DIVERSITY_STEPS = 20
@@ -39,6 +39,7 @@ def rerank(
     size: int = 10,
     diversity: float | None = None,
     *,
+    score_type: ScoreType = "similarity",
     kernel: Kernel | None = None,
     quality: ArrayLike | None = None,
     include: ArrayLike | None = None,
@@ -54,7 +55,10 @@ def rerank(
     Each place goes to the allowed item with the largest (1 - δ)(z_i + 2 log q_i) + δ log(novelty_i), where δ is the
     `diversity` (0.5), z the standardised `scores` (n,), q the `quality` (n,) and novelty_i = det S_{Y+i} / det S_Y for
     the items Y before it. Ties go to the higher score, then the earlier position. For δ > 0 an item whose novelty is
-    below 1e-5 S_ii waits; when only such items are left, Y is emptied. The list is exact, rounding aside.
+    below 1e-5 S_ii waits; when only such items are left, Y is emptied. Copies of earlier items come last, and an item
+    without a vector keeps the place that its score gives it. The list is exact, rounding aside.
+
+    `score_type` is `similarity` (higher is better), `distance` (lower is better) or `rank` (no scores: best first).
 
     `features` is (n, d), or a `Similarity`, whose numbers need no second check. The other controls hold positions:
 
@@ -78,20 +82,23 @@ def rerank(
         raise InvalidInputError("kernel goes with features; a Similarity has its own.")
     n_items = len(similarity.form.rows)
     _check_numbers(size, diversity, window, min_relevance)
-    scores = as_flat(np.zeros(n_items) if scores is None else scores, "scores")
+    scores = higher_is_better(scores, score_type, n_items)
+    scores = frozen(np.zeros(n_items)) if scores is None else scores
     exclude = _NONE if exclude is None else as_indices(exclude, "exclude", n_items)
-    notes = list(similarity.notes)
+    notes = [*similarity.notes, *order_notes(scores, score_type)]
+    pins = _NONE if include is None else as_indices(include, "include", n_items)
     given, n_shown = _NONE, 0
     if include is not None or shown is not None or len(scores) != n_items:
-        given, n_shown = _shown_and_pins(shown, include, exclude, len(scores), n_items, size, notes)
-    z, wild = z_and_wild(scores)
+        given, n_shown = _shown_and_pins(shown, pins, exclude, len(scores), n_items, size, notes)
+    z, bands = standardised = in_bands(scores)
     relevance = z if quality is None else z + _log_squares(quality, n_items)[: len(z)]
     size, quotas = int(min(size, n_items)), quotas_of(caps, n_items) if caps else _NO_CAPS
     window = -1 if window is None else int(min(window, n_shown + size))
-    task = (*similarity.form, rank_bound(similarity), scores, relevance, given, n_shown, exclude, *quotas)
+    task = (*similarity.form, rank_bound(similarity), scores, bands, relevance, given, n_shown, pins, exclude, *quotas)
     chosen, novelty = np.empty(size, np.int64), np.empty(size)
     if min_relevance is not None or with_metrics:
-        plain, worth = chosen[: fill_places(0.0, 0, *task, chosen, novelty)[0]].copy(), worth_of(z, wild, n_items)
+        plain = chosen[: fill_places(0.0, 0, *task, chosen, novelty)[0]].copy()
+        worth = worth_of(scores, standardised, n_items)
     if min_relevance is None:
         used = DEFAULT_DIVERSITY if diversity is None else float(diversity)
         count, early_rounds, rounds, broken = fill_places(used, window, *task, chosen, novelty)
@@ -145,7 +152,7 @@ def _check_numbers(size: int, diversity: float | None, window: int | None, min_r
 
 def _shown_and_pins(
     shown: ArrayLike | None,
-    include: ArrayLike | None,
+    include: Indices,
     exclude: Indices,
     n_scores: int,
     n_items: int,
@@ -155,7 +162,7 @@ def _shown_and_pins(
     """The shown items followed by the pins that are still to be placed, and how many of the first there are."""
     history = np.asarray(() if shown is None else shown)
     as_indices(history[history != -1] if history.ndim == 1 else history, "shown", n_items)
-    pins = dict.fromkeys(() if include is None else as_indices(include, "include", n_items).tolist())
+    pins = dict.fromkeys(include.tolist())
     seen = set(history.tolist())
     if n_scores > n_items or not (seen | pins.keys()).issuperset(range(n_scores, n_items)):
         raise InvalidInputError(f"scores has {n_scores} numbers, but there are {n_items} items; send one per item.")

@@ -15,7 +15,7 @@ from dppserve.compiled import compiled, inlined, inlined_strictly
 from dppserve.kernels.entries import LARGEST, Form
 from dppserve.reranking.caps import Quotas, has_room
 from dppserve.reranking.directions import four_dots, new_directions
-from dppserve.reranking.field import Field, highest_bound, next_block, refresh_ceiling
+from dppserve.reranking.field import Field, base_of, highest_bound, next_block, refresh_ceiling
 from dppserve.reranking.simd import BLOCK, at_least, lowest_bit
 
 _BATCH = 16
@@ -98,7 +98,7 @@ def _tighten(field: Field, screen: Screen, form: Form, size: int, count: int) ->
             screen.depths[item] = size
     for item in screen.batch[:count]:
         left = max(screen.residuals[item], 0.0) + margin
-        field.bounds[item] = min(field.bounds[item], field.bases[item] + field.diversity * _log_or_more(left))
+        field.bounds[item] = min(field.bounds[item], base_of(field, item) + field.diversity * _log_or_more(left))
 
 
 @inlined

@@ -75,7 +75,7 @@ KERNEL: Flags = {
     "rank": _value("of the approximation", "N", int),
 }
 SCORES: Flags = {
-    "score_column": _value("FILE's column of scores, higher is better", "NAME"),
+    "score_column": _value("FILE's column of scores", "NAME"),
     "scores": _value("a table of candidates, with the columns id and score; without id, one row an item", "TABLE"),
 }
 
@@ -84,6 +84,7 @@ _DRAWS: Flags = {
     "seed": _value("the same seed gives the same items", "N", int),
 }
 _QUERY: Flags = {
+    "score_type": _value("similarity (default: higher is better), distance, or rank (no scores; best first)", "TYPE"),
     "diversity": _value("from 0, which follows the scores alone, to 1, which ignores them", "X", number),
     "include": _ids("must be in the answer"),
     "exclude": _ids("must not be in the answer"),

@@ -1,7 +1,7 @@
 """From a request to the law it asks about. Sampling and probabilities share this."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -15,6 +15,7 @@ from dppserve.dpp import SAMPLING_DIVERSITY
 from dppserve.errors import InvalidInputError
 from dppserve.ground_set import GroundSet
 from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels.missing import typical_log_novelty
 from dppserve.law import Law, check_sizes
 from dppserve.memo import Memo, forgetful, within
 from dppserve.samplers import sequential
@@ -23,7 +24,7 @@ from dppserve.subsets import Subsets
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo, NotInMemoryError, PeekingMemo
 from dppserve_service.operations.plan import Cost
-from dppserve_service.operations.query import Query, name_ids, resolve_query
+from dppserve_service.operations.query import Query, name_ids, resolve_query, score_notes
 from dppserve_service.operations.similarity import (
     asked_kernel,
     resolved_kernel,
@@ -60,6 +61,7 @@ class Question:
         if request.diversity == 0:
             raise InvalidInputError("diversity must be above 0 here; /v1/rerank takes 0, for plain score order.")
         query = resolve_query(dataset, request)
+        query.notes += score_notes(query, request)
         check_sizes(query.n_items - len(query.exclude), len(query.include), size, expected_size)
         return cls(context, request, query, kernel, size, expected_size)
 
@@ -68,7 +70,33 @@ class Question:
         cache, dataset = self.context.cache, self.query.dataset
         of_dataset = CacheMemo(cache, dataset)
         of_items = of_dataset if self.query.rows is None else CacheMemo(cache, dataset, memory_only=True)
-        return self._law(of_dataset, of_items, resolved_kernel(of_dataset, dataset, self.kernel)), of_items
+        law = self._law(of_dataset, of_items, resolved_kernel(of_dataset, dataset, self.kernel))
+        return self._with_missing_weighed(
+            law
+        ) if self.query.keeps_missing and dataset.kind != "marginal_kernel" else law, of_items
+
+    def _with_missing_weighed(self, law: Law) -> Law:
+        """`law`, with each id that the dataset lacks as likely as a known item with its score."""
+        items, similarity = law.items, law.similarity()
+        known_quality = items.log_quality(None)
+        log_quality = np.zeros(items.n_items) if known_quality is None else known_quality.copy()
+        log_quality[law.exclude] = -np.inf
+        log_quality[similarity.form.rows < 0] += (
+            typical_log_novelty(similarity, log_quality, law.include, law.target_size) / 2
+        )
+        weighed = replace(
+            items,
+            kernel=law.kernel,
+            default_bandwidth=False,
+            log_quality=lambda positions: log_quality if positions is None else log_quality[positions],
+            memo=forgetful,
+            one_off=True,
+        )
+        result = Law(
+            weighed, size=self.size, expected_size=self.expected_size, include=law.include, exclude=law.exclude
+        )
+        result.note(*law.notes)
+        return result
 
     def _law(self, of_dataset: Memo, of_items: Memo, kernel: Kernel | None) -> Law:
         query, dataset = self.query, self.query.dataset
@@ -121,7 +149,11 @@ class Question:
         rank = n if self.kernel is None else min(n, self.kernel.feature_count(dataset.dimension))
         unknown = rank >= n > ALWAYS_DENSE
         n_conditions = len(query.include) + len(query.exclude)
-        if query.scores is None and (dataset.stored or n * dataset.dimension < _QUICKLY_HASHED):
+        if (
+            query.scores is None
+            and not query.keeps_missing
+            and (dataset.stored or n * dataset.dimension < _QUICKLY_HASHED)
+        ):
             try:
                 memo = PeekingMemo(self.context.cache, dataset)
                 law = self._law(memo, memo, resolved_kernel(memo, dataset, self.kernel))

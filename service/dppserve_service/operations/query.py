@@ -13,7 +13,7 @@ import numpy as np
 from dppserve.arrays import Floats, Indices, frozen
 from dppserve.compiled import compiled
 from dppserve.errors import InvalidInputError
-from dppserve.scores import log_quality_from_scores
+from dppserve.scores import higher_is_better, log_quality_from_scores, order_notes
 from dppserve_service.metrics import MISSING_IDS
 from dppserve_service.schemas.query import CandidateFields
 from dppserve_service.storage.dataset import Dataset
@@ -36,7 +36,8 @@ class Query:
     ids: list[str] | None = None  # None when `rows` is.
     indices: Indices | None = None  # Each item's place in `candidates`. None: its own position.
     n_repeated: int = 0
-    scores: Floats | None = None  # Of the first `n_candidates` items.
+    keeps_missing: bool = False  # Whether a candidate that the dataset lacks may be chosen.
+    scores: Floats | None = None  # Of the first `n_candidates` items; higher is better.
     notes: list[str] = field(default_factory=list)
     _positions: dict[str, int] | None = None
 
@@ -67,6 +68,8 @@ class Query:
             return None
         with np.errstate(divide="ignore"):
             log_quality = np.zeros(self.n_items) if quality is None else np.log(quality, dtype=np.float64)
+        if quality is not None and self.rows is not None and self.keeps_missing:
+            log_quality[self.rows < 0] = np.median(log_quality[self.rows >= 0])
         if self.scores is not None:
             log_quality[: self.n_candidates] += log_quality_from_scores(self.scores, diversity)
         return log_quality
@@ -78,16 +81,29 @@ def resolve_query(dataset: Dataset, request: CandidateFields, shown: Sequence[st
     if request.scores is not None:
         _check_score_count(len(request.scores), request.candidates, dataset)
         query.scores = np.frombuffer(struct.pack(f"{len(request.scores)}d", *request.scores))  # Twice np.array's speed.
+    if request.score_type != "similarity":
+        n_sent = dataset.n_items if request.candidates is None else len(request.candidates)
+        query.scores = higher_is_better(query.scores, request.score_type, n_sent)
     if request.candidates is not None:
         _take_candidates(query, request.candidates, request.on_missing)
     if request.exclude:
-        excluded = query.positions_of(request.exclude)
-        query.exclude = np.union1d(query.exclude, excluded[excluded >= 0])
+        _take_excluded(query, request.exclude)
     if request.include:
         _take_included(query, request)
     if shown:
         _take_shown(query, shown, request.on_missing)
     return query
+
+
+def score_notes(query: Query, request: CandidateFields) -> list[str]:
+    """Notes on scores that may not say what their sender meant."""
+    if query.scores is not None:
+        return order_notes(query.scores, request.score_type)
+    if request.candidates:
+        return [
+            "candidates has no scores, so all count as equally good. If the best come first, set score_type to rank."
+        ]
+    return []
 
 
 def name_ids(ids: Sequence[str]) -> str:
@@ -132,6 +148,7 @@ def _take_candidates(query: Query, ids: list[str], on_missing: str) -> None:
     if len(missing):
         _report_missing(query, "candidates", query.ids_of(missing), on_missing)
         query.exclude = missing if on_missing == "skip" else _NONE
+        query.keeps_missing = on_missing == "keep"
 
 
 @compiled
@@ -148,6 +165,17 @@ def _are_known_and_distinct(rows: Indices) -> bool:
             return False
         seen[slot] = row + 1
     return True
+
+
+def _take_excluded(query: Query, ids: list[str]) -> None:
+    positions = query.positions_of(ids)
+    query.exclude = np.union1d(query.exclude, positions[positions >= 0])
+    if outside := list(dict.fromkeys(ids[index] for index in np.flatnonzero(positions < 0).tolist())):
+        unknown = [outside[index] for index in np.flatnonzero(query.dataset.rows_of(outside) < 0).tolist()]
+        if unknown:
+            query.notes.append(
+                f"exclude holds {name_ids(unknown)}, but no item has such an id, so it excludes nothing."
+            )
 
 
 def _take_included(query: Query, request: CandidateFields) -> None:
@@ -203,4 +231,4 @@ def _report_missing(query: Query, name: str, ids: list[str], on_missing: str) ->
     lack = f"{name} holds {name_ids(ids)}, which the dataset lacks"
     if on_missing == "error":
         raise InvalidInputError(f"{lack}; send ids that it holds, or set on_missing to skip.")
-    query.notes.append(f"{lack}: {'skipped' if on_missing == 'skip' else 'kept, as unlike every other item'}.")
+    query.notes.append(f"{lack}: {'skipped' if on_missing == 'skip' else 'kept, though it cannot be compared'}.")

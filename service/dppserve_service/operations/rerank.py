@@ -14,7 +14,7 @@ from dppserve.reranking import Cap, Labels, rerank
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo
 from dppserve_service.operations.plan import Plan
-from dppserve_service.operations.query import resolve_query
+from dppserve_service.operations.query import resolve_query, score_notes
 from dppserve_service.operations.rerank_cost import cost_of
 from dppserve_service.operations.similarity import asked_kernel, resolved_kernel, similarity_of, similarity_under
 from dppserve_service.operations.source import open_source
@@ -67,11 +67,16 @@ def _ranked_list(dataset: Dataset, among: Among, fields: RerankQuery) -> tuple[d
     query = resolve_query(dataset, fields, fields.shown or ())
     similarity = among(query.rows)
     caps = [Cap(Labels(*dataset.labels(cap.attribute, query.rows)), cap.max, cap.window) for cap in fields.caps or ()]
+    if query.scores is None:
+        query.notes += score_notes(query, fields)
+    sent = np.zeros(query.n_candidates) if query.scores is None else query.scores
+    is_distance = fields.score_type == "distance"
     ranking = rerank(
         similarity,
-        np.zeros(query.n_candidates) if query.scores is None else query.scores,
+        -sent if is_distance else sent,
         fields.size,
         fields.diversity,
+        score_type="distance" if is_distance else "similarity",
         quality=dataset.quality(query.rows),
         include=query.include if len(query.include) else None,
         exclude=query.exclude if len(query.exclude) else None,

@@ -45,7 +45,11 @@ def _query_cost(dataset: Dataset, kernel: Kernel | None, fields: RerankQuery, n:
     measured = float(n)
     if fields.diversity == 0:
         measured = 0.0
-    elif fields.scores and fields.min_relevance is None and (fields.diversity or 0) <= _LAZY_DIVERSITY:
+    elif (
+        (fields.scores or fields.score_type == "rank")
+        and fields.min_relevance is None
+        and (fields.diversity or 0) <= _LAZY_DIVERSITY
+    ):
         measured *= _LAZY_SHARE
     one_pass = entry * (measured + members) * (places) + n * (10 + size * (0.1 + 10 / max(members, 1)))
     passes = DIVERSITY_STEPS + 2 if fields.min_relevance is not None else 1 + fields.with_metrics

@@ -17,7 +17,12 @@ class CandidateFields(Model):
         None, description="Ids of the items to choose from. Of repeated ids the first counts. Default: every item."
     )
     scores: list[Double] | None = Field(
-        None, description="One per candidate, higher is better, on any scale. They are turned into z-scores."
+        None, description="One per candidate, on any scale. They are turned into z-scores."
+    )
+    score_type: Literal["similarity", "distance", "rank"] = Field(
+        "similarity",
+        description="`similarity`: a higher score is better. `distance`: a lower one is. `rank`: send no `scores`, and "
+        "`candidates` best first.",
     )
     diversity: Double | None = Field(
         None,
@@ -36,7 +41,7 @@ class CandidateFields(Model):
     )
     on_missing: Literal["keep", "skip", "error"] = Field(
         "keep",
-        description="For ids that the dataset lacks: `keep` them as unlike every other item, `skip` them, or `error`.",
+        description="For ids that the dataset lacks: `keep` them where their scores put them, `skip` them, or `error`.",
     )
 
 

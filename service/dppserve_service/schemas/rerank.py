@@ -93,7 +93,7 @@ class ListMetrics(Model):
     )
     least_distance: Double | None = Field(description="The same distance, for the closest pair.")
     relevance_kept: Double = Field(
-        description="The total of (score - lowest score), wild scores aside, as a share of that of score order."
+        description="The total of (score - lowest unmasked score), as a share of that of score order."
     )
 
 
