@@ -10,12 +10,13 @@ from dppserve.cholesky import NUMERICAL_ZERO, pivoted_triangle
 from dppserve.compiled import compiled, inlined_strictly
 from dppserve.decomposition.factors import Factor, explicit_form, explicit_width
 from dppserve.decomposition.graded import eliminate
+from dppserve.decomposition.long import long_log_det
 from dppserve.kernels import Similarity
-from dppserve.kernels.entries import TINY
+from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, TINY
 from dppserve.spectrum import CERTAIN, Spectrum
 from dppserve.subsets import in_pieces
 
-# Below this novelty a Cholesky factorisation has lost half its digits, which explicit features still hold.
+# Below this novelty a Cholesky factorisation in floats has lost half its digits.
 _SQUARING_REACH = 1e-7
 # Up to this many items, all of a subset's kernels come from one matrix product.
 _FEW_ITEMS = 12
@@ -60,6 +61,8 @@ def log_det_similarity(similarity: Similarity, sets: Indices) -> Floats:
 
 
 def _log_det_pivoted(part: Similarity) -> float:
+    if GAUSSIAN <= part.form.kind <= LAPLACIAN:
+        return long_log_det(part)
     everything = np.arange(part.n_items)
     if explicit_width(part.form) * part.n_items < 1e7:
         factor = Factor(explicit_form(part.take(np.flatnonzero(part.form.rows >= 0)).form), None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,15 @@ from dppserve.kernels import Kernel, Similarity
 from dppserve.memo import Memo, forgetful
 from dppserve.spectrum import Spectrum
 
+_QUICKLY_READ = 4096
+
+
+@dataclass(frozen=True)
+class Live:
+    """The positions of the items whose quality is above 0; None if that is all of them."""
+
+    positions: Indices | None
+
 
 @dataclass(frozen=True)
 class GroundSet:
@@ -23,6 +32,7 @@ class GroundSet:
     `one_off` says that the qualities serve one query, so that a decomposition will not be used again.
     `narrowed` says that the items are one query's candidates, so that it will seldom be.
     `marginal` gives a marginal kernel's own spectrum, and the items' rows in it (None: all, in order).
+    `whole` is the dataset that the items are `rows` of (-1 if missing); both are None if they are all of it.
     """
 
     n_items: int
@@ -35,15 +45,65 @@ class GroundSet:
     one_off: bool = False
     marginal: Callable[[], tuple[Spectrum, Indices | None]] | None = None
     narrowed: bool = False
+    whole: "GroundSet | None" = None
+    rows: Indices | None = None
+
+    @property
+    def live(self) -> Indices | None:
+        """The positions of the items whose quality is above 0; None if that is all of them."""
+
+        def find() -> Live:
+            log_quality = self.log_quality(None)
+            if log_quality is None or log_quality.min(initial=0.0) > -np.inf:
+                return Live(None)
+            return Live(np.flatnonzero(log_quality > -np.inf))
+
+        if self.log_quality(np.empty(0, np.int64)) is None:
+            return None
+        return (self.memo if self.n_items > _QUICKLY_READ else forgetful)("live", Live, find).positions
+
+    def count_drawable(self, exclude: Indices) -> int:
+        """How many items have a quality above 0 and are not in `exclude`, which repeats none."""
+        if (live := self.live) is None:
+            return self.n_items - len(exclude)
+        log_quality = self.log_quality(exclude)
+        return len(live) - int(np.count_nonzero(log_quality != -np.inf))
+
+    def take(self, kept: Indices, memo: Memo, *, narrowed: bool) -> "GroundSet":
+        """The items at the positions `kept`."""
+        return replace(
+            self,
+            n_items=len(kept),
+            similarity=lambda kernel, positions: self.similarity(
+                kernel, kept if positions is None else kept[positions]
+            ),
+            log_quality=lambda positions: self.log_quality(kept if positions is None else kept[positions]),
+            memo=memo,
+            narrowed=narrowed or self.narrowed,
+            whole=self.whole or self,
+            rows=kept if self.rows is None else self.rows[kept],
+        )
+
+    def distinct(self, positions: Indices) -> Indices:
+        """The places in `positions` of the items that are no exact copy of an earlier one."""
+        if self.kernel is None or not self.dimension:
+            return np.arange(len(positions))
+        form = self.similarity(Kernel("linear"), positions).form
+        values = form.data[form.rows] + 0.0  # -0.0 becomes 0.0
+        known = np.flatnonzero(form.rows >= 0)
+        firsts = np.unique(values[known].view(f"V{values.shape[1] * values.itemsize}"), return_index=True)[1]
+        return np.union1d(known[firsts], np.flatnonzero(form.rows < 0))
 
     def rank_bound(self, kernel: Kernel | None) -> float:
         """The number of explicit features under `kernel`; infinite if it has none."""
         return math.inf if kernel is None else kernel.feature_count(self.dimension)
 
-    def spectrum(self, kernel: Kernel | None, log_quality: Floats | None, memo: Memo = forgetful) -> Spectrum:
+    def spectrum(
+        self, kernel: Kernel | None, log_quality: Floats | None, memo: Memo = forgetful, *, delicate: bool = False
+    ) -> Spectrum:
         """The spectrum of L under `kernel`, with these qualities in place of the items' own."""
         if self.marginal is None:
-            return decompose(self.similarity(kernel, None), log_quality, memo)
+            return decompose(self.similarity(kernel, None), log_quality, memo, delicate=delicate)
         spectrum, rows = self.marginal()
         if rows is None and log_quality is None:
             return spectrum

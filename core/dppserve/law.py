@@ -2,27 +2,32 @@
 
 import math
 import warnings
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dppserve.arrays import Floats, Indices, Seed, as_indices
-from dppserve.bandwidth import kernel_for
+from dppserve.bandwidth import resolve
 from dppserve.conditioning import can_exclude, conditioned
 from dppserve.decomposition.leading import leading_spectrum
+from dppserve.decomposition.long import long_spectrum
 from dppserve.ensemble import Ensemble
 from dppserve.errors import ImpossibleConditionError, InvalidInputError, RankError
 from dppserve.ground_set import GroundSet
 from dppserve.kernels import Similarity
-from dppserve.memo import Memo, within
-from dppserve.precision import rounding_notes, ways_out
+from dppserve.memo import Memo, forgetful, within
+from dppserve.precision import WORTH_A_NOTE, rounding_notes, ways_out
 from dppserve.samplers.chains import ChainSamples, run_chains
+from dppserve.sensitivity import MOST_PIVOTS
 from dppserve.spectrum import Spectrum
 from dppserve.subsets import Stack, Subsets, stacks_of
 from dppserve.tiers import Tiers
 
 _NO_ITEMS = np.empty(0, np.int64)
+# Across a wider range of log eigenvalues, what a light item has of a heavy eigenvector underflows.
+_WIDEST_SPECTRUM = 1000.0
 
 
 def check_sizes(n_allowed: int, n_included: int, size: int | None, expected_size: float | None) -> None:
@@ -48,7 +53,11 @@ class Law:
     give the `expected_size`. Both are conditioned on `include` ⊆ X and `exclude` ∩ X = ∅; included items count towards
     either size. Nothing is computed until it is needed.
 
-    `kernel` has its defaults resolved. `notes` grows by a sentence for each repair or fallback.
+    `kernel` has its defaults resolved. `notes` grows by a sentence for each repair or fallback. `exact` turns False
+    once rounding is found to move probabilities by more than 1e-6.
+
+    If most items cannot be drawn, the law is computed on the others alone, as if only those had been sent. `items`,
+    `include` and `exclude` are then numbered among those; arguments and results never are.
     """
 
     def __init__(
@@ -66,8 +75,12 @@ class Law:
         if len(self.include) and len(both := np.intersect1d(self.include, self.exclude)):
             raise InvalidInputError(f"include and exclude both hold item {both[0]}; take it out of one of them.")
         check_sizes(items.n_items - len(self.exclude), len(self.include), size, expected_size)
-        self.kernel = kernel_for(items, self.target_size)
-        self.memo: Memo = within(items.memo, str(self.kernel))
+        self.sent_items, self.n_items, self._sent_include = items, items.n_items, self.include
+        self.resolution = resolve(items, self.include, self.exclude, self.target_size, fixed=size is not None)
+        self.kernel, self.delicate = self.resolution.kernel, self.resolution.delicate
+        self._kept = self._drop_barred_majority()
+        self.memo: Memo = within(self.items.memo, str(self.kernel))
+        self.exact = self.resolution.error <= WORTH_A_NOTE
         self.notes: dict[str, None] = {}
         if self.kernel is not None and items.kernel is not None and self.kernel != items.kernel:
             self.note(
@@ -80,6 +93,41 @@ class Law:
             return _NO_ITEMS
         indices = as_indices(positions, name, self.items.n_items)
         return np.unique(indices)
+
+    def _drop_barred_majority(self) -> Indices | None:
+        """If most items cannot be drawn, keep the others alone, and return their positions."""
+        items, exclude = self.items, self.exclude
+        if items.marginal is not None or not 0 < 2 * items.count_drawable(exclude) < items.n_items:
+            return None
+        kept = np.union1d(
+            np.setdiff1d(np.arange(items.n_items) if items.live is None else items.live, exclude), self.include
+        )
+        memo = forgetful if len(exclude) else within(items.memo, "live")
+        self.items = items.take(kept, memo, narrowed=len(exclude) > 0)
+        self.include, self.exclude = np.searchsorted(kept, self.include), _NO_ITEMS
+        return kept
+
+    def sent_positions(self, samples: list[Indices]) -> list[Indices]:
+        """Samples of `items`, numbered as the caller knows them."""
+        return samples if self._kept is None else [self._kept[sample] for sample in samples]
+
+    def _own_positions(self, sent: Indices) -> tuple[Indices, np.ndarray]:
+        """The positions among `items`, and whether each is there and not excluded."""
+        if self._kept is None:
+            return sent, ~np.isin(sent, self.exclude) if len(self.exclude) else np.full(sent.shape, True)
+        own = np.minimum(np.searchsorted(self._kept, sent), len(self._kept) - 1)
+        return own, self._kept[own] == sent
+
+    def require_resolved(self) -> None:
+        """Refuse included items that cannot be in one sample, and a law that rounding decides."""
+        if not self.exact:
+            self._judge_rounding(self.resolution.error)
+        if len(self.include):
+            _ = self.log_det_included
+
+    def _judge_rounding(self, error: float) -> None:
+        self.note(*rounding_notes(error, ways_out(self.kernel)))
+        self.exact &= error <= WORTH_A_NOTE
 
     def note(self, *sentences: str) -> None:
         """Add to `notes`, once."""
@@ -133,15 +181,27 @@ class Law:
     @cached_property
     def ensemble(self) -> Ensemble:
         """The law of the items that are neither included nor excluded."""
-        _ = self.log_det_included
+        self.require_resolved()
         spectrum: Spectrum | None
-        if not self.items.one_off and self._can_condition():
+        if self.delicate:
+            spectrum = self._delicate_spectrum()
+        elif not self.items.one_off and self._can_condition():
             spectrum = conditioned(self.whole_spectrum, self.include, self.exclude)
         elif (spectrum := self._leading_spectrum()) is None:
             afresh = self.items.spectrum(self.kernel, self.conditioned_log_quality)
             spectrum = conditioned(afresh, self.include, self.include[:0])
         self.note(*spectrum.notes)
         return self._ensemble_of(spectrum)
+
+    def _delicate_spectrum(self) -> Spectrum:
+        log_quality, rank = self.conditioned_log_quality, self.resolution.long_rank
+        if not rank:
+            return conditioned(self.items.spectrum(self.kernel, log_quality, delicate=True), self.include, _NO_ITEMS)
+        size = None if self.target_size is None else math.floor(self.target_size) + (self.size is None)
+        memo = forgetful if len(self.include) + len(self.exclude) else self.memo
+        return memo(
+            f"long/{size}", Spectrum, lambda: long_spectrum(self.similarity(), log_quality, self.include, size, rank)
+        )
 
     def _leading_spectrum(self) -> Spectrum | None:
         if self.target_size is None or self.tiers is None or self.items.marginal is not None:
@@ -152,7 +212,10 @@ class Law:
 
     def _can_condition(self) -> bool:
         spectrum = self.whole_spectrum
-        if len(self.include) and np.abs(spectrum.rows(self.include)).max(axis=1, initial=0.0).min() < 1e-100:
+        if len(self.include) and (
+            np.abs(spectrum.rows(self.include)).max(axis=1, initial=0.0).min() < 1e-100
+            or np.ptp(spectrum.log_values) > _WIDEST_SPECTRUM
+        ):
             return False
         return not len(self.exclude) or can_exclude(spectrum, self.exclude)
 
@@ -167,8 +230,9 @@ class Law:
         fixed = self.size is not None
         ensemble = Ensemble(spectrum, int(rest or 0) if fixed else None, None if fixed else rest)
         reached = min(math.ceil(ensemble.expected_size - 1e-3), len(spectrum.uncertainty))
-        error = spectrum.uncertainty[reached - 1] if reached > 0 else 0.0
-        self.note(*rounding_notes(error, reached + len(self.include), ways_out(self.kernel)))
+        probed = MOST_PIVOTS - len(self.include) if self.kernel is not None and self.kernel.has_long_form else 0
+        if reached > max(probed, 0):
+            self._judge_rounding(float(spectrum.uncertainty[reached - 1]))
         return ensemble
 
     def sample_by_chain(
@@ -177,6 +241,11 @@ class Law:
         """Approximate samples, each the last state of its own Markov chain. Needs no decomposition."""
         if self.items.marginal is not None:
             raise InvalidInputError("mcmc needs features or a kernel_matrix; sample a marginal_kernel exactly instead.")
+        self.require_resolved()
+        if self.delicate:
+            self.note("A chain cannot tell these items apart, so the samples were drawn exactly instead.")
+            name = chain or ("swap" if self.size is not None else "add_delete_swap")
+            return ChainSamples(self.sample(n_samples, rng=rng), name, 0, 0.0)
         similarity = self.similarity()
         drawn = run_chains(
             similarity,
@@ -191,7 +260,7 @@ class Law:
             rng=rng,
         )
         self.note(*similarity.notes, *drawn.notes)
-        return drawn
+        return replace(drawn, samples=self.sent_positions(drawn.samples))
 
     def sample(self, n_samples: int = 1, *, rng: Seed = None) -> list[Indices]:
         """Independent exact samples, each a sorted array of positions."""
@@ -213,17 +282,21 @@ class Law:
         Exact, unless `saddlepoint` swaps an m-DPP for the DPP of the same expected size.
         """
         ensemble = self._relaxed if saddlepoint else self.ensemble
-        if positions is None:
-            probabilities = ensemble.inclusion_probabilities()
-            probabilities[self.include] = 1.0
+        if positions is not None:
+            items, allowed = self._own_positions(as_indices(positions, "positions", self.n_items))
+            return np.where(np.isin(items, self.include), 1.0, ensemble.inclusion_probabilities(items)) * allowed
+        probabilities = ensemble.inclusion_probabilities()
+        probabilities[self.include] = 1.0
+        if self._kept is None:
             return probabilities
-        items = as_indices(positions, "positions", self.items.n_items)
-        return np.where(np.isin(items, self.include), 1.0, ensemble.inclusion_probabilities(items))
+        spread = np.zeros(self.n_items)
+        spread[self._kept] = probabilities
+        return spread
 
     def subset_probabilities(self, subsets: Subsets, *, saddlepoint: bool = False) -> Floats:
         """P(S ⊆ X) for each subset S. Exact, bar `saddlepoint`."""
         ensemble = self._relaxed if saddlepoint else self.ensemble
-        result = np.empty(len(subsets))
+        result = np.zeros(len(subsets))
         for stack, log_dets in self._given_included(subsets, whole_samples=False):
             result[stack.numbers] = ensemble.stack_probabilities(stack.items, log_dets)
         return result
@@ -235,7 +308,7 @@ class Law:
 
     def log_probabilities(self, subsets: Subsets) -> Floats:
         """log P(X = S) for each subset S; -inf if it is impossible. Exact, in O(|S|² (d + |S|)) each."""
-        ensemble, result = self.ensemble, np.empty(len(subsets))
+        ensemble, result = self.ensemble, np.full(len(subsets), -np.inf)
         typical = None if self.target_size is None else math.ceil(self.target_size) - len(self.include)
         for (numbers, sets, n_included), log_dets in self._given_included(subsets, whole_samples=True):
             log_dets[n_included < len(self.include)] = -np.inf
@@ -245,8 +318,12 @@ class Law:
         return result
 
     def _given_included(self, subsets: Subsets, *, whole_samples: bool) -> list[tuple[Stack, Floats]]:
-        """The subsets less the included items, with their log det in the conditioned L: -inf if one is excluded."""
-        stacks = stacks_of(subsets, self.items.n_items, self.include)
+        """The subsets less the included items, with their log det in the conditioned L. None that is excluded."""
+        stacks = []
+        for numbers, sent, dropped in stacks_of(subsets, self.n_items, self._sent_include):
+            sets, allowed = self._own_positions(sent)
+            if (rows := allowed.all(axis=1)).any():
+                stacks.append(Stack(numbers[rows], sets[rows], dropped[rows]))
         whole = [np.hstack([np.tile(self.include, (len(stack.items), 1)), stack.items]) for stack in stacks]
         found = list(zip(stacks, self.items.log_dets(self.kernel, whole, whole_samples=whole_samples), strict=True))
         tiers = self.tiers if self.items.one_off else None
@@ -255,6 +332,4 @@ class Law:
             log_dets -= self.log_det_included
             if log_quality is not None:
                 log_dets += 2 * log_quality.reshape(sets.shape).sum(axis=1)
-            if len(self.exclude):
-                log_dets[np.isin(sets, self.exclude).any(axis=1)] = -np.inf
         return found

@@ -4,17 +4,16 @@ from dppserve.errors import RankError
 from dppserve.kernels import Kernel
 
 # Bounds on the error that rounding leaves in a probability.
-_WORTH_A_NOTE, _WORTH_REFUSING = 1e-6, 5e-3
+WORTH_A_NOTE, _WORTH_REFUSING = 1e-6, 5e-3
 
 
-def rounding_notes(error: float, size: int, advice: str) -> tuple[str, ...]:
-    """A note if this `error` in the probabilities is worth one. Refuses a `size` at which rounding decides the law."""
+def rounding_notes(error: float, advice: str) -> tuple[str, ...]:
+    """A note if this `error` in the probabilities is worth one. Refuses a size at which rounding decides the law."""
     if error > _WORTH_REFUSING:
         raise RankError(
-            f"Samples of size {size} are at the edge of the kernel's numerical rank, where rounding decides the law. "
-            f"{advice}"
+            f"Such samples are at the edge of the kernel's numerical rank, where rounding decides the law. {advice}"
         )
-    if error > _WORTH_A_NOTE:
+    if error > WORTH_A_NOTE:
         return (f"Near the kernel's numerical rank, rounding may move probabilities by about {error:.0e}.",)
     return ()
 

@@ -25,6 +25,7 @@ def compile_sampling() -> None:
         Similarity.of_features(features[:5], Kernel("gaussian", approximation="fourier", rank=2))
         DPP.of_features(features[:9, :2], Kernel("polynomial")).sample(2, rng=0)
         DPP.of_features(features[:5] ** 2, Kernel("jaccard")).sample(2, rng=0)
+        DPP.of_features(features[:5, :1], Kernel("gaussian", 1e4)).sample(3, rng=0)
         for size in (2, 20):  # one for each route
             similarity = Similarity.of_features(features[:, :3], Kernel("gaussian", 2.0))
             intermediate.sample(intermediate.prepare(similarity, None, size), similarity, rng=0)

@@ -115,7 +115,7 @@ def test_scored_laws_match_the_full_decomposition(seed):
     features[rng.integers(60)] = features[np.argmax(scores)]
     scores[: rng.integers(3)] = scores.max() + 30
     kernel, diversity = Kernel(rng.choice(["cosine", "linear", "gaussian"])), rng.choice([0.05, 0.2, 0.7])
-    quality = np.exp(np.minimum(standardise(scores) * (1 - diversity) / (2 * diversity), 300))
+    quality = np.exp(np.minimum(standardise(scores) * (1 - diversity) / (2 * diversity), 700))
     sizes = {"size": 6} if seed % 3 else {"expected_size": 6}
     dpps = (
         DPP.of_features(features, kernel, scores=scores, diversity=diversity),
@@ -244,7 +244,7 @@ def test_cosine_ignores_the_length_of_a_row_at_the_ends_of_the_float_range(scale
 
 def test_a_kernel_too_flat_to_resolve_is_refused():
     points = np.array([0, 1, 2, 3.5, 5, 8, 9.0])[:, None]
-    for bandwidth, size in [(100, 5), (1e6, 3)]:
+    for bandwidth, size in [(1e5, 5), (1e9, 3)]:
         with pytest.raises(RankError, match="bandwidth"):
             DPP.of_features(points, Kernel("gaussian", bandwidth)).sample(size)
 

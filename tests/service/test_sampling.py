@@ -207,3 +207,29 @@ def test_prepare_gives_the_spectrum_and_warms_the_cache(client):
 )
 def test_refusals_name_their_cause(client, fields, cause):
     assert cause in post(client, "m-dpp/sample", 422, **fields)["detail"]
+
+
+@pytest.mark.parametrize("allowed", [30, 400])
+def test_exclude_and_quality_zero_and_candidates_agree(client, allowed):
+    rng = np.random.default_rng(3)
+    points = np.vstack([rng.random((allowed, 2)), rng.uniform(-100, 100, (600 - allowed, 2))])
+    order = rng.permutation(allowed)
+    ways = {"exclude": list(range(allowed, 600))}, {"quality": np.arange(600.0) < allowed}, {"candidates": order}
+    excluding, weighing, narrowing = (
+        post(client, "inclusion-probabilities", features=points, size=25, **{name: np.asarray(sent, int)})
+        for way in ways
+        for name, sent in way.items()
+    )
+    assert excluding["kernel"] == weighing["kernel"] == narrowing["kernel"]
+    assert excluding["exact"] and weighing["exact"] and narrowing["exact"]
+    assert excluding["probabilities"] == pytest.approx(weighing["probabilities"], abs=1e-6)
+    assert np.array(excluding["probabilities"])[order] == pytest.approx(narrowing["probabilities"], abs=1e-6)
+
+
+def test_slates_with_close_included_items_have_their_probabilities(client):
+    rng = np.random.default_rng(4)
+    points = np.vstack([rng.random((9, 2)), rng.uniform(-100, 100, (2000, 2))])
+    fields = {"features": points, "size": 15, "include": list(range(9)), "with_probabilities": True}
+    for _ in range(2):  # priced from cold, and then from what the first left behind
+        answer = post(client, "m-dpp/sample", **fields, n_samples=50)
+        assert answer["exact"] and all(sample["log_probability"] is not None for sample in answer["samples"])

@@ -22,6 +22,7 @@ ALWAYS_DENSE = 1500
 
 _MOST_LANDMARKS = 1000
 _UNLIKE_COLUMNS = 1e4
+_FAINT, _MILD_SPREAD = 1e-3, math.log(1e2)
 # What truncating at NUMERICAL_ZERO leaves out of a typical item's novelty.
 _TRUNCATION = NUMERICAL_ZERO / 10
 
@@ -33,13 +34,16 @@ class Span:
     landmarks: Landmarks | None
 
 
-def decompose(similarity: Similarity, log_quality: Floats | None = None, memo: Memo = forgetful) -> Spectrum:
+def decompose(
+    similarity: Similarity, log_quality: Floats | None = None, memo: Memo = forgetful, *, delicate: bool = False
+) -> Spectrum:
     """The spectrum of L_ij = q_i S_ij q_j, exact to rounding at any spread of `log_quality` (n,).
 
-    Costs O(n r²) for a kernel of numerical rank r far below n, and O(n³) otherwise.
+    Costs O(n r²) for a kernel of numerical rank r far below n, and O(n³) otherwise. If the law is `delicate`, explicit
+    features are never multiplied into a matrix, which would halve their digits.
     """
     form = similarity.form
-    if is_explicit(similarity):
+    if is_explicit(similarity) or (delicate and _fits_explicitly(similarity)):
         width = explicit_width(form)
         require_affordable(similarity.n_items, width)
         vectors, log_values, uncertainty = eigenpairs(Factor(explicit_form(form), log_quality, similarity.floor), memo)
@@ -64,10 +68,14 @@ def is_explicit(similarity: Similarity) -> bool:
     form, width = similarity.form, explicit_width(similarity.form)
     if width <= similarity.n_items:
         return True
-    if width * similarity.n_items > 1e8 or not similarity.n_items:
+    if not _fits_explicitly(similarity):
         return False
     sizes = np.abs(form.data[form.rows[fixed_sample(similarity.n_items, 20)]]).max(axis=0)
     return width != form.data.shape[1] or float(sizes.max()) / _UNLIKE_COLUMNS > sizes[sizes > 0].min(initial=np.inf)
+
+
+def _fits_explicitly(similarity: Similarity) -> bool:
+    return 0 < explicit_width(similarity.form) * similarity.n_items <= 1e8
 
 
 def low_rank_landmarks(similarity: Callable[[], Similarity], n_items: int, memo: Memo) -> Landmarks | None:
@@ -109,9 +117,13 @@ def _dense_eigenpairs(similarity: Similarity, log_quality: Floats | None) -> tup
     if not rank:
         return np.zeros((n, 0)), np.zeros(0), np.zeros(0)
 
-    # An eigensolver's errors scale with the heaviest item, so it serves only while they are no worse than the kernel's.
     top = log_weights.max()
     spread = top - log_weights.min()
+    faint = rank < len(live) or triangle.diagonal().min() < _FAINT
+    if faint and spread > _MILD_SPREAD and _fits_explicitly(similarity):  # Weights could magnify what squaring lost.
+        return eigenpairs(Factor(explicit_form(similarity.form), log_quality, similarity.floor))
+
+    # An eigensolver's errors scale with the heaviest item, so it serves only while they are no worse than the kernel's.
     if 2 * rank > len(live) and (spread < 1 or spread - math.log(triangle.diagonal().min()) < math.log(1e4)):
         uncertainty = _truncated(np.zeros(rank), triangle)
         del triangle

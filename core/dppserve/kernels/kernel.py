@@ -90,6 +90,11 @@ class Kernel:
         """Whether the bandwidth is still to be taken from the data."""
         return self.bandwidth is None and self.type in WITH_BANDWIDTH
 
+    @property
+    def has_long_form(self) -> bool:
+        """Whether its entries can be computed in 32 digits: it has a bandwidth, and is not approximated."""
+        return self.bandwidth is not None and self.approximation is None
+
     def feature_count(self, dimension: int) -> float:
         """How many explicit features this kernel has, which bounds its rank; infinite if it has none."""
         count = dimension if self.type in ("cosine", "linear") else math.inf

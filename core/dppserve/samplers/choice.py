@@ -32,7 +32,7 @@ _NEGLIGIBLE = 1e-8
 
 
 class Drawn(NamedTuple):
-    """`exact` is False only if the rescaling to an expected size had to be estimated."""
+    """`exact` is False if the rescaling to an expected size had to be estimated, or rounding moves the law."""
 
     samples: list[Indices]
     method: str
@@ -43,7 +43,22 @@ def sample_exactly(law: Law, n_samples: int, rng: Seed) -> Drawn:
     """Independent sorted samples."""
     if n_samples < 0:
         raise InvalidInputError(f"n_samples must be 0 or more; got {n_samples}.")
-    key, method = key_of(rng), "rejection"
+    law.require_resolved()
+    key = key_of(rng)
+    samples, method, exact = _by_spectrum(law, n_samples, key) if law.delicate else _by_quickest(law, n_samples, key)
+    return Drawn(law.sent_positions(samples), method, exact and law.exact)
+
+
+def _by_spectrum(law: Law, n_samples: int, key: int) -> Drawn:
+    return Drawn(_with_included(law, law.ensemble.sample(n_samples, rng=key)), "spectral")
+
+
+def _with_included(law: Law, samples: list[Indices]) -> list[Indices]:
+    return [np.sort(np.concatenate([sample, law.include])) for sample in samples] if len(law.include) else samples
+
+
+def _by_quickest(law: Law, n_samples: int, key: int) -> Drawn:
+    method = "rejection"
     seconds = _sequence_seconds(law, n_samples)
     samples = _by_dominant_items(law, n_samples, key, seconds / 2)
     quick = _independent(law) if samples is None and _PILOT_FROM_SECONDS < seconds < math.inf else None
@@ -56,14 +71,14 @@ def sample_exactly(law: Law, n_samples: int, rng: Seed) -> Drawn:
             return _by_intermediate(law, prepared, n_samples, key)
         method = "spectral"
         samples = _by_whole_spectrum(law, n_samples, key) or law.ensemble.sample(n_samples, rng=key)
-    if len(law.include):
-        samples = [np.sort(np.concatenate([sample, law.include])) for sample in samples]
-    return Drawn(samples, method)
+    return Drawn(_with_included(law, samples), method)
 
 
 def intermediate_route(law: Law, n_samples: int) -> intermediate.Prepared | None:
     """What intermediate sampling needs, for a kernel whose decomposition would cost more than that; otherwise None."""
     n = law.items.n_items
+    if law.delicate:
+        return None
     dense_seconds = decomposition_cost(n, n)[0]
     if dense_seconds < _QUICK_SECONDS or law.items.marginal is not None or law.items.rank_bound(law.kernel) <= n:
         return None

@@ -51,9 +51,7 @@ class Pivots:
         """What rounding does to samples like this set. Refuses them if it decides their law."""
         least_novelty = self.upper.diagonal().min(initial=1.0) ** 2
         inverse_trace = np.square(self.coefficients(np.eye(len(self.positions)))).sum()
-        return rounding_notes(
-            NUMERICAL_ZERO * max(1 / least_novelty, inverse_trace / 10), len(self.positions), WAYS_OUT
-        )
+        return rounding_notes(NUMERICAL_ZERO * max(1 / least_novelty, inverse_trace / 10), WAYS_OUT)
 
     def project(self, similarity: Similarity, rows: Indices) -> tuple[Floats, Floats]:
         """The coordinates (t, k) of `rows` in the pivots' span, and their novelty (t,), in O(t k (d + k))."""

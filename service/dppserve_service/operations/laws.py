@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -11,6 +11,7 @@ from blake3 import blake3
 
 from dppserve.arrays import Floats, Indices
 from dppserve.decomposition.dispatch import ALWAYS_DENSE, decomposition_cost
+from dppserve.decomposition.long import long_cost
 from dppserve.dpp import SAMPLING_DIVERSITY
 from dppserve.errors import InvalidInputError
 from dppserve.ground_set import GroundSet
@@ -77,12 +78,13 @@ class Question:
 
     def _with_missing_weighed(self, law: Law) -> Law:
         """`law`, with each id that the dataset lacks as likely as a known item with its score."""
-        items, similarity = law.items, law.similarity()
+        items, include, exclude = law.sent_items, self.query.include, self.query.exclude
+        similarity = items.similarity(law.kernel, None)
         known_quality = items.log_quality(None)
         log_quality = np.zeros(items.n_items) if known_quality is None else known_quality.copy()
-        log_quality[law.exclude] = -np.inf
+        log_quality[exclude] = -np.inf
         log_quality[similarity.form.rows < 0] += (
-            typical_log_novelty(similarity, log_quality, law.include, law.target_size) / 2
+            typical_log_novelty(similarity, log_quality, include, law.target_size) / 2
         )
         weighed = replace(
             items,
@@ -92,9 +94,7 @@ class Question:
             memo=forgetful,
             one_off=True,
         )
-        result = Law(
-            weighed, size=self.size, expected_size=self.expected_size, include=law.include, exclude=law.exclude
-        )
+        result = Law(weighed, size=self.size, expected_size=self.expected_size, include=include, exclude=exclude)
         result.note(*law.notes)
         return result
 
@@ -127,6 +127,10 @@ class Question:
         if dataset.kind == "marginal_kernel":
             marginal = cache(lambda: (spectrum_of_marginal(of_dataset, dataset), query.rows))
         default_bandwidth = kernel is not None and self.kernel is not None and self.kernel.lacks_bandwidth
+        whole = None
+        if default_bandwidth:
+            of_rows = partial(similarity_under, of_dataset, dataset)
+            whole = GroundSet(dataset.n_items, dataset.dimension, kernel, of_rows, lambda _: None, of_dataset)
         items = GroundSet(
             query.n_items,
             dataset.dimension,
@@ -138,6 +142,8 @@ class Question:
             scored,
             marginal,
             narrowed=query.rows is not None,
+            whole=whole,
+            rows=query.rows,
         )
         return Law(
             items, size=self.size, expected_size=self.expected_size, include=query.include, exclude=query.exclude
@@ -157,7 +163,12 @@ class Question:
             try:
                 memo = PeekingMemo(self.context.cache, dataset)
                 law = self._law(memo, memo, resolved_kernel(memo, dataset, self.kernel))
-                if not (unknown and n_conditions):
+                if law.delicate or law.items.memo is forgetful:  # It has a decomposition of its own.
+                    n, long_rank = law.items.n_items, law.resolution.long_rank
+                    if long_rank:
+                        return Cost(*long_cost(n, long_rank, dataset.dimension)), long_rank
+                    rank, unknown = min(n, rank), rank >= n > ALWAYS_DENSE
+                elif not (unknown and n_conditions):
                     if n_samples is not None and (prepared := intermediate_route(law, n_samples)) is not None:
                         return Cost(n_samples * prepared.seconds_per_sample + 1e-9 * n, 8 * n), _GUESSED_RANK
                     rank = law.whole_spectrum.rank
@@ -202,7 +213,7 @@ class Question:
         """The fields that every answer about this law carries."""
         return {
             "method": method,
-            "exact": exact and (law.kernel is None or law.kernel.approximation is None),
+            "exact": exact and law.exact and (law.kernel is None or law.kernel.approximation is None),
             "kernel": law.kernel,
             "cache": "computed" if law.items.one_off else memo.tier,
             "notes": [*self.query.notes, *law.notes],

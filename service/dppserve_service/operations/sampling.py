@@ -86,7 +86,11 @@ def _described(law: Law, query: Query, drawn: list[Indices], *, with_probabiliti
     if with_probabilities:
         items = np.unique(np.concatenate(drawn))
         chances = law.inclusion_probabilities(items)
-        for sample, positions, log_probability in zip(samples, drawn, law.log_probabilities(drawn), strict=True):
+        log_probabilities = law.log_probabilities(drawn)
+        if log_probabilities.min() == -np.inf:
+            law.exact = False
+            law.note("Rounding let a sample through whose own probability is 0; ask for fewer items.")
+        for sample, positions, log_probability in zip(samples, drawn, log_probabilities, strict=True):
             sample["log_probability"] = log_probability
             sample["inclusion_probabilities"] = chances[np.searchsorted(items, positions)]
     return samples
