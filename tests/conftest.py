@@ -9,6 +9,7 @@ from tests.servers import RedisServer, Server
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+    parser.addoption("--repin", action="store_true", help="write down the seeded answers in place of checking them")
 
 
 def pytest_sessionfinish(session):
