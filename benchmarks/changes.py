@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Table, Timing, duration, race, timed
+from dppserve_service.base.settings import Settings
+from dppserve_service.datasets.content import Content
+from dppserve_service.datasets.texts import Texts
 from dppserve_service.operations.context import Context, open_context
 from dppserve_service.operations.names import plan_change
 from dppserve_service.operations.rerank import plan
 from dppserve_service.schemas.names import ChangeRequest
 from dppserve_service.schemas.rerank import RerankRequest
-from dppserve_service.settings import Settings
-from dppserve_service.storage.content import Content
-from dppserve_service.storage.texts import Texts
 from tests.service.stored import disk_bytes
 
 DIMENSION, CHANGES = 64, 300

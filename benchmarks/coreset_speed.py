@@ -12,8 +12,8 @@ from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Table, duration, encode, race, serve, timed, verdict
-from dppserve.blocks import Workspace
 from dppserve.coresets import CoresetProblem, CoresetSampler, coreset
+from dppserve.runtime.blocks import Workspace
 
 N_ITEMS, DIMENSION, SIZE = 1_000_000, 16, 2000
 

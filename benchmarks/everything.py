@@ -22,7 +22,7 @@ from benchmarks.load import sampled
 from benchmarks.survey.cases import CASES, Case
 from benchmarks.survey.inputs import Fields
 from benchmarks.survey.interfaces import Asker, CommandLine, Http, Library
-from dppserve.warm_up import compile_sampling
+from dppserve.laws.warm_up import compile_sampling
 
 SECONDS_A_SIZE = 0.15
 FEWEST_CALLS, MOST_CALLS = 5, 50

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
+from dppserve.runtime.arrays import Floats, Indices
 
 _PARTS = ("docs", "queries")
 

@@ -10,9 +10,9 @@ from pyversity import diversify
 
 from benchmarks.harness import Table, serve
 from benchmarks.rerank_data import Catalogue, banking77, movielens
-from dppserve.arrays import Floats, Indices, as_flat
+from dppserve.kernels.scores import in_bands
 from dppserve.reranking import rerank
-from dppserve.scores import in_bands
+from dppserve.runtime.arrays import Floats, Indices, as_flat
 
 PLOT = "img/rerank-ndcg-diversity.png"
 SIZE, CANDIDATES, DRAWS = 10, 100, 20

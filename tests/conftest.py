@@ -56,8 +56,8 @@ def redis_server(tmp_path):
 @pytest.fixture
 def context(tmp_path):
     """A `Context` on an empty data folder, for calling operations with no server."""
+    from dppserve_service.base.settings import Settings
     from dppserve_service.operations.context import open_context
-    from dppserve_service.settings import Settings
 
     with open_context(Settings(data_dir=tmp_path / "data")) as context:
         yield context

@@ -15,10 +15,10 @@ import httpx
 import numpy as np
 
 from dppserve.errors import DppError
-from dppserve_service.errors import NotFoundError
-from dppserve_service.settings import Settings
-from dppserve_service.storage.content import Content
-from dppserve_service.storage.store import Store
+from dppserve_service.base.errors import NotFoundError
+from dppserve_service.base.settings import Settings
+from dppserve_service.datasets.content import Content
+from dppserve_service.datasets.store import Store
 from tests.servers import free_port, wait_until
 from tests.service.stored import npy
 
@@ -163,8 +163,8 @@ def _fork_servers():
     """Start a server for each line of input. Each is a fork of this process, which has loaded the code already."""
     from uvicorn import Config
 
-    from dppserve_service import app, server
-    from dppserve_service.storage.warm_up import warm_up
+    from dppserve_service.datasets.warm_up import warm_up
+    from dppserve_service.web import app, server
 
     warm_up()
     Config(built := app.create_app()).load()

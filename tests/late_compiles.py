@@ -11,11 +11,11 @@ from numba.core.dispatcher import Dispatcher
 from pydantic import ValidationError
 
 from dppserve.errors import DppError
+from dppserve_service.base.settings import Settings
 from dppserve_service.operations.context import open_context
+from dppserve_service.operations.warm_up import in_both_precisions, warm_up
 from dppserve_service.routing import all_operations
 from dppserve_service.schemas.source import InlineFields
-from dppserve_service.settings import Settings
-from dppserve_service.warm_up import in_both_precisions, warm_up
 
 KERNELS = ["cosine", "linear", "gaussian", "laplacian", "matern32", "matern52", "jaccard"]
 CHANGES = [

@@ -19,9 +19,9 @@ import psutil
 import pyarrow as pa
 
 from dppserve.errors import DppError
-from dppserve_service.limits import Limits
+from dppserve_service.base.limits import Limits
+from dppserve_service.ingest.reading import read_file
 from dppserve_service.schemas.files import FileOptions
-from dppserve_service.storage.files.reading import read_file
 from tests.service.stored import npy, parquet
 
 SECONDS_A_FILE = 20

@@ -13,7 +13,7 @@ from dppserve.graphs.forest import Forest
 from dppserve.graphs.graph import Graph
 from dppserve.graphs.reconstruction import reconstruct
 from dppserve.kernels import Similarity
-from dppserve.law import Law
+from dppserve.laws.law import Law
 from dppserve.learning.fitting import fit_kernel
 from dppserve.learning.observations import Observation
 from dppserve.reranking import rerank

@@ -1,6 +1,4 @@
-from .blocks import Workspace
 from .coresets import ColumnSelector, ColumnSubset, Coreset, CoresetProblem, CoresetSampler, coreset
-from .dpp import DPP
 from .errors import (
     BeyondLimitsError,
     DppError,
@@ -14,10 +12,12 @@ from .graphs.forest import Forest
 from .graphs.graph import Graph
 from .graphs.reconstruction import reconstruct
 from .kernels import Kernel, Similarity
-from .law import Law
+from .laws.dpp import DPP
+from .laws.law import Law
 from .learning.fitting import fit_kernel
 from .learning.observations import Observation
 from .reranking import Cap, Labels, Reranking, rerank
+from .runtime.blocks import Workspace
 
 __all__ = [
     "DPP",

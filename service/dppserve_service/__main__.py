@@ -4,7 +4,7 @@ import atexit
 import gc
 
 from dppserve_service.cli import main
-from dppserve_service.garbage import collect_garbage_seldom
+from dppserve_service.process.garbage import collect_garbage_seldom
 
 
 def run() -> None:

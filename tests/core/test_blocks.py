@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from dppserve.blocks import BLOCK_BYTES, Workspace, active_workspace, for_blocks, map_blocks, report
+from dppserve.runtime.blocks import BLOCK_BYTES, Workspace, active_workspace, for_blocks, map_blocks, report
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from dppserve.blocks import Workspace
 from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, InvalidInputError, RankError
 from dppserve.kernels import Kernel, Similarity
+from dppserve.runtime.blocks import Workspace
 from dppserve.samplers.chains import chain_seconds, run_chains
 from tests.kernel_cases import (
     gaussian,

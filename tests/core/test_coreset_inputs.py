@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from dppserve.blocks import Workspace
 from dppserve.coresets import CoresetProblem, CoresetSampler, coreset
 from dppserve.coresets.ordering import CELL_ITEMS
 from dppserve.errors import InvalidInputError, RankError
 from dppserve.kernels import Kernel
+from dppserve.runtime.blocks import Workspace
 
 NORMAL = np.random.default_rng(0).normal(size=(120, 3))
 AWKWARD = {

@@ -7,10 +7,10 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from dppserve import DPP, Kernel
-from dppserve.blocks import Workspace
-from dppserve.decomposition import decompose
 from dppserve.errors import BeyondLimitsError
 from dppserve.kernels import Similarity
+from dppserve.runtime.blocks import Workspace
+from dppserve.spectra import decompose
 
 
 def assert_is_spectrum_of(spectrum, matrix, tolerance=1e-10):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dppserve import DPP, Kernel, RankError
-from dppserve.scores import log_quality_from_scores
+from dppserve.kernels.scores import log_quality_from_scores
 from tests.long_laws import long_law
 
 # On both sides of each count at which the route changes.

@@ -2,13 +2,13 @@ import mpmath
 import numpy as np
 import pytest
 
-from dppserve.budget import Budget
 from dppserve.errors import BeyondLimitsError
 from dppserve.graphs.eigenvectors import lowest_eigenvectors
 from dppserve.graphs.factor import Factor
 from dppserve.graphs.graph import Graph
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.graphs.ordering import plan_elimination
+from dppserve.runtime.cost import Budget
 from tests import graphs
 
 KINDS = ["combinatorial", "normalized"]

@@ -6,9 +6,6 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from dppserve.blocks import Workspace
-from dppserve.budget import Budget
-from dppserve.ensemble import Ensemble
 from dppserve.errors import BeyondLimitsError, InvalidInputError
 from dppserve.graphs.band import Band
 from dppserve.graphs.forest import Forest
@@ -16,6 +13,9 @@ from dppserve.graphs.graph import Graph
 from dppserve.graphs.killing_rate import tune_rate
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.graphs.reconstruction import reconstruct
+from dppserve.runtime.blocks import Workspace
+from dppserve.runtime.cost import Budget
+from dppserve.samplers.spectral import Ensemble
 from tests import graphs
 from tests.laws import assert_follows, enumerate_law, normalised
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dppserve.blocks import Workspace
-from dppserve.budget import Budget
 from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, RankError
 from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels.novelty.pivot_search import PivotSearch
+from dppserve.kernels.novelty.pivots import included_pivots
+from dppserve.kernels.novelty.pool import Pool
+from dppserve.runtime.blocks import Workspace
+from dppserve.runtime.cost import Budget
 from dppserve.samplers.intermediate import Prepared, prepare, prepare_independent, sample
 from dppserve.samplers.intermediate.forecast import Forecast
 from dppserve.samplers.intermediate.independent import plan_independent
 from dppserve.samplers.intermediate.split import build_split
-from dppserve.samplers.pivot_search import PivotSearch
-from dppserve.samplers.pivots import included_pivots
-from dppserve.samplers.pool import Pool
-from dppserve.selection import ANY_SIZE
+from dppserve.spectra.eigenvector_choice import ANY_SIZE
 from tests.kernel_cases import (
     gaussian,
     gaussian_matrix,

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import Graph
 from dppserve.graphs.layout import GraphLayout
-from dppserve.layout import Plane
+from dppserve.linalg.plane import Plane
 
 
 def grid(height, width):

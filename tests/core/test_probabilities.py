@@ -8,7 +8,7 @@ import pytest
 
 from dppserve import DPP, Kernel
 from dppserve.errors import ImpossibleConditionError, InvalidInputError, RankError
-from dppserve.scores import standardise
+from dppserve.kernels.scores import standardise
 from tests.laws import enumerate_law, marginal, marginals
 
 TUTORIAL = [

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from dppserve import DPP, Kernel
-from dppserve.conditioning import conditioned
-from dppserve.ensemble import Ensemble
 from dppserve.errors import RankError
+from dppserve.laws.routes import sample_exactly
+from dppserve.runtime.streams import new_stream
 from dppserve.samplers import batched
-from dppserve.samplers.choice import sample_exactly
 from dppserve.samplers.pinned import sample_pinned
 from dppserve.samplers.sequential import Sequence
-from dppserve.selection import ANY_SIZE
-from dppserve.spectrum import Spectrum
-from dppserve.streams import new_stream
+from dppserve.samplers.spectral import Ensemble
+from dppserve.spectra.conditioning import conditioned
+from dppserve.spectra.eigenvector_choice import ANY_SIZE
+from dppserve.spectra.spectrum import Spectrum
 from tests.laws import assert_follows, enumerate_law
 
 FEATURES = np.random.default_rng(0).standard_normal((8, 6)) * np.linspace(0.4, 1.5, 8)[:, None]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dppserve.errors import InvalidInputError
-from dppserve.scores import log_quality_from_scores, standardise
+from dppserve.kernels.scores import log_quality_from_scores, standardise
 
 
 def plain(scores):

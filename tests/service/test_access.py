@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from dppserve_service import machine
-from dppserve_service.errors import UnauthorizedError
-from dppserve_service.settings import Settings
+from dppserve_service.base import machine
+from dppserve_service.base.errors import UnauthorizedError
+from dppserve_service.base.settings import Settings
 from dppserve_service.web.access import Access
 from dppserve_service.web.exchange import Exchange
 from tests.proxy import nginx

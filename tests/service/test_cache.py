@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from dppserve_service.base.settings import Settings
+from dppserve_service.base.waiting import MustWait
 from dppserve_service.cache import memory
 from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.cache.disk import MAPPED_FROM_BYTES
 from dppserve_service.cache.tiers import Cache
-from dppserve_service.settings import Settings
-from dppserve_service.waiting import MustWait
 from tests.servers import wait_until
 
 LARGE = MAPPED_FROM_BYTES // 8

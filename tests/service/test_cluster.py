@@ -5,12 +5,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from dppserve.blocks import BLOCK_BYTES, Task, allocate, for_blocks, map_blocks
-from dppserve_service.cluster import parcels
-from dppserve_service.cluster.leases import Lease, own_version, run_blocks
+from dppserve.runtime.blocks import BLOCK_BYTES, Task, allocate, for_blocks, map_blocks
+from dppserve_service.base.settings import Settings
 from dppserve_service.operations.plan import Cost
-from dppserve_service.settings import Settings
-from dppserve_service.workspaces import Workspaces
+from dppserve_service.process.cluster import parcels
+from dppserve_service.process.cluster.leases import Lease, own_version, run_blocks
+from dppserve_service.process.workspaces import Workspaces
 from tests.cluster import DaskCluster, Holder, Pair, add_rows, refuse_last, write_late
 from tests.servers import free_port, wait_until
 from tests.service.jobs import finished, submit

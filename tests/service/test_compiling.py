@@ -3,7 +3,7 @@ import fcntl
 import numba
 import pytest
 
-from dppserve_service.compiling import compiling_in_turn
+from dppserve_service.process.compiling import compiling_in_turn
 
 
 def test_other_workers_wait_only_once_something_is_compiled(tmp_path):

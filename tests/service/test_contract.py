@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from dppserve_service.base.settings import Settings
 from dppserve_service.routing import all_operations
-from dppserve_service.settings import Settings
 
 OPERATIONS = [operation for operation in all_operations() if "{" not in operation.path]
 ROOT = Path(__file__).parents[2]

@@ -5,12 +5,12 @@ import orjson
 import pytest
 
 from dppserve.coresets import ColumnSelector, coreset
+from dppserve_service.base.settings import Settings
 from dppserve_service.operations import column_subset as column_operation
 from dppserve_service.operations import coreset as coreset_operation
 from dppserve_service.operations.context import open_context
 from dppserve_service.schemas.column_subset import ColumnSubsetAnswer, ColumnSubsetRequest
 from dppserve_service.schemas.coreset import CoresetAnswer, CoresetRequest
-from dppserve_service.settings import Settings
 from tests.service.stored import store
 
 POINTS = np.random.default_rng(0).normal(size=(150, 3))

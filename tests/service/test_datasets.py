@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dppserve.errors import BeyondLimitsError, InvalidInputError
+from dppserve_service.datasets.content import Content
+from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.datasets.texts import Texts
 from dppserve_service.operations import datasets
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.datasets import DatasetInfo
 from dppserve_service.schemas.files import FileOptions
 from dppserve_service.schemas.source import SourceFields
-from dppserve_service.storage.content import Content
-from dppserve_service.storage.dataset import Dataset
-from dppserve_service.storage.texts import Texts
 from tests.servers import wait_until
 from tests.service.stored import label_sets, npy, parquet, sharing, store, upload
 

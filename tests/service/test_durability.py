@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dppserve_service.errors import DamagedDataError, StorageFullError
+from dppserve_service.base.errors import DamagedDataError, StorageFullError
+from dppserve_service.base.settings import Settings
+from dppserve_service.datasets.content import Content
+from dppserve_service.datasets.store import Store
+from dppserve_service.disk import sealed
 from dppserve_service.operations import datasets
-from dppserve_service.settings import Settings
-from dppserve_service.storage import sealed
-from dppserve_service.storage.content import Content
-from dppserve_service.storage.store import Store
 from tests.crashes import ROOT, kill_during_writes
 from tests.service.stored import change, label_sets, npy, point, sharing, store, upload
 

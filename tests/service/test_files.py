@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 
 from dppserve.errors import InvalidInputError
-from dppserve_service.errors import TooLargeError
-from dppserve_service.limits import Limits
+from dppserve_service.base.errors import TooLargeError
+from dppserve_service.base.limits import Limits
+from dppserve_service.ingest.reading import read_file
 from dppserve_service.schemas.files import FileOptions
-from dppserve_service.storage.files.reading import read_file
 from tests.service.stored import npy, parquet, store, upload
 
 CLEAN = 'id,x,y,shop,genres,q,price\n007,1.5,-2,"Café, Inc",a|b,1,10\nNA,0.1,3e2,b,,2,20\nnull,1234.5,0,,b,0,30\n'

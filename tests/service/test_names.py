@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from dppserve.errors import InvalidInputError
-from dppserve_service.errors import ConflictError, NotFoundError
+from dppserve_service.base.errors import ConflictError, NotFoundError
+from dppserve_service.datasets import changes
+from dppserve_service.datasets.store import Store
 from dppserve_service.operations import datasets, jobs, names
 from dppserve_service.operations.context import open_context
 from dppserve_service.operations.prepare import plan_prepare
 from dppserve_service.schemas.names import ChangeAnswer
 from dppserve_service.schemas.prepare import PrepareRequest
-from dppserve_service.storage import changes
-from dppserve_service.storage.store import Store
 from tests.service.stored import change, disk_bytes, label_sets, npy, point, sharing, store, upload
 
 

@@ -9,7 +9,7 @@ import numpy  # noqa: F401 (loads the BLAS whose threads are counted)
 import pytest
 from threadpoolctl import threadpool_info
 
-from dppserve_service import machine
+from dppserve_service.base import machine
 from tests.servers import Server, wait_until
 
 QUEUED = 'dppserve_queue_depth{lane="heavy"}'

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dppserve.errors import DppError
-from dppserve_service.errors import TooLargeError
+from dppserve_service.base.errors import TooLargeError
 from dppserve_service.schemas.source import SourceFields
 from dppserve_service.web import parsing
 

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dppserve.blocks import BLOCK_BYTES, Workspace, allocate, for_blocks, map_blocks
-from dppserve_service import large_arrays, machine
-from dppserve_service.errors import DeadlineError, StorageFullError
+from dppserve.runtime.blocks import BLOCK_BYTES, Workspace, allocate, for_blocks, map_blocks
+from dppserve_service.base import machine
+from dppserve_service.base.errors import DeadlineError, StorageFullError
+from dppserve_service.disk import large_arrays
 from dppserve_service.operations.plan import Cost
 from dppserve_service.operations.sampling import plan_m_dpp
+from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.schemas.sampling import MDppSampleRequest
-from dppserve_service.workspaces import Workspaces
 from tests.servers import wait_until
 from tests.service.stored import npy, upload
 
@@ -53,7 +54,7 @@ def test_heavy_blocks_leave_a_core_free_while_quick_requests_come(workspaces, mo
             return list(map_blocks("meeting", meets_another, 2, BLOCK_BYTES, threading.Barrier(2, timeout=patience)))
 
     assert ran_together(60) == [True, True]
-    monkeypatch.setattr("dppserve_service.workspaces._SPARED_SECONDS", 600)
+    monkeypatch.setattr("dppserve_service.process.workspaces._SPARED_SECONDS", 600)
     workspaces.spare_a_core()
     assert ran_together(0.3) == [False, False]
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import BLOCK_BYTES, map_blocks, report
-from dppserve.coresets.algebra import inverse
 from dppserve.coresets.frame import Frame
 from dppserve.coresets.loss import Sensitivities
 from dppserve.coresets.objectives import loss_of
 from dppserve.coresets.plans import CoresetPlan
 from dppserve.coresets.problem import CoresetProblem
+from dppserve.linalg.algebra import inverse
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
 
 N_TRIALS = 64
 PILOT_DRAWS = 40

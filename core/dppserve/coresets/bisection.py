@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, vectorised
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, vectorised
 
 _BINS = 64
 _POWER_STEPS = 6

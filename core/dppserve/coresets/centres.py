@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import report
-from dppserve.compiled import vectorised
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import report
+from dppserve.runtime.compiled import vectorised
 
 _SCORES_AT_ONCE = 1 << 15
 _MOST_STEPS = 30

@@ -5,14 +5,14 @@
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import allocate, for_blocks, map_blocks
-from dppserve.compiled import vectorised
-from dppserve.coresets.algebra import inverse
 from dppserve.coresets.centres import fitted_centres, lloyd, nearest, rough_centres
 from dppserve.coresets.frame import PILOT_SIZE, Frame
 from dppserve.coresets.loss import Sensitivities, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
+from dppserve.linalg.algebra import inverse
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import allocate, for_blocks, map_blocks
+from dppserve.runtime.compiled import vectorised
 
 _CANCELLATION = 1e-13
 _CENTRES_AT_ONCE = 128

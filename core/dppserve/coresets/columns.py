@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, Seed, as_matrix
-from dppserve.blocks import report
-from dppserve.coresets.algebra import scaled_svd
 from dppserve.coresets.frame import Frame
 from dppserve.coresets.problem import require_count, require_some
-from dppserve.decomposition import decompose
-from dppserve.ensemble import Ensemble
 from dppserve.errors import RankError
 from dppserve.kernels import Kernel, Similarity
-from dppserve.spectrum import Spectrum
+from dppserve.linalg.algebra import scaled_svd
+from dppserve.runtime.arrays import Floats, Indices, Seed, as_matrix
+from dppserve.runtime.blocks import report
+from dppserve.samplers.spectral import Ensemble
+from dppserve.spectra import decompose
+from dppserve.spectra.spectrum import Spectrum
 
 _TIE = 1e-9
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled
-from dppserve.coresets.algebra import inverse, leading_subspace, symmetric_power
 from dppserve.coresets.centres import best_rows
 from dppserve.coresets.frame import pilot
 from dppserve.coresets.loss import Sensitivities
 from dppserve.coresets.objectives import loss_of
 from dppserve.coresets.problem import CoresetProblem
+from dppserve.linalg.algebra import inverse, leading_subspace, symmetric_power
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled
 
 _MOST_AXES = 64
 _PILOT_SIZE = 2048

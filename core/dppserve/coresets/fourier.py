@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dppserve.arrays import Indices
 from dppserve.coresets.plans import CoresetPlan
 from dppserve.coresets.problem import CoresetProblem
-from dppserve.dpp import DPP
-from dppserve.ensemble import Ensemble
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
-from dppserve.spectrum import Spectrum
+from dppserve.laws.dpp import DPP
+from dppserve.runtime.arrays import Indices
+from dppserve.samplers.spectral import Ensemble
+from dppserve.spectra.spectrum import Spectrum
 
 
 def fourier_kernel(kernel: Kernel, size: int) -> Kernel:

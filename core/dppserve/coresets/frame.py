@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import map_blocks
-from dppserve.compiled import compiled
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import map_blocks
+from dppserve.runtime.compiled import compiled
 
 PILOT_SIZE = 4096
 _CENTRE_ROWS = 1024

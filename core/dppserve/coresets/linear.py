@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import allocate, map_blocks
-from dppserve.coresets.algebra import exact_whitening, inverse, symmetric_power
 from dppserve.coresets.frame import Frame
 from dppserve.coresets.loss import Sensitivities, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
+from dppserve.linalg.algebra import exact_whitening, inverse, symmetric_power
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import allocate, map_blocks
 
 
 def sensitivities(problem: CoresetProblem) -> Sensitivities:

@@ -3,13 +3,13 @@
 import numpy as np
 import scipy
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import allocate, for_blocks, map_blocks, report
-from dppserve.coresets.algebra import exact_whitening, inverse
 from dppserve.coresets.frame import Frame
 from dppserve.coresets.linear import random_moves, whitening_of
 from dppserve.coresets.loss import Sensitivities, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
+from dppserve.linalg.algebra import exact_whitening, inverse
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import allocate, for_blocks, map_blocks, report
 
 _NEWTON_STEPS = 20
 _PILOT_RIDGE = 1e-4

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
 from dppserve.coresets.frame import PILOT_SIZE, Frame, pilot
 from dppserve.coresets.problem import CoresetProblem
+from dppserve.runtime.arrays import Floats, Indices
 
 
 @dataclass(frozen=True)

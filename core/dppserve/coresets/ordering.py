@@ -8,8 +8,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import BLOCK_BYTES, allocate, for_blocks
 from dppserve.coresets.bisection import bisect
 from dppserve.coresets.centres import group_means
 from dppserve.coresets.embedding import Embedding
@@ -17,6 +15,8 @@ from dppserve.coresets.frame import pilot
 from dppserve.coresets.loss import Sensitivities
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.coresets.refinement import refined_means
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import BLOCK_BYTES, allocate, for_blocks
 
 CELL_ITEMS = 1 << 16
 _MOST_CELLS = 255

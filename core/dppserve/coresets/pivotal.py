@@ -7,8 +7,8 @@ Deville's systematic design, whose law is that of ordered pivotal sampling: P(S 
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled
 
 
 def capped_probabilities(sensitivities: Floats, size: int, out: Floats) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import allocate
 from dppserve.coresets.pivotal import capped_probabilities, draw_positions
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import allocate
 
 # An item this close to certain is made so. No item on the line is then long enough to cover two cuts.
 _NEARLY_CERTAIN = 1 - 1e-10

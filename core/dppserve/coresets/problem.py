@@ -6,8 +6,8 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, as_matrix, as_vector, frozen
 from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Floats, Indices, as_matrix, as_vector, frozen
 
 Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"]
 

@@ -5,10 +5,10 @@ Bisection fixes its first cuts before it has seen the detail. Trading mends them
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, inlined_strictly
 from dppserve.coresets.bisection import project, select
 from dppserve.coresets.centres import group_means
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, inlined_strictly
 
 _NEIGHBOURS = 6
 _RUN = 512

@@ -7,7 +7,6 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, Seed
 from dppserve.coresets.accuracy import N_TRIALS, Gauge, SizeChoice, choose_size
 from dppserve.coresets.fourier import FourierPlan
 from dppserve.coresets.loss import Sensitivities
@@ -17,7 +16,8 @@ from dppserve.coresets.plans import CoresetPlan, IndependentPlan, ProjectionPlan
 from dppserve.coresets.problem import CoresetProblem, require_count
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
-from dppserve.memo import Memo, remembering
+from dppserve.runtime.arrays import Floats, Indices, Seed
+from dppserve.runtime.memo import Memo, remembering
 
 Method = Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
 GAUGE_KEY = "gauge"

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, Seed
-from dppserve.budget import workspace_budget
-from dppserve.ensemble import Ensemble
 from dppserve.graphs.eigenvectors import lowest_eigenvectors
 from dppserve.graphs.graph import Graph
 from dppserve.graphs.laplacian import Laplacian, LaplacianKind
 from dppserve.graphs.polynomial import filtered_basis
 from dppserve.graphs.transforms import TIE
-from dppserve.spectrum import Spectrum
+from dppserve.runtime.arrays import Floats, Indices, Seed
+from dppserve.runtime.cost import workspace_budget
+from dppserve.samplers.spectral import Ensemble
+from dppserve.spectra.spectrum import Spectrum
 
 ADVICE = 'Methods "polynomial" and "forest" sample without eigenvectors.'
 

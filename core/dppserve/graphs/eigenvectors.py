@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from dppserve.arrays import Floats
-from dppserve.budget import EIGH_SECONDS, SCALAR_SECONDS, Budget
 from dppserve.errors import BeyondLimitsError
 from dppserve.graphs.lanczos import block_lanczos, lanczos_cost, suits_lanczos
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.graphs.ordering import Elimination, plan_elimination
 from dppserve.graphs.transforms import Inverse, Polynomial, UnresolvedError, count_within_cut, require_resolved
+from dppserve.runtime.arrays import Floats
+from dppserve.runtime.cost import EIGH_SECONDS, SCALAR_SECONDS, Budget
 
 # Meshes and road maps factorise within this many multiply-adds a node; social networks take far more.
 _SPARSE_WORK_PER_NODE = 5e4

@@ -8,11 +8,11 @@ neighbours; here each entry keeps full relative accuracy at any spread of weight
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import report
-from dppserve.compiled import compiled, vectorised
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.graphs.ordering import Elimination
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import report
+from dppserve.runtime.compiled import compiled, vectorised
 
 _WORK_BETWEEN_REPORTS = 2e8
 # Weights are at most 1 each. Raised by this factor, the least of them times a tiny shift does not underflow.

@@ -5,10 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from dppserve.arrays import Indices, Seed
-from dppserve.blocks import report
-from dppserve.budget import workspace_budget
-from dppserve.ensemble import Ensemble, draw_seconds
 from dppserve.graphs.eigenvectors import dense_cost
 from dppserve.graphs.factor import Factor
 from dppserve.graphs.graph import Graph
@@ -16,7 +12,11 @@ from dppserve.graphs.killing_rate import tune_rate
 from dppserve.graphs.laplacian import Laplacian, LaplacianKind
 from dppserve.graphs.ordering import plan_elimination
 from dppserve.graphs.wilson import Walker, walk_seconds
-from dppserve.spectrum import Spectrum
+from dppserve.runtime.arrays import Indices, Seed
+from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import workspace_budget
+from dppserve.samplers.spectral import Ensemble, draw_seconds
+from dppserve.spectra.spectrum import Spectrum
 
 _ADVICE = 'Ask for a larger size, or use method "spectral" or "polynomial".'
 # On a graph this small, walks this long cost more than algebra on the marginal kernel.

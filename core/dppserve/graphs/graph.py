@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from dppserve.arrays import Floats, Indices, as_indices, as_vector, frozen
 from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector, frozen
 
 Component = Literal["all", "largest"]
 

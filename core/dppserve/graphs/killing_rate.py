@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from dppserve.blocks import report
-from dppserve.budget import Budget
 from dppserve.errors import BeyondLimitsError
 from dppserve.graphs.factor import Factor
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.graphs.ordering import Elimination, plan_elimination
 from dppserve.graphs.wilson import Walker, walk_seconds
+from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import Budget
 
 _SOLVED_NODES = 20_000
 _SOLVED_WORK = 3e7

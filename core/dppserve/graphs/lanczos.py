@@ -6,11 +6,11 @@ are all there are, and b copies call for another run, from new vectors, beside t
 
 import numpy as np
 
-from dppserve.arrays import Floats
-from dppserve.blocks import report
-from dppserve.budget import DENSE_SECONDS, EIGH_SECONDS, Budget
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.graphs.transforms import Transform, count_within_cut
+from dppserve.runtime.arrays import Floats
+from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, Budget
 
 WIDTH = 8
 _MAX_WIDTH = 64

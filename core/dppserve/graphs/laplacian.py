@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.compiled import vectorised
 from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import Graph
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.compiled import vectorised
 
 LaplacianKind = Literal["combinatorial", "normalized"]
 

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import report
 from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import Graph
 from dppserve.kernels import fixed_sample
-from dppserve.layout import Plane
+from dppserve.linalg.plane import Plane
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import report
 
 N_PIVOTS = 32
 EDGES_A_NODE = 8

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from dppserve.arrays import Indices, frozen
-from dppserve.compiled import compiled
 from dppserve.graphs.graph import Graph
+from dppserve.runtime.arrays import Indices, frozen
+from dppserve.runtime.compiled import compiled
 
 
 @dataclass(frozen=True)

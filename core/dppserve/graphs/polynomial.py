@@ -6,10 +6,10 @@ processes" (2017). Here the signals are orthogonalised between a few filters, an
 
 import numpy as np
 
-from dppserve.arrays import Floats
-from dppserve.blocks import report
-from dppserve.budget import DENSE_SECONDS, EIGH_SECONDS, SPARSE_SECONDS
 from dppserve.graphs.laplacian import Laplacian, LowPass
+from dppserve.runtime.arrays import Floats
+from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, SPARSE_SECONDS
 
 _PANEL = 32
 _ROWS_AT_ONCE = 8192

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, as_indices, as_vector
 from dppserve.errors import InvalidInputError
 from dppserve.graphs.band import Band
 from dppserve.graphs.graph import MAX_NODES, positions_among
+from dppserve.runtime.arrays import Floats, as_indices, as_vector
 
 # Singular values of rows of orthonormal eigenvectors below this are within the eigenvectors' own error.
 _UNSEEN = 1e-10

@@ -4,11 +4,11 @@ from typing import Protocol
 
 import numpy as np
 
-from dppserve.arrays import Floats
-from dppserve.budget import SCALAR_SECONDS, SPARSE_SECONDS, Budget
 from dppserve.graphs.factor import Factor
 from dppserve.graphs.laplacian import Laplacian, LowPass
 from dppserve.graphs.ordering import Elimination
+from dppserve.runtime.arrays import Floats
+from dppserve.runtime.cost import SCALAR_SECONDS, SPARSE_SECONDS, Budget
 
 # Eigenvalues closer than this share of their size are tied.
 TIE = 1e-9

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import report
-from dppserve.budget import Budget
-from dppserve.compiled import compiled
 from dppserve.graphs.laplacian import Laplacian
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import report
+from dppserve.runtime.compiled import compiled
+from dppserve.runtime.cost import Budget
 
 _STEPS_BETWEEN_REPORTS = 20_000_000
 _IN_FOREST, _ROOT = 1, 2

@@ -7,14 +7,14 @@ import math
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import allocate, for_blocks
-from dppserve.compiled import compiled
 from dppserve.kernels import entries
 from dppserve.kernels.entries import Form
 from dppserve.kernels.kernel import Kernel, fixed_sample
 from dppserve.kernels.landmarks import Landmarks
 from dppserve.kernels.similarity import Similarity
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import allocate, for_blocks
+from dppserve.runtime.compiled import compiled
 
 _ERROR_SAMPLE = 300
 _LANDMARK_TOLERANCE = 1e-10

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, inlined, inlined_strictly, lean, lean_vectorised
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, inlined, inlined_strictly, lean, lean_vectorised
 
 COSINE, LINEAR, GAUSSIAN, MATERN32, MATERN52, LAPLACIAN, JACCARD, POLYNOMIAL, MATRIX = range(9)
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import vectorised
 from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import vectorised
 
 WITH_BANDWIDTH = ("gaussian", "laplacian", "matern32", "matern52")
 TYPES = ("auto", "cosine", "linear", "polynomial", "jaccard", *WITH_BANDWIDTH)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.cholesky import pivoted_triangle, solve_rows
 from dppserve.kernels.entries import Form
 from dppserve.kernels.similarity import Similarity
+from dppserve.linalg.cholesky import pivoted_triangle, solve_rows
+from dppserve.runtime.arrays import Floats, Indices, frozen
 
 
 @dataclass(frozen=True)

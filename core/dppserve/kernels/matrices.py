@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats
-from dppserve.cholesky import NUMERICAL_ZERO, pivoted_triangle
-from dppserve.compiled import compiled
 from dppserve.errors import InvalidInputError, InvalidKernelError
+from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
+from dppserve.runtime.arrays import Floats
+from dppserve.runtime.compiled import compiled
 
 COARSEST_PRECISION = 5e-4
 _FLOAT32_PRECISION = 4e-6  # entries computed in float32 are off by several units in the last place

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
 from dppserve.kernels.similarity import Similarity
+from dppserve.runtime.arrays import Floats, Indices
 
 _MOST_COMPARED, _MOST_PLACED = 300, 100
 _LEAST_NOVELTY = 1e-12

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, as_matrix, frozen
-from dppserve.blocks import allocate
-from dppserve.cholesky import NUMERICAL_ZERO
-from dppserve.compiled import compiled
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import entries
 from dppserve.kernels.entries import Form
 from dppserve.kernels.kernel import AUTO, Kernel
 from dppserve.kernels.matrices import MatrixRepair, repair_matrix
+from dppserve.linalg.cholesky import NUMERICAL_ZERO
+from dppserve.runtime.arrays import Floats, Indices, as_matrix, frozen
+from dppserve.runtime.blocks import allocate
+from dppserve.runtime.compiled import compiled
 
 _KINDS = {
     "cosine": entries.COSINE,

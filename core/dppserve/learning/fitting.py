@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Seed
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.learning.likelihood import BANDWIDTH, REPULSION, SCALE, SHARPNESS, Likelihood
@@ -15,7 +14,8 @@ from dppserve.learning.observations import Checked, Observation, check_observati
 from dppserve.learning.preparation import QualityModel, are_possible, keep_choices, keep_possible, restrict
 from dppserve.learning.search import BANDWIDTH_RANGE, SHARPNESS_RANGE, Model, maximise
 from dppserve.learning.swaps import SwapLikelihood, choose_repulsion
-from dppserve.threads import one_blas_thread
+from dppserve.runtime.arrays import Floats, Seed
+from dppserve.runtime.threads import one_blas_thread
 
 _SAMPLING_DIVERSITY = 0.2
 _DIVERSITY_WITHOUT_SCORES = 0.5

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import log_expit
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import report
 from dppserve.kernels import Similarity
 from dppserve.learning.normalisers import any_size, given_sizes
 from dppserve.learning.observations import Checked, Stack, stack_observations
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import report
 
 # A vector of parameters holds log(bandwidth / starting bandwidth), log(sharpness), the repulsion (1 in a DPP), and then
 # the coefficients of the design's columns in log q²: a constant first.

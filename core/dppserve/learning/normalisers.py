@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from dppserve.arrays import Floats, Indices
+from dppserve.runtime.arrays import Floats, Indices
 
 # Eigenvalues of the marginal kernel keep 13 digits when its odds are scaled by no more than e to this power.
 _SAFE_TILT = 7.0

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, as_indices, as_vector
 from dppserve.errors import InvalidInputError
-from dppserve.scores import standardise
+from dppserve.kernels.scores import standardise
+from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector
 
 # A mask or a boost this far out decides its item alone; any further, it would drown the other items' derivatives.
 MAX_Z = 1e4

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dppserve.arrays import Floats, Indices, as_matrix, as_vector
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity
 from dppserve.learning.likelihood import Items, correlations_among
 from dppserve.learning.observations import MAX_Z, Checked
+from dppserve.runtime.arrays import Floats, Indices, as_matrix, as_vector
 
 _NEVER = -1e6
 _SINGULAR = 1e-10

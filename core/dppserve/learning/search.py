@@ -5,8 +5,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.arrays import Floats
 from dppserve.learning.likelihood import BANDWIDTH, REPULSION, SCALE, SHARPNESS
+from dppserve.runtime.arrays import Floats
 
 BANDWIDTH_RANGE = (-14.0, 7.0)
 SHARPNESS_RANGE = (-9.0, 7.0)

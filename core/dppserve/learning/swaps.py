@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import report
 from dppserve.learning.likelihood import BANDWIDTH, REPULSION, SCALE, SHARPNESS, STEP, Items, correlations_among
 from dppserve.learning.observations import Checked, stack_observations
 from dppserve.learning.search import maximise
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import report
 
 # The novelty of an exact copy, so that choosing one is unlikely and not impossible.
 _LEAST_NOVELTY = 1e-6

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.arrays import Indices, as_indices
-from dppserve.compiled import inlined_strictly
 from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Indices, as_indices
+from dppserve.runtime.compiled import inlined_strictly
 
 _BEYOND_ANY_LIST = 2**62
 

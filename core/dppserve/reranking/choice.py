@@ -3,7 +3,6 @@
 Only an item whose bound beats the best gain so far is measured, and only until it falls behind.
 """
 
-from dppserve.compiled import inlined_strictly, lean
 from dppserve.kernels.entries import LARGEST
 from dppserve.reranking.caps import Quotas, has_room
 from dppserve.reranking.field import (
@@ -21,6 +20,7 @@ from dppserve.reranking.field import (
 from dppserve.reranking.memory import SIZE, THRESHOLD, TOUCHED, Memory, residual
 from dppserve.reranking.screen import Screen, front_runner
 from dppserve.reranking.simd import BLOCK, at_least, lowest_bit
+from dppserve.runtime.compiled import inlined_strictly, lean
 
 
 @lean

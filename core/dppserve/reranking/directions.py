@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dppserve.arrays import Floats
-from dppserve.compiled import compiled, inlined, inlined_strictly, lean_vectorised
 from dppserve.kernels.entries import HUGE, TINY, dot
+from dppserve.runtime.arrays import Floats
+from dppserve.runtime.compiled import compiled, inlined, inlined_strictly, lean_vectorised
 
 
 @compiled

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, inlined_strictly
 from dppserve.kernels.entries import Form, length, log_diagonal
+from dppserve.kernels.scores import BAND_STEP
 from dppserve.reranking.memory import THRESHOLD
 from dppserve.reranking.simd import BLOCK, at_least, highest, lowest_bit
-from dppserve.scores import BAND_STEP
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, inlined_strictly
 
 OPEN, EXCLUDED, TAKEN, PINNED = range(4)
 # Logarithms are rounded to this grid, so that gains which differ by rounding alone count as a tie.

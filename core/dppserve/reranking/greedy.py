@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, inlined_strictly, lean
 from dppserve.kernels.entries import LARGEST, LINEAR, Form, correlation, length, log_diagonal
 from dppserve.reranking.caps import Quotas, count_place, has_room
 from dppserve.reranking.choice import choose, raise_bounds, reset_bounds
 from dppserve.reranking.field import OPEN, PINNED, TAKEN, Field, base_of, new_field, set_bound, wins_tie
 from dppserve.reranking.memory import SIZE, THRESHOLD, Memory, admit, empty, forget, new_memory, residual
 from dppserve.reranking.screen import Screen, new_screen
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, inlined_strictly, lean
 
 _COPY = math.sqrt(1 - THRESHOLD)
 

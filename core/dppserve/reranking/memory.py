@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, inlined_strictly, lean
 from dppserve.kernels.entries import HUGE, TINY, Form, correlation, dot, length
 from dppserve.reranking.directions import add_direction, four_dots, new_directions
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, inlined_strictly, lean
 
 THRESHOLD = 1e-5
 ROW_BYTES = 256 << 20

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
 from dppserve.kernels import Similarity
-from dppserve.scores import Standardised
+from dppserve.kernels.scores import Standardised
+from dppserve.runtime.arrays import Floats, Indices
 
 _ROWS_AT_ONCE = 256
 

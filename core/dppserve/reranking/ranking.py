@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, as_indices, as_vector, frozen
-from dppserve.blocks import report
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity, entries
+from dppserve.kernels.scores import ScoreType, higher_is_better, in_bands, order_notes
 from dppserve.reranking.caps import Cap, quotas_of
 from dppserve.reranking.greedy import fill_places
 from dppserve.reranking.metrics import Metrics, measure, relevance_kept, worth_of
-from dppserve.scores import ScoreType, higher_is_better, in_bands, order_notes
+from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector, frozen
+from dppserve.runtime.blocks import report
 
 DEFAULT_DIVERSITY = 0.5
 DIVERSITY_STEPS = 20

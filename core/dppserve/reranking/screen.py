@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, inlined, inlined_strictly
 from dppserve.kernels.entries import LARGEST, Form
 from dppserve.reranking.caps import Quotas, has_room
 from dppserve.reranking.directions import four_dots, new_directions
 from dppserve.reranking.field import Field, base_of, highest_bound, next_block, refresh_ceiling
 from dppserve.reranking.simd import BLOCK, at_least, lowest_bit
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, inlined, inlined_strictly
 
 _BATCH = 16
 _ROUNDING = 2.0**-24

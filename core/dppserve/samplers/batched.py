@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, vectorised
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.streams import Stream, uniform
 from dppserve.samplers.projection import LEAST_SHARE, propose
-from dppserve.spectrum import Spectrum
-from dppserve.streams import Stream, uniform
+from dppserve.spectra.spectrum import Spectrum
 
 _MOST_PER_ROUND = 256
 _ALL_IN_ONE_ROUND = 24

@@ -1,6 +1,6 @@
 """Seconds on one core for reading a kernel, modelled from shapes, so that a choice or refusal never depends on load."""
 
-from dppserve.budget import DENSE_SECONDS
+from dppserve.runtime.cost import DENSE_SECONDS
 
 
 def entry_seconds(dimension: int) -> float:

@@ -8,18 +8,18 @@ tail items' novelties. What is kept follows the m-DPP of L exactly.
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import report
-from dppserve.compiled import compiled
-from dppserve.conditioning import conditioned
-from dppserve.decomposition import decompose
-from dppserve.decomposition.dispatch import decomposition_cost
-from dppserve.determinants import novelties
 from dppserve.kernels import Similarity, entries
 from dppserve.kernels.entries import Form
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import report
+from dppserve.runtime.compiled import compiled
+from dppserve.runtime.streams import new_stream, other_key, uniform
 from dppserve.samplers.projection import draw_projection
-from dppserve.selection import log_scale_for, logistic, select
-from dppserve.streams import new_stream, other_key, uniform
+from dppserve.spectra import decompose
+from dppserve.spectra.conditioning import conditioned
+from dppserve.spectra.decomposition import decomposition_cost
+from dppserve.spectra.determinants import novelties
+from dppserve.spectra.eigenvector_choice import log_scale_for, logistic, select
 
 _LARGEST_HEAD = 1024
 # Each tail item is a chance of rejection, so the head grows until a proposal holds about this few.

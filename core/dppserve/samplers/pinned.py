@@ -7,13 +7,13 @@ rows U_A diag(√p) span, the other eigenvectors join by their usual chances p, 
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import report
-from dppserve.compiled import compiled
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import report
+from dppserve.runtime.compiled import compiled
+from dppserve.runtime.streams import Stream, new_stream
 from dppserve.samplers.projection import complete_projection, draw_projection
-from dppserve.selection import ANY_SIZE, log_scale_for, logistic, select
-from dppserve.spectrum import Spectrum
-from dppserve.streams import Stream, new_stream
+from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for, logistic, select
+from dppserve.spectra.spectrum import Spectrum
 
 # Below this chance of an item, given those before it, the rounding of its row of U would show.
 _LEAST_CHANCE = 1e-12

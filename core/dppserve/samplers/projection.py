@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import compiled, vectorised
-from dppserve.selection import select
-from dppserve.spectrum import ROWS_PER_ENTRY
-from dppserve.streams import Stream, new_stream, uniform
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.streams import Stream, new_stream, uniform
+from dppserve.spectra.eigenvector_choice import select
+from dppserve.spectra.spectrum import ROWS_PER_ENTRY
 
 # A smaller share of an item's leverage is rounding error: the item is in the span already.
 LEAST_SHARE = 1e-13

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import report
-from dppserve.cholesky import factorise
-from dppserve.compiled import compiled, vectorised
 from dppserve.kernels import Similarity
-from dppserve.selection import ANY_SIZE, log_scale_for
-from dppserve.streams import new_stream, uniform
+from dppserve.linalg.cholesky import factorise
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import report
+from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.streams import new_stream, uniform
+from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for
 
 # Rounding moves the law by about 1e-16 times the factors by which the pivots have cancelled, summed over the items.
 _MOST_CANCELLED = 1e7

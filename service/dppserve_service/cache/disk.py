@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.blocks import report
+from dppserve.runtime.blocks import report
 from dppserve_service.cache.codec import Entry
 
 MAPPED_FROM_BYTES = 16 << 20

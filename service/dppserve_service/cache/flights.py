@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dppserve.blocks import report
+from dppserve.runtime.blocks import report
 
 
 @dataclass

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import chain, takewhile
 from typing import Any
 
+from dppserve_service.base.metrics import CACHE_MEMORY
 from dppserve_service.cache.codec import Entry
-from dppserve_service.metrics import CACHE_MEMORY
 
 Key = tuple[str, str]
 

@@ -17,9 +17,9 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from dppserve.errors import InvalidInputError
+from dppserve_service.base.metrics import CACHE_FAULTS
 from dppserve_service.cache.codec import DamagedEntryError, Entry
 from dppserve_service.cache.memory import BRIEF_SECONDS
-from dppserve_service.metrics import CACHE_FAULTS
 
 # Larger values stall other clients, and a full power of two would take a quarter more memory.
 _CHUNK_BYTES = (256 << 10) - 64

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 from blake3 import blake3
 
+from dppserve_service.base.metrics import CACHE_FAULTS, CACHE_FETCHES
+from dppserve_service.base.settings import Settings
+from dppserve_service.base.waiting import leave_event_loop, on_event_loop
 from dppserve_service.cache.codec import DamagedEntryError, Entry, decode
 from dppserve_service.cache.deletions import WORK_START, Deletions
 from dppserve_service.cache.disk import Claim, DiskTier
 from dppserve_service.cache.flights import Flights
 from dppserve_service.cache.memory import MemoryTier
-from dppserve_service.metrics import CACHE_FAULTS, CACHE_FETCHES
-from dppserve_service.settings import Settings
-from dppserve_service.tuning import give_way
-from dppserve_service.waiting import leave_event_loop, on_event_loop
+from dppserve_service.process.tuning import give_way
 
 Value = TypeVar("Value")
 

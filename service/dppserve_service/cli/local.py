@@ -8,17 +8,17 @@ from typing import Any
 import orjson
 from numba.core import event
 
+from dppserve_service.base.settings import Settings
 from dppserve_service.cache.tiers import Cache
 from dppserve_service.cli.progress import Report
 from dppserve_service.cli.source import SourceFile, naming_flags
+from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.datasets.store import Store
+from dppserve_service.ingest.reading import read_file
 from dppserve_service.jobs.folder import JobFolder
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import require_memory, require_samples, to_json
-from dppserve_service.settings import Settings
-from dppserve_service.storage.dataset import Dataset
-from dppserve_service.storage.files.reading import read_file
-from dppserve_service.storage.store import Store
-from dppserve_service.workspaces import Workspaces
+from dppserve_service.process.workspaces import Workspaces
 
 # Not taken from the routes, which would load FastAPI and every other operation.
 OPERATIONS = {

@@ -32,13 +32,13 @@ def _serve(options: argparse.Namespace) -> None:
         if (value := getattr(options, name)) is not None:
             os.environ[f"DPPSERVE_{name.upper()}"] = value
 
-    from dppserve_service.server import serve
+    from dppserve_service.web.server import serve
 
     serve()
 
 
 def _warm(options: argparse.Namespace) -> None:
-    from dppserve_service.warm_up import warm_up
+    from dppserve_service.operations.warm_up import warm_up
 
     if not warm_up():
         sys.exit(1)

@@ -9,11 +9,11 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dppserve_service.base.settings import Settings
 from dppserve_service.cli import flags
 from dppserve_service.cli.errors import CommandError, message_of
 from dppserve_service.cli.progress import Report
 from dppserve_service.schemas.files import FileOptions
-from dppserve_service.settings import Settings
 
 if TYPE_CHECKING:
     from dppserve_service.cli.table import UserTable

@@ -8,14 +8,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dppserve_service.limits import Limits
+from dppserve_service.base.limits import Limits
+from dppserve_service.datasets.scratch import Scratch
+from dppserve_service.ingest.cells import id_column, is_list, number_column
+from dppserve_service.ingest.csv_table import CsvTable
+from dppserve_service.ingest.parquet_table import ParquetTable
+from dppserve_service.ingest.table import Table, positions
+from dppserve_service.ingest.upload import Findings, Upload
 from dppserve_service.schemas.files import FileOptions
-from dppserve_service.storage.files.cells import id_column, is_list, number_column
-from dppserve_service.storage.files.csv_table import CsvTable
-from dppserve_service.storage.files.parquet_table import ParquetTable
-from dppserve_service.storage.files.table import Table, positions
-from dppserve_service.storage.files.upload import Findings, Upload
-from dppserve_service.storage.scratch import Scratch
 
 # Numbers in any dress, lists of them, and the usual words for a missing one. The reader takes or refuses each by name.
 _DRESS = r"[-+−()%\p{Sc}\s\pZ]*"

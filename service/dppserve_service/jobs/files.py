@@ -18,10 +18,10 @@ from typing import IO, Any, TypeVar
 import orjson
 from blake3 import blake3
 
-from dppserve_service.errors import DamagedJobError, NotFoundError
-from dppserve_service.locks import try_lock
-from dppserve_service.storage.folder import move, write_synced
-from dppserve_service.storage.sealed import BrokenSealError, seal, unseal
+from dppserve_service.base.errors import DamagedJobError, NotFoundError
+from dppserve_service.disk.folder import move, write_synced
+from dppserve_service.disk.locks import try_lock
+from dppserve_service.disk.sealed import BrokenSealError, seal, unseal
 
 Document = TypeVar("Document", "Submission", "Outcome")
 

@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dppserve_service.errors import OverloadedError, StorageFullError
+from dppserve_service.base.errors import OverloadedError, StorageFullError
+from dppserve_service.base.settings import Settings
+from dppserve_service.datasets.mapped import no_such_dataset
+from dppserve_service.disk.folder import Folder, make_private, move, sync, write_synced
 from dppserve_service.jobs.files import RESULT, JobFiles, Outcome, Submission, digest_of, no_such_job
-from dppserve_service.settings import Settings
-from dppserve_service.storage.folder import Folder, make_private, move, sync, write_synced
-from dppserve_service.storage.mapped import no_such_dataset
 
 # Each job counts as at least this share of max_job_bytes, which bounds their number and so the cost of a listing.
 _MOST_JOBS = 10_000

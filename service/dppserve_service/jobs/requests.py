@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from dppserve_service.disk.folder import sync
 from dppserve_service.jobs.files import MATRIX, REQUEST, JobFiles, Submission, digest_of
-from dppserve_service.storage.folder import sync
 
 
 def save_request(call: str, parameters: dict[str, str], request: BaseModel, folder: Path) -> Submission:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from dppserve.budget import DENSE_SECONDS
 from dppserve.coresets import ColumnSelector
-from dppserve.decomposition.dispatch import decomposition_cost
-from dppserve.ensemble import draw_seconds
+from dppserve.runtime.cost import DENSE_SECONDS
+from dppserve.samplers.spectral import draw_seconds
+from dppserve.spectra.decomposition import decomposition_cost
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.coreset import open_features, unused_quality
 from dppserve_service.operations.plan import Cost, Plan, choose_seed

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
+from dppserve_service.base.settings import Settings
 from dppserve_service.cache.tiers import Cache
+from dppserve_service.datasets.store import Store
 from dppserve_service.jobs.folder import JobFolder
-from dppserve_service.settings import Settings
-from dppserve_service.storage.store import Store
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from dppserve.coresets.fourier import FourierPlan
 from dppserve.coresets.sampler import GAUGE_KEY, plan_key, require_one_size
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
+from dppserve_service.datasets.content import TARGET
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.coreset_cost import building_cost, drawing_cost
 from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.coreset import CoresetRequest
 from dppserve_service.schemas.source import SourceFields
-from dppserve_service.storage.content import TARGET
-from dppserve_service.storage.dataset import Dataset
 
 Value = TypeVar("Value")
 

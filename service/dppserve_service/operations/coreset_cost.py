@@ -1,14 +1,14 @@
 """What a coreset request will cost, from the shapes alone."""
 
-from dppserve.budget import DENSE_SECONDS
 from dppserve.coresets.accuracy import MOST_ATTEMPTS, N_TRIALS, PILOT_DRAWS
 from dppserve.coresets.fourier import fourier_kernel
-from dppserve.decomposition.dispatch import decomposition_cost
-from dppserve.ensemble import draw_seconds
 from dppserve.kernels import Kernel
+from dppserve.runtime.cost import DENSE_SECONDS
+from dppserve.samplers.spectral import draw_seconds
+from dppserve.spectra.decomposition import decomposition_cost
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.plan import Cost
 from dppserve_service.schemas.coreset import CoresetRequest
-from dppserve_service.storage.dataset import Dataset
 
 
 def drawing_cost(dataset: Dataset, request: CoresetRequest, size: int, measured: bool) -> Cost:

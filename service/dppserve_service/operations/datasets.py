@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from dppserve.errors import InvalidInputError
-from dppserve_service.errors import DamagedDataError, NotFoundError
+from dppserve_service.base.errors import DamagedDataError, NotFoundError
+from dppserve_service.datasets.content import Content
+from dppserve_service.datasets.manifest import Manifest
+from dppserve_service.datasets.mapped import no_such_dataset
+from dppserve_service.ingest.reading import file_blocks
+from dppserve_service.ingest.upload import Findings, Stream, Upload
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Cost, Plan
 from dppserve_service.operations.source import inline_content
 from dppserve_service.schemas.datasets import DatasetRequest
 from dppserve_service.schemas.files import FileOptions
-from dppserve_service.storage.content import Content
-from dppserve_service.storage.files.reading import file_blocks
-from dppserve_service.storage.files.upload import Findings, Stream, Upload
-from dppserve_service.storage.manifest import Manifest
-from dppserve_service.storage.mapped import no_such_dataset
 
 _SYNC_SECONDS = 0.01
 _WRITTEN_BYTES_PER_SECOND = 2e8

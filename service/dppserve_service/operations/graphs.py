@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.ensemble import Ensemble, draw_seconds
 from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import positions_among
 from dppserve.graphs.reconstruction import reconstruct
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.samplers.spectral import Ensemble, draw_seconds
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graph_laws import GraphLaws
 from dppserve_service.operations.plan import Cost, Plan, choose_seed
@@ -19,7 +20,6 @@ from dppserve_service.schemas.prepare import PrepareRequest
 from dppserve_service.schemas.probabilities import InclusionRequest
 from dppserve_service.schemas.query import QueryFields
 from dppserve_service.schemas.source import SourceFields
-from dppserve_service.storage.dataset import Dataset
 
 _NOT_FOR_GRAPHS = [
     *(name for name in QueryFields.model_fields if name not in SourceFields.model_fields),

@@ -9,10 +9,10 @@ from typing import IO, Any
 from pydantic import BaseModel
 
 from dppserve.errors import BeyondLimitsError
-from dppserve_service.errors import NotFoundError
+from dppserve_service.base.errors import NotFoundError
+from dppserve_service.base.metrics import JOBS
 from dppserve_service.jobs.files import RESULT, JobFiles, Outcome, Submission
 from dppserve_service.jobs.requests import save_request
-from dppserve_service.metrics import JOBS
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.datasets import writing_cost
 from dppserve_service.operations.plan import Plan, choose_seed, require_memory

@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
-from dppserve.arrays import Floats, Indices
-from dppserve.decomposition.dispatch import ALWAYS_DENSE, decomposition_cost
-from dppserve.decomposition.long import long_cost
-from dppserve.dpp import SAMPLING_DIVERSITY
 from dppserve.errors import InvalidInputError
-from dppserve.ground_set import GroundSet
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.missing import typical_log_novelty
-from dppserve.law import Law, check_sizes
-from dppserve.memo import Memo, forgetful, within
+from dppserve.laws.dpp import SAMPLING_DIVERSITY
+from dppserve.laws.items import GroundSet
+from dppserve.laws.law import Law, check_sizes
+from dppserve.laws.routes import intermediate_route
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.memo import Memo, forgetful, within
 from dppserve.samplers import sequential
-from dppserve.samplers.choice import intermediate_route
-from dppserve.subsets import Subsets
+from dppserve.spectra.decomposition import ALWAYS_DENSE, decomposition_cost
+from dppserve.spectra.long import long_cost
+from dppserve.spectra.subsets import Subsets
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo, NotInMemoryError, PeekingMemo
 from dppserve_service.operations.plan import Cost
@@ -34,7 +35,6 @@ from dppserve_service.operations.similarity import (
     spectrum_of_marginal,
 )
 from dppserve_service.schemas.query import QueryFields
-from dppserve_service.storage.dataset import Dataset
 
 ADVICE = "Fewer candidates, kernel.approximation nystrom or fourier, or method mcmc cost less."
 

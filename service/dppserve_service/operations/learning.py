@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from dppserve.errors import InvalidInputError
 from dppserve.learning.fitting import fit_kernel
 from dppserve.learning.observations import Observation
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Cost, Plan, choose_seed
 from dppserve_service.operations.query import name_ids, resolve_query
@@ -15,7 +16,6 @@ from dppserve_service.operations.similarity import similarity_cost, similarity_o
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.learning import FitRequest, ObservedSubset
 from dppserve_service.schemas.query import QueryFields
-from dppserve_service.storage.dataset import Dataset
 
 # Wider features are embeddings or word counts, whose many weights would fit noise.
 _OWN_FEATURES_BELOW = 32

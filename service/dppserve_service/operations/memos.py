@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from dppserve.decomposition.tall import Rotation
 from dppserve.samplers.intermediate import Prepared
 from dppserve.samplers.sequential import Sequence
-from dppserve.spectrum import Spectrum
+from dppserve.spectra.spectrum import Spectrum
+from dppserve.spectra.tall import Rotation
 from dppserve_service.cache.tiers import Cache
-from dppserve_service.storage.dataset import Dataset
+from dppserve_service.datasets.dataset import Dataset
 
 Value = TypeVar("Value")
 

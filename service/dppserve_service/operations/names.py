@@ -3,15 +3,15 @@
 from typing import Any
 
 from dppserve.errors import InvalidInputError
+from dppserve_service.datasets.changes import Change
+from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.datasets.names import Pointer
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.datasets import info, writing_cost
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import inline_content
 from dppserve_service.schemas.names import ChangeRequest, NameRequest
 from dppserve_service.schemas.source import ItemFields
-from dppserve_service.storage.changes import Change
-from dppserve_service.storage.dataset import Dataset
-from dppserve_service.storage.names import Pointer
 
 
 def plan_point(context: Context, request: NameRequest, name: str) -> Plan:

@@ -8,8 +8,8 @@ from typing import Any
 import orjson
 
 from dppserve.errors import BeyondLimitsError
-from dppserve_service.errors import NeedsJobError
-from dppserve_service.settings import Settings
+from dppserve_service.base.errors import NeedsJobError
+from dppserve_service.base.settings import Settings
 
 # Work priced above this is heavy: it has threads of its own, at a lower priority.
 QUICK_SECONDS = 0.25

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import BeyondLimitsError
-from dppserve.samplers.choice import intermediate_route
+from dppserve.laws.routes import intermediate_route
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graphs import plan_graph_prepare
 from dppserve_service.operations.laws import ADVICE, Question, refuse_graph_fields

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dppserve.arrays import Floats
+from dppserve.runtime.arrays import Floats
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graphs import plan_graph_probabilities
 from dppserve_service.operations.laws import ADVICE, Question, determinants_cost, refuse_graph_fields

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.compiled import compiled
 from dppserve.errors import InvalidInputError
-from dppserve.scores import higher_is_better, log_quality_from_scores, order_notes
-from dppserve_service.metrics import MISSING_IDS
+from dppserve.kernels.scores import higher_is_better, log_quality_from_scores, order_notes
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.compiled import compiled
+from dppserve_service.base.metrics import MISSING_IDS
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.schemas.query import CandidateFields
-from dppserve_service.storage.dataset import Dataset
 
 _NONE: Indices = frozen(np.empty(0, np.int64))
 _IDS_NAMED = 3

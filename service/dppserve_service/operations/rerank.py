@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dppserve.arrays import Indices
-from dppserve.blocks import report
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.reranking import Cap, Labels, rerank
+from dppserve.runtime.arrays import Indices
+from dppserve.runtime.blocks import report
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo
 from dppserve_service.operations.plan import Plan
@@ -19,7 +20,6 @@ from dppserve_service.operations.rerank_cost import cost_of
 from dppserve_service.operations.similarity import asked_kernel, resolved_kernel, similarity_of, similarity_under
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.rerank import RerankBatchRequest, RerankQuery, RerankRequest
-from dppserve_service.storage.dataset import Dataset
 
 Among = Callable[[Indices | None], Similarity]
 

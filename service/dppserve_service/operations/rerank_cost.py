@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dppserve.kernels import Kernel
 from dppserve.reranking.memory import ROW_BYTES
 from dppserve.reranking.ranking import DIVERSITY_STEPS
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Cost
 from dppserve_service.operations.similarity import similarity_cost
 from dppserve_service.schemas.base import KernelSpec
 from dppserve_service.schemas.rerank import RerankQuery
-from dppserve_service.storage.dataset import Dataset
 
 # Up to this diversity, scores keep most candidates from ever being measured.
 _LAZY_DIVERSITY, _LAZY_SHARE = 0.5, 0.3

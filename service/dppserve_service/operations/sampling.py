@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dppserve.arrays import Indices
-from dppserve.ensemble import draw_seconds
 from dppserve.errors import InvalidInputError
-from dppserve.law import Law
+from dppserve.laws.law import Law
+from dppserve.laws.routes import sample_exactly
+from dppserve.runtime.arrays import Indices
 from dppserve.samplers.chains import chain_seconds
-from dppserve.samplers.choice import sample_exactly
+from dppserve.samplers.spectral import draw_seconds
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.laws import ADVICE, Question, determinants_cost
 from dppserve_service.operations.plan import Cost, Plan, choose_seed

@@ -1,19 +1,19 @@
 """From a dataset and a request's `kernel` to a similarity."""
 
-from dppserve.arrays import Indices
-from dppserve.decomposition.dispatch import decomposition_cost
-from dppserve.decomposition.marginal import marginal_spectrum, similarity_of_spectrum
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity, fixed_sample
 from dppserve.kernels.kernel import AUTO
 from dppserve.kernels.matrices import MatrixRepair, repair_matrix
-from dppserve.memo import Memo, forgetful
-from dppserve.spectrum import Spectrum
+from dppserve.runtime.arrays import Indices
+from dppserve.runtime.memo import Memo, forgetful
+from dppserve.spectra.decomposition import decomposition_cost
+from dppserve.spectra.marginal import marginal_spectrum, similarity_of_spectrum
+from dppserve.spectra.spectrum import Spectrum
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo
 from dppserve_service.operations.plan import Cost
 from dppserve_service.schemas.base import KernelSpec
-from dppserve_service.storage.dataset import Dataset
 
 _FREE = Cost()
 # With inline data this small, the median distance is quicker to compute than to look up.

@@ -7,15 +7,15 @@ import numpy as np
 import pybase64
 from numpy.typing import NDArray
 
-from dppserve.arrays import Floats, as_matrix, as_vector, frozen
 from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Floats, as_matrix, as_vector, frozen
+from dppserve_service.datasets.checks import require_distinct, require_nodes, require_shape
+from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content, Kind, narrowed
+from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.datasets.ids import are_default
+from dppserve_service.datasets.texts import Texts
 from dppserve_service.operations.context import Context
 from dppserve_service.schemas.source import GraphSpec, InlineFields, ItemFields, SourceFields
-from dppserve_service.storage.checks import require_distinct, require_nodes, require_shape
-from dppserve_service.storage.content import ATTRIBUTE, TAG, TARGET, Content, Kind, narrowed
-from dppserve_service.storage.dataset import Dataset
-from dppserve_service.storage.ids import are_default
-from dppserve_service.storage.texts import Texts
 
 _SOURCES = ("dataset", "features", "features_base64", "kernel_matrix", "marginal_kernel", "graph")
 _BESIDE_INLINE = ("dimension", "ids", "quality", "attributes", "tags", "target_columns")

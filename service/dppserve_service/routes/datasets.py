@@ -5,11 +5,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Request
 from starlette.concurrency import run_in_threadpool
 
+from dppserve_service.datasets.warm_up import warm_up
 from dppserve_service.operations import datasets
 from dppserve_service.routing import ContextDep, Operation
 from dppserve_service.schemas.datasets import DatasetInfo, DatasetPage, DatasetRequest, UploadedDataset
 from dppserve_service.schemas.files import FileOptions
-from dppserve_service.storage.warm_up import warm_up
 from dppserve_service.web.body_stream import body_stream
 
 __all__ = ["OPERATIONS", "router", "warm_up"]

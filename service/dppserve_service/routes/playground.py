@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fastapi import APIRouter, Response
 
-from dppserve_service.errors import NotFoundError
+from dppserve_service.base.errors import NotFoundError
 
 router = APIRouter(include_in_schema=False)
 

@@ -1,6 +1,6 @@
 """DPP and m-DPP samples."""
 
-from dppserve.warm_up import compile_sampling
+from dppserve.laws.warm_up import compile_sampling
 from dppserve_service.operations.sampling import plan_dpp, plan_m_dpp
 from dppserve_service.routing import Operation
 from dppserve_service.schemas.sampling import DppSampleRequest, MDppSampleRequest, SampleAnswer

@@ -5,10 +5,10 @@ from importlib.metadata import version
 import orjson
 from fastapi import APIRouter, Request, Response
 
-from dppserve_service.errors import NotReadyError
-from dppserve_service.keys import needs_key
-from dppserve_service.limits import Limits
-from dppserve_service.metrics import exposition
+from dppserve_service.base.errors import NotReadyError
+from dppserve_service.base.keys import needs_key
+from dppserve_service.base.limits import Limits
+from dppserve_service.base.metrics import exposition
 from dppserve_service.routing import ContextDep
 from dppserve_service.schemas.service import Health, Info
 from dppserve_service.web.openapi import openapi

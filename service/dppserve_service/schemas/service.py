@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from dppserve_service.limits import Limits
+from dppserve_service.base.limits import Limits
 from dppserve_service.schemas.base import Int64, Model
 
 

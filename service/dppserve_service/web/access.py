@@ -5,9 +5,9 @@ import hmac
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from dppserve_service.errors import ForbiddenError, UnauthorizedError
-from dppserve_service.keys import is_loopback, keys_in_force
-from dppserve_service.settings import Settings
+from dppserve_service.base.errors import ForbiddenError, UnauthorizedError
+from dppserve_service.base.keys import is_loopback, keys_in_force
+from dppserve_service.base.settings import Settings
 from dppserve_service.web.exchange import Exchange
 
 _PROBES = ("/healthz", "/readyz")

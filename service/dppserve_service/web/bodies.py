@@ -3,8 +3,8 @@
 import asyncio
 from typing import NamedTuple
 
-from dppserve_service.errors import ClientGoneError, OverloadedError, TooLargeError
-from dppserve_service.settings import Settings
+from dppserve_service.base.errors import ClientGoneError, OverloadedError, TooLargeError
+from dppserve_service.base.settings import Settings
 from dppserve_service.web.exchange import Exchange
 from dppserve_service.web.parsing import SMALL_BYTES
 

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 from starlette.requests import Request
 
 from dppserve.errors import InvalidInputError
-from dppserve_service.errors import ClientGoneError
-from dppserve_service.limits import MIB, Limits
-from dppserve_service.storage.files.upload import require_upload_size
+from dppserve_service.base.errors import ClientGoneError
+from dppserve_service.base.limits import MIB, Limits
+from dppserve_service.ingest.upload import require_upload_size
 
 _PIECE_BYTES = 2 * MIB
 

@@ -8,17 +8,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dppserve.blocks import Workspace
+from dppserve.runtime.blocks import Workspace
+from dppserve_service.base.waiting import MustWait
 from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Cost, Plan, require_memory, require_samples, require_time, to_json
+from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.routing import Operation
-from dppserve_service.waiting import MustWait
 from dppserve_service.web.bodies import Bodies, Body
 from dppserve_service.web.exchange import Exchange
 from dppserve_service.web.lanes import Lanes
 from dppserve_service.web.parsing import SMALL_BYTES, parse
-from dppserve_service.workspaces import Workspaces
 
 # Below this, handing work to a thread and back costs a good part of the work itself.
 _LOOP_SECONDS = 0.002

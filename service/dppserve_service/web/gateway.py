@@ -12,11 +12,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
-from dppserve_service.errors import ClientGoneError, OverloadedError
-from dppserve_service.metrics import REFUSALS
-from dppserve_service.problems import MEDIA_TYPE, invalid_input, problem, problem_of
+from dppserve_service.base.errors import ClientGoneError, OverloadedError
+from dppserve_service.base.metrics import REFUSALS
+from dppserve_service.base.problems import MEDIA_TYPE, invalid_input, problem, problem_of
+from dppserve_service.base.settings import Settings
 from dppserve_service.routing import Operation, all_operations, all_routers
-from dppserve_service.settings import Settings
 from dppserve_service.web.access import Access
 from dppserve_service.web.exchange import Exchange
 from dppserve_service.web.telemetry import REQUEST_ID

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.routing import compile_path
 
-from dppserve_service.problems import MEDIA_TYPE
+from dppserve_service.base.problems import MEDIA_TYPE
 from dppserve_service.routing import Operation, all_operations, all_routers
 from dppserve_service.schemas.service import Problem
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from dppserve_service.metrics import LATENCY
+from dppserve_service.base.metrics import LATENCY
 from dppserve_service.web.exchange import Exchange
 
 REQUEST_ID: ContextVar[bytes] = ContextVar("request_id", default=b"")

@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
-from dppserve.compiled import lean
 from dppserve.kernels.entries import Form
+from dppserve.kernels.novelty.pool import draw_index
+from dppserve.runtime.compiled import lean
+from dppserve.runtime.streams import Stream, uniform
 from dppserve.samplers.chains.members import Members, exchange_ratio, measure, move, rebuild
 from dppserve.samplers.chains.proposal import Proposal
-from dppserve.samplers.pool import draw_index
-from dppserve.streams import Stream, uniform
 
 # After this many proposals a member, the set stays as it was. The chance of that depends on Y alone, which keeps the
 # chain reversible.

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.compiled import inlined, lean, lean_vectorised
 from dppserve.kernels.entries import Form, correlation, length
-from dppserve.samplers.pivots import SURELY_NOVEL, rounding
+from dppserve.kernels.novelty.pivots import SURELY_NOVEL, rounding
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import inlined, lean, lean_vectorised
 
 # Up to this trace, M c is accurate to about ten digits.
 _WELL_CONDITIONED = 1e4

@@ -9,13 +9,13 @@ A uniform member a is deleted with probability min(1, k M_aa / h_a). Each move i
 
 import math
 
-from dppserve.arrays import Floats
-from dppserve.compiled import inlined, lean
 from dppserve.kernels.entries import Form
+from dppserve.kernels.novelty.pool import draw_index
+from dppserve.runtime.arrays import Floats
+from dppserve.runtime.compiled import inlined, lean
+from dppserve.runtime.streams import Stream, uniform
 from dppserve.samplers.chains.members import Members, exchange_ratio, measure, move, rebuild
 from dppserve.samplers.chains.proposal import Proposal
-from dppserve.samplers.pool import draw_index
-from dppserve.streams import Stream, uniform
 
 # Ratios are capped at e^600, which only a state of probability e^-600 could notice.
 _LOG_CAP = 600.0

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import allocate, for_blocks, map_blocks
 from dppserve.kernels import Similarity
 from dppserve.kernels.entries import Form
-from dppserve.samplers.pivots import Pivots, log_or_minus_infinity
-from dppserve.samplers.pool import Pool, cumulative_weights
+from dppserve.kernels.novelty.pivots import Pivots, log_or_minus_infinity
+from dppserve.kernels.novelty.pool import Pool, cumulative_weights
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import allocate, for_blocks, map_blocks
 
 
 class Proposal(NamedTuple):

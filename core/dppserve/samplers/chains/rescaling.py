@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from dppserve.budget import Budget
+from dppserve.kernels.novelty.pivot_search import PivotSearch
+from dppserve.kernels.novelty.pool import Pool
+from dppserve.runtime.cost import Budget
+from dppserve.runtime.streams import new_stream
 from dppserve.samplers.chains.walk import Walk
-from dppserve.samplers.pivot_search import PivotSearch
-from dppserve.samplers.pool import Pool
-from dppserve.streams import new_stream
 
 _STAGE = "rescaling"
 _FULL_STEPS, _AVERAGED_STEPS = 16, 24

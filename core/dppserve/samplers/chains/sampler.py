@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, Seed
-from dppserve.budget import workspace_budget
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity
+from dppserve.kernels.novelty.pivot_search import PivotSearch
+from dppserve.kernels.novelty.pool import Pool
+from dppserve.runtime.arrays import Floats, Indices, Seed
+from dppserve.runtime.cost import workspace_budget
+from dppserve.runtime.streams import key_of, new_stream
+from dppserve.runtime.threads import one_blas_thread
 from dppserve.samplers.chains.rescaling import estimate_log_scale, rescaling_steps
 from dppserve.samplers.chains.walk import Walk, step_seconds
 from dppserve.samplers.costs import projection_seconds
-from dppserve.samplers.pivot_search import PivotSearch
-from dppserve.samplers.pool import Pool
-from dppserve.streams import key_of, new_stream
-from dppserve.threads import one_blas_thread
 
 # Default steps of each chain, in units of m log(100 m).
 _SWEEPS = {"swap": 8, "gibbs": 2, "add_delete_swap": 16}

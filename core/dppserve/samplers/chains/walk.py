@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Indices
-from dppserve.blocks import report
+from dppserve.kernels.novelty.pivots import Pivots
+from dppserve.kernels.novelty.pool import Pool
+from dppserve.runtime.arrays import Indices
+from dppserve.runtime.blocks import report
+from dppserve.runtime.streams import Stream
 from dppserve.samplers.chains.gibbs import gibbs_steps
 from dppserve.samplers.chains.members import room_for
 from dppserve.samplers.chains.metropolis import metropolis_steps
 from dppserve.samplers.chains.proposal import build_proposal
 from dppserve.samplers.costs import novelty_seconds
-from dppserve.samplers.pivots import Pivots
-from dppserve.samplers.pool import Pool
-from dppserve.streams import Stream
 
 # Compiled steps run for about this long between chances to cancel.
 _STRIDE_SECONDS = 0.2

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, frozen
-from dppserve.budget import DENSE_SECONDS, EIGH_SECONDS
-from dppserve.ensemble import draw_seconds
+from dppserve.kernels.novelty.pivot_search import PivotSearch
+from dppserve.kernels.novelty.pivots import Pivots, log_or_minus_infinity
+from dppserve.kernels.novelty.pool import Pool
+from dppserve.runtime.arrays import Floats, frozen
+from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS
 from dppserve.samplers.costs import projection_seconds
-from dppserve.samplers.pivot_search import PivotSearch
-from dppserve.samplers.pivots import Pivots, log_or_minus_infinity
-from dppserve.samplers.pool import Pool
-from dppserve.selection import ANY_SIZE, log_scale_for, logistic
+from dppserve.samplers.spectral import draw_seconds
+from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for, logistic
 
 _SEED = 0x85EBCA6B
 _LARGEST_SURVEY = 1500

@@ -13,17 +13,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices
-from dppserve.blocks import report
-from dppserve.budget import Budget
-from dppserve.compiled import lean_vectorised
 from dppserve.kernels import Similarity
 from dppserve.kernels.entries import Form, correlation, length
+from dppserve.kernels.novelty.pivots import Pivots
+from dppserve.kernels.novelty.pool import Pool, cumulative_weights, draw_index
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import report
+from dppserve.runtime.compiled import lean_vectorised
+from dppserve.runtime.cost import Budget
+from dppserve.runtime.streams import Stream, new_stream, uniform
 from dppserve.samplers.costs import novelty_seconds
-from dppserve.samplers.pivots import Pivots
-from dppserve.samplers.pool import Pool, cumulative_weights, draw_index
-from dppserve.selection import ANY_SIZE
-from dppserve.streams import Stream, new_stream, uniform
+from dppserve.spectra.eigenvector_choice import ANY_SIZE
 
 _LARGEST_SIZE = 20_000
 # The pilot follows a set until its determinant falls to this.

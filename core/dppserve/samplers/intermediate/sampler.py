@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
 
-from dppserve.arrays import Floats, Indices, Seed, frozen
-from dppserve.blocks import report
-from dppserve.budget import Budget, workspace_budget
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity
+from dppserve.kernels.novelty.pivot_search import PivotSearch
+from dppserve.kernels.novelty.pivots import Pivots, included_pivots
+from dppserve.kernels.novelty.pool import Pool
+from dppserve.runtime.arrays import Floats, Indices, Seed, frozen
+from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import Budget, workspace_budget
+from dppserve.runtime.streams import key_of, new_stream
+from dppserve.runtime.threads import one_blas_thread
 from dppserve.samplers.chains import chain_seconds
 from dppserve.samplers.chains.rescaling import estimate_log_scale
 from dppserve.samplers.chains.walk import Walk
 from dppserve.samplers.intermediate.forecast import Forecast, Survey, build_seconds
 from dppserve.samplers.intermediate.independent import Independent, plan_independent
 from dppserve.samplers.intermediate.split import Split, build_split
-from dppserve.samplers.pivot_search import PivotSearch
-from dppserve.samplers.pivots import Pivots, included_pivots
-from dppserve.samplers.pool import Pool
-from dppserve.selection import ANY_SIZE
-from dppserve.streams import key_of, new_stream
-from dppserve.threads import one_blas_thread
+from dppserve.spectra.eigenvector_choice import ANY_SIZE
 
 # The most free items in a sample, and the most pivots, that the split route takes on.
 LARGEST_SPLIT, LARGEST_HEAD = 500, 1600

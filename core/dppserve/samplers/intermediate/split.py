@@ -33,20 +33,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.arrays import Floats, Indices, frozen
-from dppserve.blocks import allocate, for_blocks, report
-from dppserve.budget import Budget
-from dppserve.decomposition.tall import scaled_eigenpairs
-from dppserve.ensemble import Ensemble
 from dppserve.kernels import Similarity
 from dppserve.kernels.entries import Form
+from dppserve.kernels.novelty.pivots import Pivots, log_or_minus_infinity
+from dppserve.kernels.novelty.pool import Pool
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import allocate, for_blocks, report
+from dppserve.runtime.cost import Budget
+from dppserve.runtime.streams import Stream, uniform
 from dppserve.samplers.intermediate.forecast import Forecast, log_scale_with_tail
-from dppserve.samplers.pivots import Pivots, log_or_minus_infinity
-from dppserve.samplers.pool import Pool
 from dppserve.samplers.projection import draw_projection
-from dppserve.selection import ANY_SIZE, log_elementary, logistic
-from dppserve.spectrum import Spectrum
-from dppserve.streams import Stream, uniform
+from dppserve.samplers.spectral import Ensemble
+from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_elementary, logistic
+from dppserve.spectra.spectrum import Spectrum
+from dppserve.spectra.tall import scaled_eigenpairs
 
 # The share of p that is spread evenly, so that V is finite on items that have no tail.
 _EVEN_SHARE = 1e-4

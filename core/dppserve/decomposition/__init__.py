@@ -1,5 +1,0 @@
-"""Reducing any kernel to a `Spectrum`."""
-
-from dppserve.decomposition.dispatch import decompose
-
-__all__ = ["decompose"]

@@ -1,0 +1,55 @@
+"""Log qualities with vast gaps between them, as boosts and masks of 1e9 give.
+
+Beside a log quality of 1e9, a float has no digits left for the differences that decide the rest. So each vast gap is
+narrowed to one that still makes every probability across it exactly 0 or 1 in floats. Only log-probabilities can
+tell, and they get the difference back.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dppserve.runtime.arrays import Floats, Indices
+
+# Wider than the whole range of a float, with room for any S_ii.
+_GAP = 2000.0
+
+
+@dataclass(frozen=True)
+class Tiers:
+    """`log_quality` with narrowed gaps. Tier t starts at `starts[t]` there, and truly lies `shifts[t]` higher."""
+
+    log_quality: Floats
+    starts: Floats
+    shifts: Floats
+
+    @classmethod
+    def of(cls, log_quality: Floats) -> "Tiers":
+        """Narrow the gaps, leaving the tier that holds log q = 0 where it is."""
+        live = log_quality > -np.inf
+        if np.abs(log_quality).max(initial=0.0, where=live) <= _GAP:
+            return cls(log_quality, np.zeros(1), np.zeros(1))
+        levels = np.unique(np.append(log_quality[live], 0.0))
+        cuts = np.flatnonzero(np.diff(levels) > _GAP)
+        lows, highs = levels[np.append(0, cuts + 1)], levels[np.append(cuts, -1)]
+        starts = np.append(0.0, np.cumsum(highs - lows + _GAP)[:-1])
+        home = np.searchsorted(lows, 0.0, side="right") - 1
+        starts += lows[home] - starts[home]
+        tier = np.maximum(np.searchsorted(lows, log_quality, side="right") - 1, 0)
+        return cls(log_quality - lows[tier] + starts[tier], starts, np.where(lows == lows[home], 0.0, lows - starts))
+
+    def log_probability_shift(self, items: Indices, log_values: Floats, size: int | None) -> float:
+        """What log P(items) lacks, for a law with these eigenvalues whose typical sample has `size` items.
+
+        A `size` of None stands for a DPP that is not rescaled.
+        """
+        if len(self.starts) == 1 or size == 0:
+            return 0.0
+        edge = self._tier(np.zeros(1) if size is None else log_values[size - 1 : size] / 2)[0]
+        held = np.bincount(self._tier(self.log_quality[items]), minlength=len(self.starts))
+        typical = np.bincount(self._tier(log_values / 2), minlength=len(self.starts))
+        typical[: edge + 1] = 0
+        return float(2 * (held - typical) @ (self.shifts - self.shifts[edge]))
+
+    def _tier(self, levels: Floats) -> Indices:
+        return np.maximum(np.searchsorted(self.starts - _GAP / 2, levels) - 1, 0)

@@ -1,0 +1,1 @@
+"""A question about some items, and the route that answers it."""

@@ -1,0 +1,80 @@
+"""Pivoted Cholesky factorisation, which finds a matrix's numerical rank.
+
+SciPy's wrappers of these routines hold the GIL, which would stall every other request, so they are called by address.
+"""
+
+import ctypes
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiled import compiled
+from dppserve.runtime.threads import one_blas_thread
+
+# What remains of a unit diagonal entry below this is rounding error.
+NUMERICAL_ZERO = 2e-14
+
+# Between these numbers of entries, SciPy's BLAS threads would spin for longer than they work, and slow NumPy's.
+_TOO_SMALL_TO_SHARE, _WORTH_SHARING = 2000, 2500**2
+
+
+def pivoted_triangle(matrix: Floats, tolerance: float) -> tuple[Floats, Indices]:
+    """T (n, k), lower trapezoidal, and `order` (n,), with matrix[order][:, order] ≈ T Tᵀ, in O(n² k).
+
+    It stops when no remaining diagonal entry is above `tolerance`.
+    """
+    if not matrix.diagonal().max(initial=0.0) > tolerance:
+        return np.zeros((len(matrix), 0)), np.arange(len(matrix))
+    n, packed = len(matrix), np.array(matrix, np.float64, order="C")
+    order, rank = np.empty(n, np.intc), np.empty(1, np.intc)
+    _call("lapack", "dpstrf", b"L", n, packed, n, order, rank, np.array([tolerance]), np.empty(2 * n), 0)
+    upper = packed if rank[0] == n else packed[: rank[0]].copy()
+    _clear_below_diagonal(upper)
+    return upper.T, order.astype(np.int64) - 1
+
+
+def pivoted_cholesky(matrix: Floats, tolerance: float) -> Floats:
+    """F (n, k) with matrix ≈ F Fᵀ: `pivoted_triangle` with its rows back in their own order."""
+    triangle, order = pivoted_triangle(matrix, tolerance)
+    return np.ascontiguousarray(triangle[np.argsort(order)])
+
+
+def factorise(matrix: Floats) -> bool:
+    """Put T, with matrix = T Tᵀ, in the lower triangle of a C-ordered float64 `matrix`. False if there is no such T."""
+    failure = np.zeros(1, np.intc)
+    _call("lapack", "dpotrf", b"U", len(matrix), matrix, len(matrix), failure)
+    return not failure[0]
+
+
+def solve_rows(triangle: Floats, rows: Floats) -> Floats:
+    """rows (n, k) @ T⁻ᵀ for a lower triangle T (k, k). Overwrites `rows`."""
+    triangle, rows = np.ascontiguousarray(triangle, np.float64), np.ascontiguousarray(rows, np.float64)
+    n, k = rows.shape
+    if rows.size:
+        _call("blas", "dtrsm", b"L", b"U", b"T", b"N", k, n, np.ones(1), triangle, k, rows, k)
+    return rows
+
+
+@compiled
+def _clear_below_diagonal(matrix: Floats) -> None:
+    for i in range(len(matrix)):
+        for j in range(i):
+            matrix[i, j] = 0.0
+
+
+def _call(library: str, name: str, *arguments: bytes | int | np.ndarray) -> None:
+    """Call a Fortran routine, which takes each argument by reference."""
+    arrays = [np.array([a], np.intc) if isinstance(a, int) else a for a in arguments]
+    largest = max(a.size for a in arrays if not isinstance(a, bytes))
+    with one_blas_thread() if _TOO_SMALL_TO_SHARE < largest < _WORTH_SHARING else nullcontext():
+        _routine(library, name, len(arrays))(*(a if isinstance(a, bytes) else a.ctypes.data for a in arrays))
+
+
+@cache
+def _routine(library: str, name: str, n_arguments: int) -> Callable[..., None]:
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)

@@ -1,0 +1,1 @@
+"""What all numerical code stands on: checked arrays, compiled loops, threads, random streams and costs."""

@@ -1,0 +1,191 @@
+"""The DPP or m-DPP of a spectrum: samples and exact probabilities."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, InvalidInputError, RankError
+from dppserve.runtime.arrays import Floats, Indices, Seed
+from dppserve.runtime.blocks import BLOCK_BYTES, active_workspace, map_blocks, report
+from dppserve.runtime.streams import key_of, new_stream
+from dppserve.samplers.batched import draw_batched
+from dppserve.samplers.projection import draw_many
+from dppserve.spectra.conditioning import conditioned
+from dppserve.spectra.determinants import log_det_spectrum, weighted_determinants
+from dppserve.spectra.eigenvector_choice import (
+    ANY_SIZE,
+    fixed_size_chances,
+    log_elementary,
+    log_scale_for,
+    logistic,
+    select,
+)
+from dppserve.spectra.spectrum import Spectrum
+from dppserve.spectra.subsets import in_pieces, stacks_of
+
+BATCHED_FROM = 160
+_BLOCK_SECONDS = 0.02
+_NO_ITEMS = np.empty(0, np.int64)
+
+
+def draw_seconds(size: float, rank: float) -> float:
+    """Roughly how long one draw of `size` items takes."""
+    return 3e-6 + 4e-9 * rank * math.sqrt(size + 1) + 2e-6 * size + 5e-8 * size**2 + 1e-10 * size**3
+
+
+class Ensemble:
+    """With `size`, P(X) = det L_X / e_size(L). Otherwise P(X) = det αL_X / det(I + αL).
+
+    α is 1, or makes E|X| the `expected_size`. Everything here is exact.
+    """
+
+    def __init__(self, spectrum: Spectrum, size: int | None = None, expected_size: float | None = None) -> None:
+        target = size if size is not None else expected_size
+        if target is not None and target > spectrum.rank:
+            raise RankError(f"The size asked, {target:g}, is above the kernel's rank, {spectrum.rank}.")
+        if target is not None and target < spectrum.n_certain:
+            raise InvalidInputError(
+                f"The size asked is too small: eigenvalues of 1 put {spectrum.n_certain} items in every sample."
+            )
+        self.spectrum, self.size = spectrum, size
+        self.log_scale = 0.0 if target is None else log_scale_for(spectrum.log_values, float(target))
+        if size is None and math.isinf(self.log_scale):  # α is 0 or ∞, which fixes the size
+            self.size = 0 if self.log_scale < 0 else spectrum.rank
+        self._chances = logistic(spectrum.log_values, self.log_scale)
+
+    @property
+    def expected_size(self) -> float:
+        """E|X|."""
+        return float(self._chances.sum() if self.size is None else self.size)
+
+    def sample(self, n_samples: int = 1, *, rng: Seed = None) -> list[Indices]:
+        """Independent sorted samples, each in O(r √m + m³): the cost does not grow with the number of items."""
+        spectrum, size = self.spectrum, self.expected_size
+        seconds = draw_seconds(size, spectrum.rank)
+        if n_samples * seconds > active_workspace().seconds:
+            raise BeyondLimitsError(
+                f"{n_samples:,} samples of about {size:,.0f} items would take about {n_samples * seconds:,.0f} s, but "
+                f"the limit is {active_workspace().seconds:,.0f} s. Ask for fewer, or submit a job."
+            )
+        if spectrum.rotation is not None:
+            borrowing = 2e-4 + 1e-9 * size * spectrum.rank**2
+            if n_samples * borrowing > spectrum.n_items * spectrum.rank * (5e-9 + 5e-11 * spectrum.rank):
+                spectrum = spectrum.materialised()
+        batched = size >= BATCHED_FROM or spectrum.rotation is not None
+        arguments = spectrum, self._chances, ANY_SIZE if self.size is None else self.size, key_of(rng), batched
+        if n_samples * seconds < _BLOCK_SECONDS:
+            return _sample_block(0, n_samples, *arguments)
+        weight = math.ceil(BLOCK_BYTES * seconds / _BLOCK_SECONDS)
+        return [
+            sample for block in map_blocks("samples", _sample_block, n_samples, weight, *arguments) for sample in block
+        ]
+
+    @cached_property
+    def _eigenvector_chances(self) -> Floats:
+        return self._chances if self.size is None else fixed_size_chances(self.spectrum.log_values, self.size)
+
+    def inclusion_probabilities(self, items: Indices | None = None) -> Floats:
+        """P(i ∈ X) = Σ_j U_ij² P(j ∈ J) for `items` (default: all), in O(r) each."""
+        if items is None:
+            probabilities = self.spectrum.diagonal(self._eigenvector_chances)
+        else:
+            probabilities = np.square(self.spectrum.rows(items)) @ self._eigenvector_chances
+        return np.minimum(probabilities, 1.0, out=probabilities)
+
+    def subset_probabilities(self, subsets: Sequence[Indices]) -> Floats:
+        """P(S ⊆ X) for each subset S, in O(r |S|²), times √m for an m-DPP."""
+        result = np.empty(len(subsets))
+        for stack in stacks_of(subsets, self.spectrum.n_items):
+            result[stack.numbers] = self.stack_probabilities(stack.items)
+        return result
+
+    def stack_probabilities(self, sets: Indices, log_dets: Floats | None = None) -> Floats:
+        """`subset_probabilities` of the rows of `sets`, with their log det L_S if known better than by the spectrum."""
+        size, rank = sets.shape[1], self.spectrum.rank
+        if size > (rank if self.size is None else self.size):
+            return np.zeros(len(sets))
+        possible = np.full(len(sets), True) if log_dets is None else log_dets > -np.inf
+        if size < 2:
+            return np.asarray(self.inclusion_probabilities(sets.ravel()).reshape(sets.shape).prod(axis=1) * possible)
+        pieces = in_pieces(sets, size**2 * (rank + 2 * len(self._circle[0])))
+        probabilities = np.concatenate([self._resolved_probabilities(piece) for piece in pieces]) * possible
+        for row in np.flatnonzero(possible & (probabilities == 0)).tolist():
+            report("probabilities", row, len(sets))
+            probabilities[row] = self._tiny_probability(sets[row], None if log_dets is None else log_dets[row])
+        return np.minimum(probabilities, 1.0)
+
+    def _resolved_probabilities(self, sets: Indices) -> Floats:
+        """By determinants of the marginal kernel; 0 where those cancel too many digits."""
+        rows = self.spectrum.rows(sets.ravel()).reshape(*sets.shape, -1)
+        weights, eigenvalues = self._circle
+        with np.errstate(divide="ignore", invalid="ignore"):
+            probabilities = (weighted_determinants(rows, eigenvalues) @ weights).real
+        return np.where(probabilities > 1e-7 * (np.square(rows) @ self._chances).prod(axis=1), probabilities, 0.0)
+
+    def _tiny_probability(self, subset: Indices, log_det: float | None) -> float:
+        if self.size is None:
+            triangle = np.linalg.qr((self.spectrum.rows(subset) * np.sqrt(self._chances)).T, mode="r")
+            return float(np.prod(np.diagonal(triangle) ** 2))
+        # P(S ⊆ X) = det L_S e_{m-|S|}(L given S) / e_m(L), in O(r³).
+        log_det = log_det_spectrum(self.spectrum, subset, whole_sample=False) if log_det is None else log_det
+        try:
+            rest = conditioned(self.spectrum, subset, _NO_ITEMS) if log_det > -math.inf else None
+        except ImpossibleConditionError:
+            rest = None
+        if rest is None or rest.n_certain > self.size - len(subset):
+            return 0.0
+        return math.exp(log_det + log_elementary(rest.log_values, self.size - len(subset)) - self._log_normaliser)
+
+    @cached_property
+    def _circle(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights w_z and eigenvalues k_z on the unit circle, with P(S ⊆ X) = Re Σ_z w_z det (U diag(k_z) Uᵀ)_S.
+
+        This reads the z^m coefficient of E[z^|X|; S ⊆ X] by a Fourier sum. Sizes that it confuses with m lie more than
+        10 deviations and 40 items from the mean, so they weigh less than 1e-17. A DPP needs only z = 1.
+        """
+        chances = self._chances
+        if self.size is None:
+            return np.ones(1), chances[None]
+        points = min(self.spectrum.rank + 1, int(10 * math.sqrt(chances @ (1 - chances))) + 40) | 1
+        z = np.exp(2j * np.pi * np.arange(points // 2 + 1) / points)  # the other half are their conjugates
+        factors = 1 - chances + chances * z[:, None]
+        weights = factors.prod(axis=1) * z**-self.size
+        weights[1:] *= 2
+        return weights / weights.real.sum(), chances * z[:, None] / factors
+
+    @cached_property
+    def _log_normaliser(self) -> float:
+        if self.size is not None:
+            return log_elementary(self.spectrum.log_values, self.size)
+        return float(np.logaddexp(0, self.spectrum.log_values + self.log_scale).sum())
+
+    def log_probabilities_from(self, log_dets: Floats, size: int) -> Floats:
+        """log P(X) for sets of `size` items with these log det L_X."""
+        if self.size is not None and size != self.size:
+            return np.full(len(log_dets), -np.inf)
+        return np.minimum(log_dets + (size * self.log_scale if self.size is None else 0.0) - self._log_normaliser, 0.0)
+
+    def log_probabilities(self, subsets: Sequence[Indices]) -> Floats:
+        """log P(X = S) for each subset S; -inf if it is impossible."""
+        result = np.empty(len(subsets))
+        for numbers, sets, _ in stacks_of(subsets, self.spectrum.n_items):
+            log_dets = np.array([log_det_spectrum(self.spectrum, items) for items in sets])
+            result[numbers] = self.log_probabilities_from(log_dets, sets.shape[1])
+        return result
+
+
+def _sample_block(
+    start: int, stop: int, spectrum: Spectrum, chances: Floats, size: int, key: int, batched: bool
+) -> list[Indices]:
+    if not batched:
+        items, ends = draw_many(spectrum.vectors, spectrum.cumulative, chances, size, key, start, stop)
+        bounds = ends.tolist()
+        items = items if size != ANY_SIZE or not bounds else items[: bounds[-1]].copy()
+        return [items[first:last] for first, last in zip([0, *bounds], bounds, strict=False)]
+    samples, chosen = [], np.empty(len(chances) + 1, np.int64)
+    for index in range(start, stop):
+        stream = new_stream(key, index)
+        samples.append(draw_batched(spectrum, chosen[: select(chances, size, stream, chosen)], stream))
+    return samples

@@ -1,0 +1,93 @@
+"""Conditioning a spectrum on items being in or out, in O(r³): the eigenvectors are turned, not recomputed."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dppserve.errors import ImpossibleConditionError
+from dppserve.linalg.graded import ROUNDING, eliminate, graded_svd
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.spectra.factors import Factor
+from dppserve.spectra.spectrum import Spectrum, make_ties_canonical
+
+# If excluded items hold more of some direction than this, what the others hold is better computed afresh.
+_MOST_EXCLUDED = 0.9
+_LIKE_SCALES = math.log(1e3)
+
+
+def can_exclude(spectrum: Spectrum, exclude: Indices) -> bool:
+    """Whether `conditioned` can remove these items accurately."""
+    rows = spectrum.rows(exclude)
+    return bool(np.vdot(rows, rows) < _MOST_EXCLUDED or np.linalg.norm(rows, 2) ** 2 < _MOST_EXCLUDED)
+
+
+def conditioned(spectrum: Spectrum, include: Indices, exclude: Indices) -> Spectrum:
+    """The spectrum of the other items' L, given that `include` are in the sample and `exclude` are not. Exact.
+
+    That L is the Schur complement on `include`, less the rows and columns of `exclude`, for which `can_exclude` holds.
+    """
+    if not len(include) and not len(exclude):
+        return spectrum
+    basis: Floats = np.eye(spectrum.rank)
+    log_scales: Floats = spectrum.log_values / 2
+    n_certain = spectrum.n_certain
+    if len(include):
+        free, used = _free_directions(spectrum.rows(include), log_scales)
+        basis, log_scales = _on_one_scale(free, log_scales)
+        n_certain -= int(np.count_nonzero(used < n_certain))
+    outside = spectrum.rows(exclude) @ basis
+    triangle = np.linalg.cholesky(basis.T @ basis - outside.T @ outside, upper=True)
+    turn, log_singular = graded_svd(triangle, log_scales)
+    rotation = basis @ np.linalg.solve(triangle, turn)
+    make_ties_canonical(rotation, 2 * log_singular)
+    return replace(
+        spectrum,
+        log_values=frozen(2 * log_singular),
+        uncertainty=spectrum.uncertainty[len(include) :],
+        n_certain=n_certain,
+        rotation=rotation if spectrum.rotation is None else spectrum.rotation @ rotation,
+        removed=np.unique(np.concatenate([spectrum.removed, include, exclude])),
+    )
+
+
+def _on_one_scale(free: Floats, log_scales: Floats) -> tuple[Floats, Floats]:
+    """A well-conditioned X (r, k) and log d (k,), with X d² Xᵀ = D N Nᵀ D for N = `free` and D = exp(log_scales)."""
+    if log_scales[0] - log_scales[-1] < _LIKE_SCALES:
+        return free * np.exp(log_scales - log_scales[0])[:, None], np.full(free.shape[1], log_scales[0])
+    factor, whole = Factor.of_rows(free, log_scales), (0, len(free))
+    return eliminate(factor.directions(*whole), factor.log_weights(*whole))[:2]
+
+
+def _free_directions(rows: Floats, log_scales: Floats) -> tuple[Floats, Indices]:
+    """An orthonormal N (r, k) with rows D N = 0, so that the Schur complement is U D N Nᵀ D Uᵀ; and what was used up.
+
+    `rows` (a, r) are the items' rows of U, and D = exp(log_scales). Each item uses up the eigenvector that weighs most
+    in it, which keeps every row of N accurate at any spread of scales.
+    """
+    rank = len(log_scales)
+    used = np.empty(len(rows), np.int64)
+    sizes = np.abs(rows)
+    for item, row in enumerate(rows):
+        row[np.abs(row) <= ROUNDING * sizes[item]] = 0.0
+        if not row.any():
+            raise ImpossibleConditionError(
+                "The items in include cannot be in one sample: the kernel cannot tell one of them from the others, "
+                "or gives it no weight. Include fewer."
+            )
+        with np.errstate(divide="ignore"):
+            used[item] = np.argmax(np.log(np.abs(row)) + log_scales)
+        row /= row[used[item]]
+        change = np.outer(rows[:, used[item]], row)
+        change[item] = 0.0
+        rows -= change
+        np.maximum(sizes, np.abs(change), out=sizes)
+    kept = np.setdiff1d(np.arange(rank), used)
+    coupling = rows[:, kept] * np.exp(np.minimum(log_scales[kept] - log_scales[used, None], -math.log(1e-300)))
+    # (I + ZᵀZ)^(-1/2) = I - Zᵀ (R + R²)⁻¹ Z, with R² = I + Z Zᵀ, which is only a x a.
+    squares, axes = np.linalg.eigh(np.eye(len(rows)) + coupling @ coupling.T)
+    turned, roots = axes.T @ coupling, np.sqrt(squares)
+    free = np.empty((rank, len(kept)))
+    free[kept] = np.eye(len(kept)) - (turned.T / (roots + squares)) @ turned
+    free[used] = -coupling @ free[kept]
+    return free, used

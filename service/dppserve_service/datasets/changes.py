@@ -1,0 +1,110 @@
+"""Turning upserts and removals into the one new part that a version needs.
+
+Layers merge like the digits of a counter: each is more than 8 times the size of the next, and they are folded into a
+new base once they reach an eighth of it. A version so has O(log n) layers, and an item is rewritten O(log n) times.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Indices, frozen
+from dppserve_service.datasets.changed import PLACES, REMOVED, ChangedDataset
+from dppserve_service.datasets.content import Content, hash_of
+from dppserve_service.datasets.dataset import Dataset
+
+_GROWTH = 8
+# Rewriting a layer this small costs less than the syncs around it, and every layer adds to the time of a read.
+_SMALL_LAYER_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Change:
+    """Whole items to add or replace, and the ids to remove."""
+
+    upserts: Dataset | None
+    removals: list[str]
+
+
+@dataclass(frozen=True)
+class Version:
+    """A new version: its parent's first parts, `kept`, and one more that holds `blocks`."""
+
+    id: str
+    kept: tuple[Dataset, ...]
+    blocks: Iterator[Content]
+    n_added: int
+    n_replaced: int
+    n_removed: int
+    absent: list[str]
+
+
+def version_after(parent: Dataset, change: Change, spill: Path) -> Version:
+    """What `change` makes of `parent`. Its blocks cost O(size of the change x log n), averaged over many changes."""
+    if parent.kind != "features":
+        raise InvalidInputError(f"Only features can be changed, and this is a {parent.kind}. Upload it again instead.")
+    before = parent if isinstance(parent, ChangedDataset) else ChangedDataset(parent.parts, parent.id, spill)
+    upserts = change.upserts or Dataset(before.take(np.empty(0, np.int64)))
+    removals = sorted(set(change.removals))
+    _require_fit(parent, upserts, removals)
+
+    places = np.array(before.places_of(before.rows_of(upserts.ids_of(np.arange(upserts.n_items)))))
+    n_added = int((places < 0).sum())
+    places[places < 0] = np.arange(before.n_places, before.n_places + n_added)
+    rows = before.rows_of(removals)
+    removed = np.sort(before.places_of(rows[rows >= 0]))
+    layer = Dataset(_layer(upserts.take(np.argsort(places)), np.sort(places), removed))
+
+    version_id = hash_of(["change", parent.id, change.upserts and change.upserts.id, removals])
+    after = ChangedDataset([*before.parts, layer], version_id, spill)
+    n_kept = _parts_to_keep(after.parts)
+    absent = [removals[position] for position in np.flatnonzero(rows < 0)]
+    counts = n_added, upserts.n_items - n_added, len(removed)
+    return Version(version_id, after.parts[:n_kept], _merged(after, n_kept), *counts, absent)
+
+
+def _require_fit(parent: Dataset, upserts: Dataset, removals: list[str]) -> None:
+    if upserts.dimension != parent.dimension:
+        raise InvalidInputError(
+            f"The upserted rows have {upserts.dimension} numbers, but the dataset's have {parent.dimension}."
+        )
+    theirs, ours = ({*data.content.numbers, *data.content.texts} - {"ids"} for data in (upserts, parent))
+    if ours - theirs:
+        lacking = ", ".join(sorted(ours - theirs)).replace(":", " ")
+        raise InvalidInputError(f"An upsert replaces whole items, so it also needs the dataset's {lacking}.")
+    if theirs - ours:
+        extra = ", ".join(sorted(theirs - ours)).replace(":", " ")
+        raise InvalidInputError(f"The dataset has no {extra}. To add a column, upload the whole dataset again.")
+    if len(both := np.flatnonzero(upserts.rows_of(removals) >= 0)):
+        raise InvalidInputError(f"The id {removals[both[0]][:200]!r} is both upserted and removed; choose one.")
+
+
+def _layer(items: Content, places: Indices, removed: Indices) -> Content:
+    return replace(items, numbers=items.numbers | {PLACES: frozen(places), REMOVED: frozen(removed)})
+
+
+def _parts_to_keep(parts: tuple[Dataset, ...]) -> int:
+    sizes = [parts[0].n_items, *(layer.n_items + len(layer.whole(REMOVED)) for layer in parts[1:])]
+    if _GROWTH * sum(sizes[1:]) >= sizes[0]:
+        return 0
+    n_kept, small = len(parts) - 1, _SMALL_LAYER_BYTES // (4 * parts[0].dimension + 128)
+    while n_kept > 1 and sizes[n_kept - 1] <= max(_GROWTH * sum(sizes[n_kept:]), small):
+        n_kept -= 1
+    return n_kept
+
+
+def _merged(after: ChangedDataset, n_kept: int) -> Iterator[Content]:
+    """The parts from `n_kept` on, as one."""
+    if n_kept == 0:
+        yield from map(after.take, after.row_blocks(after.n_items))
+        return
+    layers = after.parts[n_kept:]
+    places = np.unique(np.concatenate([layer.whole(PLACES) for layer in layers]))
+    places = places[after.rows_at(places) >= 0]
+    removed = np.sort(np.concatenate([layer.whole(REMOVED) for layer in layers]))
+    for block in after.row_blocks(len(places)):
+        yield _layer(after.take(after.rows_at(places[block])), places[block], removed)
+        removed = removed[:0]

@@ -1,0 +1,141 @@
+"""Hash tables over zero-terminated words, with linear probing. A slot holds a row + 1, or 0 if it is free.
+
+Tables are saved with their datasets, so `home` is part of the stored format.
+Positions are unsigned, which spares a test for negative indices at every byte.
+"""
+
+import secrets
+
+import numpy as np
+from numpy import uint64
+from numpy.typing import NDArray
+
+from dppserve.runtime.arrays import Indices
+from dppserve.runtime.compiled import compiled, inlined_strictly
+from dppserve_service.datasets.words import Bytes, end_of_word, home, same
+
+Slots = NDArray[np.int32]
+Bounds = NDArray[np.uint64]
+
+_ONE = uint64(1)
+_INSERTED_AT_ONCE = 256
+
+
+def slot_count(n_words: int) -> int:
+    """The size of a table for `n_words`: at most half full."""
+    return 2 * n_words + 1
+
+
+def new_salt() -> int:
+    """A table's own hash seed, so that nobody can prepare words that all collide."""
+    return secrets.randbits(62)
+
+
+@compiled
+def insert_words(text: Bytes, starts: Indices, slots: Slots, salt: int) -> tuple[int, int]:
+    """Fill zeroed `slots` with one word a row. Returns the rows of the first word that occurs twice, or (-1, -1)."""
+    homes, seen = np.empty(_INSERTED_AT_ONCE, np.int64), np.empty(_INSERTED_AT_ONCE, np.int64)
+    for first in range(0, len(starts) - 1, _INSERTED_AT_ONCE):
+        count = min(_INSERTED_AT_ONCE, len(starts) - 1 - first)
+        for k in range(count):
+            homes[k] = home(text, uint64(starts[first + k]), uint64(starts[first + k + 1]), salt, len(slots))
+        # These three loops only bring into the cache, many reads at a time, what the last one will need.
+        for k in range(count):
+            seen[k] = slots[homes[k]]
+        for k in range(count):
+            seen[k] = starts[max(seen[k] - 1, 0)]
+        for k in range(count):
+            seen[k] = text[seen[k]]
+        for row in range(first, first + count):
+            start, stop, slot = uint64(starts[row]), uint64(starts[row + 1]), homes[row - first]
+            while slots[slot]:
+                if same(text, start, stop, text, uint64(starts[slots[slot] - 1])):
+                    return slots[slot] - 1, row
+                slot = slot + 1 if slot + 1 < len(slots) else 0
+            slots[slot] = row + 1
+    return -1, -1
+
+
+@compiled
+def find_words(text: Bytes, starts: Indices, slots: Slots, salt: int, wanted: Bytes, rows: Indices) -> Bounds:
+    """Set `rows[i]` to the row of the i-th word of `wanted`, or -1. Returns where the words start and end.
+
+    Each round takes one step for every word still sought, in short loops without branches, so that the
+    processor waits for many reads from a large table at once.
+    """
+    n_sought, start = len(rows), uint64(0)
+    work = np.empty((5, n_sought + 1), np.uint64)
+    bounds, sought, places, found_at, heads = work[0], work[1], work[2], work[3], work[4]
+    bounds[0] = start
+    for i in range(n_sought):
+        stop = end_of_word(wanted, start)
+        sought[i], places[i], bounds[i + 1] = i, home(wanted, start, stop, salt, len(slots)), stop
+        start = stop
+    while n_sought:
+        for k in range(n_sought):
+            rows[sought[k]] = slots[places[k]] - 1
+        for k in range(n_sought):
+            found_at[k] = starts[uint64(max(rows[sought[k]], 0))]
+        for k in range(n_sought):
+            heads[k] = text[found_at[k]]
+        n_left = uint64(0)
+        for k in range(n_sought):
+            word, following = sought[k], places[k] + _ONE
+            equal = same(wanted, bounds[word], bounds[word + _ONE], text, found_at[k])
+            sought[n_left], places[n_left] = word, following if following < uint64(len(slots)) else uint64(0)
+            n_left += uint64((rows[word] >= 0) & (not equal))
+        n_sought = int(np.int64(n_left))
+    return bounds
+
+
+@inlined_strictly
+def find_word(text: Bytes, starts: Indices, slots: Slots, salt: int, wanted: Bytes, start: uint64, stop: uint64) -> int:
+    """The row of the word `wanted[start:stop]`, or -1."""
+    slot = home(wanted, start, stop, salt, len(slots))
+    while slots[slot] and not same(wanted, start, stop, text, uint64(starts[slots[slot] - 1])):
+        slot = slot + 1 if slot + 1 < len(slots) else 0
+    return slots[slot] - 1
+
+
+@compiled
+def find_numbers(n_items: int, wanted: Bytes, rows: Indices) -> Bounds:
+    """`find_words` among "0", "1", ... below `n_items`; "007" is not among them."""
+    at, bounds = uint64(0), np.zeros(len(rows) + 1, np.uint64)
+    for i in range(len(rows)):
+        start, number, highest = at, uint64(0), uint64(0)
+        while wanted[at]:
+            digit = uint64(wanted[at]) - uint64(48)
+            number, highest = number * uint64(10) + digit, max(highest, digit)
+            at += _ONE
+        plain = at - start == _ONE or (_ONE < at - start < uint64(19) and wanted[start] != 48)
+        rows[i] = np.int64(number) if plain and highest < uint64(10) and number < uint64(n_items) else -1
+        at += _ONE
+        bounds[i + 1] = at
+    return bounds
+
+
+@compiled
+def code_words(text: Bytes, starts: Indices, slots: Slots, salt: int) -> tuple[Indices, Indices]:
+    """Number the distinct words in order of appearance, and list each row's distinct numbers: (offsets, codes)."""
+    offsets = np.zeros(len(starts), np.int64)
+    codes = np.zeros(len(slots) // 2, np.int64)
+    first_start, last_row = np.zeros(len(codes), np.uint64), np.zeros(len(codes), np.int64)
+    n_codes = n_found = 0
+    start = uint64(0)
+    for row in range(1, len(starts)):
+        while start < uint64(starts[row]):
+            stop = end_of_word(text, start)
+            slot = home(text, start, stop, salt, len(slots))
+            while slots[slot] and not same(text, start, stop, text, first_start[slots[slot] - 1]):
+                slot = slot + 1 if slot + 1 < len(slots) else 0
+            if not slots[slot]:
+                first_start[n_codes] = start
+                n_codes += 1
+                slots[slot] = n_codes
+            code = slots[slot] - 1
+            if last_row[code] != row:
+                last_row[code], codes[n_found] = row, code
+                n_found += 1
+            start = stop
+        offsets[row] = n_found
+    return offsets, codes[:n_found]

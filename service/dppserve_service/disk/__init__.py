@@ -1,0 +1,1 @@
+"""Locks, folders and checksummed files, which several processes can share."""

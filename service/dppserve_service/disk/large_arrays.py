@@ -1,0 +1,76 @@
+"""Arrays that live in files, whose pages the system can reclaim, so that the heap does not grow with the data."""
+
+import errno
+import math
+import mmap
+import os
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve_service.base.errors import StorageFullError
+
+HEAP_BYTES = 128 << 20
+
+
+class HeapThenDisk:
+    """One request's `allocate`: the heap, which is quicker, until HEAP_BYTES of it are in use, and then files."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._on_heap: list[tuple[weakref.ref[NDArray[Any]], int]] = []
+
+    def __call__(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        size = _size(shape, dtype)
+        if size <= BLOCK_BYTES:
+            return np.empty(shape, dtype)
+        self._on_heap = [held for held in self._on_heap if held[0]() is not None]
+        if size + sum(n_bytes for _, n_bytes in self._on_heap) > HEAP_BYTES:
+            with tempfile.TemporaryFile(dir=self._folder) as file:
+                return np.ndarray(shape, dtype, _mapped(file, size, self._folder))
+        array = np.empty(shape, dtype)
+        self._on_heap.append((weakref.ref(array), size))
+        return array
+
+
+def named_array(folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An array in a file that other processes can open. The file goes when the last view of the array does."""
+    descriptor, name = tempfile.mkstemp(dir=folder)
+    try:
+        with os.fdopen(descriptor, "r+b") as file:
+            mapping = _mapped(file, max(_size(shape, dtype), 1), folder)
+    except BaseException:
+        Path(name).unlink()
+        raise
+    weakref.finalize(mapping, Path(name).unlink, missing_ok=True)
+    return np.ndarray(shape, dtype, mapping)
+
+
+def _size(shape: tuple[int, ...], dtype: DTypeLike) -> int:
+    return math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+
+
+def _mapped(file: IO[bytes], size: int, folder: Path) -> mmap.mmap:
+    """Takes the disk space now: running out of it during a write through the map would end the process."""
+    try:
+        if size > shutil.disk_usage(folder).free:
+            raise OSError(errno.ENOSPC, "No space")
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        else:
+            file.writelines(bytes(min(BLOCK_BYTES, size - start)) for start in range(0, size, BLOCK_BYTES))
+            file.flush()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StorageFullError(
+            f"This needs {size:,} bytes of working space in the data folder, and its disk has too little free. "
+            "Delete datasets, add space or ask for less."
+        ) from None
+    return mmap.mmap(file.fileno(), size)

@@ -1,0 +1,108 @@
+"""Parquet files, read by Arrow a few pages at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from dppserve.errors import DppError, InvalidInputError
+from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve_service.base.errors import TooLargeError
+from dppserve_service.base.limits import MIB
+from dppserve_service.ingest.parquet_layout import RowGroup, row_groups
+from dppserve_service.ingest.table import Batch, read_ahead, row_from_zero
+from dppserve_service.ingest.upload import MAX_COLUMNS, Upload
+
+_PANDAS_INDEX = "__index_level_"
+
+
+class ParquetTable:
+    hint = ""
+
+    def __init__(self, upload: Upload) -> None:
+        self._upload, self._path = upload, upload.as_file()
+        with self._opened() as file:
+            self.names: list[str] = file.schema_arrow.names
+        if len(self.names) > MAX_COLUMNS:
+            raise TooLargeError(f"The file has more than {MAX_COLUMNS:,} columns; send it as .npy.")
+        if len(set(self.names)) < len(self.names):
+            raise InvalidInputError("Two of the file's columns have the same name; rename one.")
+
+    def default_columns(self, taken: set[int]) -> list[int]:
+        free = [column for column in range(len(self.names)) if column not in taken]
+        index = [column for column in free if self.names[column].startswith(_PANDAS_INDEX)]
+        for column in index:
+            self._upload.findings.note(f"Column {self.names[column]!r}, a pandas index, was not read.")
+        return [column for column in free if column not in index]
+
+    def batches(self, numbers: list[int], ids: list[int], labels: list[int]) -> Iterator[Batch]:
+        return read_ahead(self._read({self.names[column]: column for column in (*numbers, *ids, *labels)}))
+
+    def _read(self, wanted: dict[str, int]) -> Iterator[Batch]:
+        require_unpacked = partial(self._upload.require_unpacked, packed=self._path.stat().st_size)
+        n_rows = n_bytes = 0
+        with self._opened() as file:
+            paths = file.reader.column_paths
+            leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
+            groups = row_groups(file, leaves, self._path.stat().st_size)
+            require_unpacked(sum(chunk.least_bytes for group in groups for chunk in group.chunks.values()))
+            for group, batch_size in zip(groups, self._batch_sizes(leaves, groups), strict=True):
+                for rows in file.reader.iter_batches(batch_size, [group.number], leaves, use_threads=False):
+                    cells = {
+                        wanted[name]: _plain(column)
+                        for name, column in zip(rows.schema.names, rows.columns, strict=True)
+                    }
+                    require_unpacked(n_bytes := n_bytes + sum(column.nbytes for column in cells.values()))
+                    if len(rows):
+                        yield Batch(self.names, cells, partial(row_from_zero, n_rows))
+                    n_rows += len(rows)
+
+    def _batch_sizes(self, leaves: list[int], groups: list[RowGroup]) -> list[int]:
+        """For each row group, the rows that make a block, and that fit even if each repeats its longest strings."""
+        budget, sizes = self._upload.limits.memory_budget_bytes // 16, []
+        with self._opened(read_dictionary=leaves) as file:
+            for group in groups:
+                chunks = group.chunks.items()
+                repeated = sum(_longest_repeatable(file, group, leaf) * chunk.n_values for leaf, chunk in chunks)
+                n_values = sum(chunk.n_values for _, chunk in chunks)
+                share = min(BLOCK_BYTES / max(8 * n_values, 1), budget / max(repeated, 1))
+                sizes.append(int(max(1, min(group.n_rows * share, MIB))))
+        return sizes
+
+    @contextmanager
+    def _opened(self, **options: Any) -> Iterator[parquet.ParquetFile]:
+        try:
+            with parquet.ParquetFile(
+                self._path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True, **options
+            ) as file:
+                yield file
+        except (DppError, MemoryError):
+            raise
+        except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+            cause = str(error).replace(str(self._path), "the file")[:300].rstrip(". \n")
+            raise InvalidInputError(f"The file cannot be read as Parquet: {cause}.") from None
+
+
+def _longest_repeatable(file: parquet.ParquetFile, group: RowGroup, leaf: int) -> int:
+    """The bytes of the longest value that a few bits of a column can stand for. `file` must keep its dictionaries."""
+    column, chunk, cells = file.schema.column(leaf), group.chunks[leaf], None
+    if column.physical_type != "BYTE_ARRAY":
+        return max(0, column.length) if column.physical_type == "FIXED_LEN_BYTE_ARRAY" else 0
+    if not chunk.by_differences:
+        first = file.reader.iter_batches(1, [group.number], [leaf], use_threads=False)
+        cells = next((rows.column(0) for rows in first), None)
+    while isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        cells = cells.values
+    if not isinstance(cells, pa.DictionaryArray):
+        return chunk.least_bytes
+    return pc.max(pc.binary_length(cells.dictionary)).as_py() or 0
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    if isinstance(cells, pa.ExtensionArray):
+        return _plain(cells.storage)
+    return cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells

@@ -1,0 +1,153 @@
+"""Runs queued jobs, one at a time in each server process. A lock on the job keeps other processes from running it."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import IO, Any
+
+from dppserve.errors import DppError
+from dppserve_service.base.errors import DeadlineError, JobInterruptedError
+from dppserve_service.base.metrics import JOBS
+from dppserve_service.base.problems import problem_of
+from dppserve_service.cache.deletions import WORK_START
+from dppserve_service.jobs.files import JobFiles, Outcome
+from dppserve_service.jobs.requests import load_request
+from dppserve_service.operations.context import Context
+from dppserve_service.operations.jobs import checked_plan
+from dppserve_service.operations.plan import Cost, to_json
+from dppserve_service.process.tuning import give_way
+from dppserve_service.process.workspaces import Workspaces
+from dppserve_service.routing import all_operations
+from dppserve_service.web.telemetry import REQUEST_ID
+
+MOST_RUNS = 3
+
+_POLL_SECONDS = 0.5
+_PROGRESS_SECONDS = 0.1
+_SWEEP_SECONDS = 10.0
+_SHUTDOWN_SECONDS = 3.0
+
+logger = logging.getLogger("dppserve")
+
+
+class _Stopped(BaseException):
+    """The job was cancelled or removed, or the server is stopping. Not an `Exception`, so no work catches it."""
+
+
+class Runner:
+    """Starts work once `is_ready()`. `reserving(cost)` holds a job's share of the memory budget."""
+
+    def __init__(
+        self,
+        context: Context,
+        workspaces: Workspaces,
+        reserving: Callable[[Cost], AbstractContextManager[object]],
+        is_ready: Callable[[], bool],
+    ) -> None:
+        self._context, self._jobs, self._settings = context, context.jobs, context.settings
+        self._workspaces, self._reserving, self._is_ready = workspaces, reserving, is_ready
+        self._operations = {each.path: each for each in all_operations() if not each.writes}
+        self._closed = threading.Event()
+        self._lock: IO[bytes] | None = None
+        self._worker = threading.Thread(target=self._work, name="jobs", daemon=True)
+        self._worker.start()
+        threading.Thread(target=self._sweep, name="jobs-upkeep", daemon=True).start()
+
+    def close(self) -> None:
+        """Leave the running job to another process, or the next start. This does not count as a crash."""
+        self._closed.set()
+        self._jobs.arrived.set()
+        if (lock := self._lock) is not None:
+            with suppress(OSError, ValueError):
+                lock.truncate(0)
+        self._worker.join(_SHUTDOWN_SECONDS)
+
+    def _work(self) -> None:
+        give_way()
+        while not self._closed.is_set():
+            self._jobs.arrived.clear()
+            try:
+                if self._is_ready() and any(map(self._try, self._jobs.unfinished())):
+                    continue
+            except OSError as error:
+                logger.warning("Jobs cannot use the data folder: %s.", error)
+            self._jobs.arrived.wait(_POLL_SECONDS)
+
+    def _sweep(self) -> None:
+        while True:
+            with suppress(OSError):
+                self._jobs.sweep()
+                self._context.cache.drop(*self._context.store.expire())
+            if self._closed.wait(min(_SWEEP_SECONDS, max(self._settings.keep_job_seconds / 2, _POLL_SECONDS))):
+                return
+
+    def _try(self, job: JobFiles) -> bool:
+        """Run `job` unless another process is. True if it was this one's to run."""
+        if (lock := job.claim()) is None:
+            return False
+        self._lock = lock
+        REQUEST_ID.set(job.id.encode())
+        WORK_START.set(time.time())
+        with lock, suppress(_Stopped):
+            try:
+                report = self._listener(job)
+                report("starting", 0, 1)
+                _count_run(lock)
+                with self._workspaces.for_job(report).active():
+                    result = self._run(job)
+                JOBS.labels("succeeded").inc(self._jobs.succeed(job, result))
+            except Exception as error:
+                if not self._is_over(job):
+                    self._fail(job, problem_of(error))
+        return True
+
+    def _fail(self, job: JobFiles, problem: dict[str, Any]) -> None:
+        """On a full disk, wait until the failure can be written: running the job again would not help."""
+        while not self._is_over(job):
+            try:
+                JOBS.labels("failed").inc(self._jobs.end(job, Outcome("failed", time.time(), problem)))
+            except OSError:
+                self._closed.wait(_POLL_SECONDS)
+
+    def _run(self, job: JobFiles) -> bytes:
+        submission = job.submission()
+        if (operation := self._operations.get(submission.call)) is None:
+            raise DppError(f"This version of dppserve has no call {submission.call}.")
+        request = load_request(job, submission, operation.request_model)
+        plan = checked_plan(self._context, operation.plan, request, submission.parameters)
+        with self._reserving(plan.cost):
+            return to_json(plan.run())
+
+    def _listener(self, job: JobFiles) -> Callable[[str, int, int], None]:
+        seconds = self._settings.max_job_seconds
+        deadline, due = time.monotonic() + seconds, 0.0
+
+        def report(stage: str, done: int, total: int) -> None:
+            nonlocal due
+            if (now := time.monotonic()) < due:
+                return
+            if self._is_over(job):
+                raise _Stopped
+            if now > deadline:
+                raise DeadlineError(f"This job was stopped after {seconds:g} seconds (max_job_seconds). Ask for less.")
+            job.note_progress(stage, done, total)
+            due = now + _PROGRESS_SECONDS
+
+        return report
+
+    def _is_over(self, job: JobFiles) -> bool:
+        return self._closed.is_set() or job.has_ended() or not job.path.exists()
+
+
+def _count_run(lock: IO[bytes]) -> None:
+    """A job that brings its server down must not do so for ever."""
+    runs = os.fstat(lock.fileno()).st_size
+    if runs >= MOST_RUNS:
+        raise JobInterruptedError(
+            f"The server died {runs} times while it ran this job, so it is not run again. If memory ran out, lower "
+            "memory_budget_bytes or ask for less; otherwise submit it again."
+        )
+    lock.truncate(runs + 1)

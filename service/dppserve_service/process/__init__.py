@@ -1,0 +1,1 @@
+"""How one server process uses its machine, and a cluster if it has one."""

@@ -1,0 +1,73 @@
+"""Wiring."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from typing import Any
+
+from anyio.to_thread import current_default_thread_limiter
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from dppserve_service.base.settings import Settings
+from dppserve_service.operations.context import open_context
+from dppserve_service.operations.job_runner import Runner
+from dppserve_service.operations.warm_up import warm_up
+from dppserve_service.process.compiling import compiling_in_turn
+from dppserve_service.process.heap import trimmed_heap
+from dppserve_service.process.tuning import tune_process
+from dppserve_service.process.workspaces import Workspaces
+from dppserve_service.routing import all_routers
+from dppserve_service.web.dispatch import Dispatcher
+from dppserve_service.web.gateway import Gateway
+from dppserve_service.web.lanes import Lanes
+from dppserve_service.web.openapi import TITLE
+from dppserve_service.web.telemetry import Telemetry
+
+logger = logging.getLogger("dppserve")
+
+
+def create_app() -> Gateway:
+    """The ASGI application, with its settings from the environment."""
+    settings = Settings()
+
+    @asynccontextmanager
+    async def lifespan(api: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        # FastAPI's own routes share these threads, and each upload holds one until it ends.
+        current_default_thread_limiter().total_tokens += settings.max_heavy_queue
+        with ExitStack() as opened:
+            opened.enter_context(trimmed_heap())
+            telemetry = opened.enter_context(closing(Telemetry(settings.access_log)))
+            context = api.state.context = opened.enter_context(open_context(settings))
+            workspaces = opened.enter_context(closing(Workspaces(settings)))
+            lanes = opened.enter_context(closing(Lanes(settings)))
+            ready = api.state.ready = _start_warm_up(settings)
+            opened.enter_context(closing(Runner(context, workspaces, lanes.reserving, ready.is_set)))
+            yield {"dispatcher": Dispatcher(context, lanes, workspaces, ready), "telemetry": telemetry}
+
+    api = FastAPIOffline(title=TITLE, lifespan=lifespan, redoc_url=None, swagger_ui_parameters={"validatorUrl": None})
+    # routes/service.py serves the schema, which also describes the operations that bypass FastAPI.
+    api.router.routes[:] = [route for route in api.routes if getattr(route, "path", None) != api.openapi_url]
+    for router in all_routers():
+        api.include_router(router)
+    return Gateway(api, settings)
+
+
+def _start_warm_up(settings: Settings) -> asyncio.Event:
+    """Warm up in a thread that does not hold up a shutdown, and set the event when done."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+
+    def run() -> None:
+        try:
+            with compiling_in_turn(settings.data_dir / ".compiling"):
+                warm_up()
+            logger.info("Ready.")
+        finally:
+            tune_process(settings)
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(ready.set)
+
+    threading.Thread(target=run, name="warm-up", daemon=True).start()
+    return ready
