@@ -8,10 +8,11 @@ from pathlib import Path
 from threadpoolctl import threadpool_info
 
 from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import Cost
 from dppserve_service import routing
 from dppserve_service.base.waiting import leave_event_loop, on_event_loop
 from dppserve_service.cli import main
-from dppserve_service.operations.plan import Cost, Plan
+from dppserve_service.operations.plan import Plan
 from dppserve_service.routes import service
 from dppserve_service.schemas.base import Model, NSamples
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dppserve.runtime.blocks import BLOCK_BYTES, Task, allocate, for_blocks, map_blocks
+from dppserve.runtime.cost import Cost
 from dppserve_service.base.settings import Settings
-from dppserve_service.operations.plan import Cost
 from dppserve_service.process.cluster import parcels
 from dppserve_service.process.cluster.leases import Lease, own_version, run_blocks
 from dppserve_service.process.workspaces import Workspaces

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from dppserve.runtime.blocks import BLOCK_BYTES, Workspace, allocate, for_blocks, map_blocks
+from dppserve.runtime.cost import Cost
 from dppserve_service.base import machine
 from dppserve_service.base.errors import DeadlineError, StorageFullError
 from dppserve_service.disk import large_arrays
-from dppserve_service.operations.plan import Cost
 from dppserve_service.operations.sampling import plan_m_dpp
 from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.schemas.sampling import MDppSampleRequest

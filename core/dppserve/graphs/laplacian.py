@@ -1,6 +1,5 @@
 """A graph's Laplacian, its null space, and polynomials in it."""
 
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -11,6 +10,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import Graph
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.compiled import vectorised
+from dppserve.runtime.memo import cached_property
 
 LaplacianKind = Literal["combinatorial", "normalized"]
 

@@ -3,7 +3,6 @@
 import math
 import warnings
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +15,7 @@ from dppserve.laws.bandwidth import resolve
 from dppserve.laws.items import GroundSet
 from dppserve.laws.sensitivity import MOST_PIVOTS
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_indices
-from dppserve.runtime.memo import Memo, forgetful, within
+from dppserve.runtime.memo import Memo, cached_property, forgetful, within
 from dppserve.samplers.chains import ChainSamples, run_chains
 from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.conditioning import can_exclude, conditioned

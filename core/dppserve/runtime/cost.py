@@ -14,6 +14,17 @@ SCALAR_SECONDS = 1.5e-9
 EIGH_SECONDS = 2e-10
 
 
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """Estimated time on one core, and peak memory beyond what is mapped or cached already."""
+
+    seconds: float = 0.0
+    bytes: float = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.seconds + other.seconds, self.bytes + other.bytes)
+
+
 @dataclass
 class Budget:
     """Seconds left, bytes allowed at any one time, and what to tell a caller who runs out."""

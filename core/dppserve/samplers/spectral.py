@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, InvalidInputError, RankError
 from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.blocks import BLOCK_BYTES, active_workspace, map_blocks, report
+from dppserve.runtime.memo import cached_property
 from dppserve.runtime.streams import key_of, new_stream
 from dppserve.samplers.batched import draw_batched
 from dppserve.samplers.projection import draw_many

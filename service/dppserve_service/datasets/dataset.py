@@ -1,7 +1,6 @@
 """A dataset as operations see it, whether it came inline or from the data folder."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.runtime.memo import cached_property
 from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content
 from dppserve_service.datasets.ids import IdIndex, Ids, find, pack
 from dppserve_service.datasets.texts import Texts

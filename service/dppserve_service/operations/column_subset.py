@@ -3,12 +3,12 @@
 from typing import Any
 
 from dppserve.coresets import ColumnSelector
-from dppserve.runtime.cost import DENSE_SECONDS
+from dppserve.runtime.cost import DENSE_SECONDS, Cost
 from dppserve.samplers.spectral import draw_seconds
 from dppserve.spectra.decomposition import decomposition_cost
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.coreset import open_features, unused_quality
-from dppserve_service.operations.plan import Cost, Plan, choose_seed
+from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.schemas.column_subset import ColumnSubsetRequest
 
 _KEY = "column subset"

@@ -3,11 +3,10 @@
 from dppserve.coresets.accuracy import MOST_ATTEMPTS, N_TRIALS, PILOT_DRAWS
 from dppserve.coresets.fourier import fourier_kernel
 from dppserve.kernels import Kernel
-from dppserve.runtime.cost import DENSE_SECONDS
+from dppserve.runtime.cost import DENSE_SECONDS, Cost
 from dppserve.samplers.spectral import draw_seconds
 from dppserve.spectra.decomposition import decomposition_cost
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.operations.plan import Cost
 from dppserve_service.schemas.coreset import CoresetRequest
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dppserve.errors import InvalidInputError
+from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import DamagedDataError, NotFoundError
 from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.manifest import Manifest
@@ -14,7 +15,7 @@ from dppserve_service.datasets.mapped import no_such_dataset
 from dppserve_service.ingest.reading import file_blocks
 from dppserve_service.ingest.upload import Findings, Stream, Upload
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Cost, Plan
+from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import inline_content
 from dppserve_service.schemas.datasets import DatasetRequest
 from dppserve_service.schemas.files import FileOptions

@@ -10,10 +10,10 @@ from dppserve.graphs.graph import Component, Graph
 from dppserve.graphs.laplacian import LaplacianKind
 from dppserve.graphs.polynomial import filtered_basis_cost
 from dppserve.graphs.wilson import walk_seconds
+from dppserve.runtime.cost import Cost
 from dppserve.spectra.spectrum import Spectrum
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Cost
 
 _ADVICE = {
     "spectral": ADVICE,

@@ -8,11 +8,12 @@ from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import positions_among
 from dppserve.graphs.reconstruction import reconstruct
 from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.cost import Cost
 from dppserve.samplers.spectral import Ensemble, draw_seconds
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graph_laws import GraphLaws
-from dppserve_service.operations.plan import Cost, Plan, choose_seed
+from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.operations.query import name_ids
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.graphs import GraphSampleRequest, ReconstructRequest

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import IO, Any
 
 from dppserve.errors import DppError
+from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import DeadlineError, JobInterruptedError
 from dppserve_service.base.metrics import JOBS
 from dppserve_service.base.problems import problem_of
@@ -17,7 +18,7 @@ from dppserve_service.jobs.files import JobFiles, Outcome
 from dppserve_service.jobs.requests import load_request
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.jobs import checked_plan
-from dppserve_service.operations.plan import Cost, to_json
+from dppserve_service.operations.plan import to_json
 from dppserve_service.process.tuning import give_way
 from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.routing import all_operations

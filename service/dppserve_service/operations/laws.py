@@ -17,6 +17,7 @@ from dppserve.laws.items import GroundSet
 from dppserve.laws.law import Law, check_sizes
 from dppserve.laws.routes import intermediate_route
 from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Memo, forgetful, within
 from dppserve.samplers import sequential
 from dppserve.spectra.decomposition import ALWAYS_DENSE, decomposition_cost
@@ -25,7 +26,6 @@ from dppserve.spectra.subsets import Subsets
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo, NotInMemoryError, PeekingMemo
-from dppserve_service.operations.plan import Cost
 from dppserve_service.operations.query import Query, name_ids, resolve_query, score_notes
 from dppserve_service.operations.similarity import (
     asked_kernel,

@@ -10,11 +10,11 @@ from dppserve.graphs.layout import N_PIVOTS, GraphLayout
 from dppserve.kernels import fixed_sample
 from dppserve.linalg.plane import Plane
 from dppserve.runtime.arrays import Floats, Indices, require_finite
-from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS
+from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, Cost
 from dppserve_service.datasets.content import ATTRIBUTE
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Cost, Plan
+from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.query import name_ids
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.layout import LayoutRequest

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from dppserve.errors import InvalidInputError
 from dppserve.learning.fitting import fit_kernel
 from dppserve.learning.observations import Observation
+from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Cost, Plan, choose_seed
+from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.operations.query import name_ids, resolve_query
 from dppserve_service.operations.similarity import similarity_cost, similarity_of
 from dppserve_service.operations.source import open_source

@@ -8,22 +8,12 @@ from typing import Any
 import orjson
 
 from dppserve.errors import BeyondLimitsError
+from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import NeedsJobError
 from dppserve_service.base.settings import Settings
 
 # Work priced above this is heavy: it has threads of its own, at a lower priority.
 QUICK_SECONDS = 0.25
-
-
-@dataclass(frozen=True, slots=True)
-class Cost:
-    """Estimated time on one core, and peak memory beyond what is mapped or cached already."""
-
-    seconds: float = 0.0
-    bytes: float = 0
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.seconds + other.seconds, self.bytes + other.bytes)
 
 
 @dataclass(frozen=True, slots=True)

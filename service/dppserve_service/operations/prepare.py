@@ -6,10 +6,11 @@ import numpy as np
 
 from dppserve.errors import BeyondLimitsError
 from dppserve.laws.routes import intermediate_route
+from dppserve.runtime.cost import Cost
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graphs import plan_graph_prepare
 from dppserve_service.operations.laws import ADVICE, Question, refuse_graph_fields
-from dppserve_service.operations.plan import Cost, Plan
+from dppserve_service.operations.plan import Plan
 from dppserve_service.schemas.prepare import PrepareRequest
 from dppserve_service.schemas.query import QueryFields
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from dppserve.runtime.arrays import Floats
+from dppserve.runtime.cost import Cost
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graphs import plan_graph_probabilities
 from dppserve_service.operations.laws import ADVICE, Question, determinants_cost, refuse_graph_fields
-from dppserve_service.operations.plan import Cost, Plan
+from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.query import Query
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.probabilities import InclusionRequest, LogProbabilityRequest

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dppserve.kernels import Kernel
 from dppserve.reranking.memory import ROW_BYTES
 from dppserve.reranking.ranking import DIVERSITY_STEPS
+from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Cost
 from dppserve_service.operations.similarity import similarity_cost
 from dppserve_service.schemas.base import KernelSpec
 from dppserve_service.schemas.rerank import RerankQuery

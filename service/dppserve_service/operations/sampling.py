@@ -8,11 +8,12 @@ from dppserve.errors import InvalidInputError
 from dppserve.laws.law import Law
 from dppserve.laws.routes import sample_exactly
 from dppserve.runtime.arrays import Indices
+from dppserve.runtime.cost import Cost
 from dppserve.samplers.chains import chain_seconds
 from dppserve.samplers.spectral import draw_seconds
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.laws import ADVICE, Question, determinants_cost
-from dppserve_service.operations.plan import Cost, Plan, choose_seed
+from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.operations.query import Query
 from dppserve_service.operations.similarity import similarity_cost
 from dppserve_service.operations.source import open_source

@@ -5,6 +5,7 @@ from dppserve.kernels import Kernel, Similarity, fixed_sample
 from dppserve.kernels.kernel import AUTO
 from dppserve.kernels.matrices import MatrixRepair, repair_matrix
 from dppserve.runtime.arrays import Indices
+from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Memo, forgetful
 from dppserve.spectra.decomposition import decomposition_cost
 from dppserve.spectra.marginal import marginal_spectrum, similarity_of_spectrum
@@ -12,7 +13,6 @@ from dppserve.spectra.spectrum import Spectrum
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo
-from dppserve_service.operations.plan import Cost
 from dppserve_service.schemas.base import KernelSpec
 
 _FREE = Cost()

@@ -9,10 +9,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from dppserve.runtime.blocks import Workspace
+from dppserve.runtime.cost import Cost
 from dppserve_service.base.waiting import MustWait
 from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Cost, Plan, require_memory, require_samples, require_time, to_json
+from dppserve_service.operations.plan import Plan, require_memory, require_samples, require_time, to_json
 from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.routing import Operation
 from dppserve_service.web.bodies import Bodies, Body

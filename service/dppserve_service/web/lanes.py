@@ -15,11 +15,12 @@ from time import perf_counter, sleep
 from typing import Any, TypeVar
 
 from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import Cost
 from dppserve.runtime.threads import one_blas_thread
 from dppserve_service.base.errors import ClientGoneError, DeadlineError, OverloadedError
 from dppserve_service.base.metrics import QUEUE_DEPTH
 from dppserve_service.base.settings import Settings
-from dppserve_service.operations.plan import QUICK_SECONDS, Cost
+from dppserve_service.operations.plan import QUICK_SECONDS
 from dppserve_service.process.tuning import BLAS_THREADS, give_way
 from dppserve_service.web.exchange import Exchange
 
