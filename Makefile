@@ -7,7 +7,7 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 export UV_SYSTEM_CERTS ?= true
 SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --inexact --compile-bytecode --python $(PYTHON)
 
-.PHONY: serve test lint
+.PHONY: serve test lint generate
 
 serve: $(VENV)/.for-serving
 	$(BIN)/dppserve serve $(ARGS)
@@ -20,6 +20,11 @@ lint: $(VENV)/.for-developing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes what is derived from the service's models.
+generate: $(VENV)/.for-developing
+	$(BIN)/dppserve openapi > openapi.json
+	$(BIN)/python tools/write_client_types.py
 
 $(VENV)/.for-serving: pyproject.toml uv.lock | $(UV)
 	$(SYNC) --no-default-groups

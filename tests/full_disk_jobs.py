@@ -33,6 +33,6 @@ if __name__ == "__main__":
     small = Path(sys.argv[1])
     with (
         tempfile.TemporaryDirectory() as logs,
-        closing(Server(logs, module="tests.job_probe", data_dir=small / "data")) as server,
+        closing(Server(logs, module="tests.probe", data_dir=small / "data")) as server,
     ):
         check(server.client, small / "filler", Path(logs))

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from dppserve.errors import DppError
 from dppserve_service.base.settings import Settings
 from dppserve_service.operations.context import open_context
+from dppserve_service.operations.table import OPERATIONS
 from dppserve_service.operations.warm_up import in_both_precisions, warm_up
-from dppserve_service.routing import all_operations
 from dppserve_service.schemas.source import InlineFields
 
 KERNELS = ["cosine", "linear", "gaussian", "laplacian", "matern32", "matern52", "jaccard"]
@@ -78,9 +78,9 @@ def main(context):
                 )
         return answer
 
-    operations = {operation.path: operation for operation in all_operations()}
+    operations = {operation.path: operation for operation in OPERATIONS}
     for operation in operations.values():
-        if operation.writes or "{" in operation.path or operation.path.startswith("/v1/jobs"):
+        if operation.writes or "{" in operation.path:
             continue
         changes = [*CHANGES, *choices(operation.request_model)]
         for body in sources(operation.examples[0]):

@@ -9,11 +9,10 @@ from threadpoolctl import threadpool_info
 
 from dppserve.runtime.blocks import report
 from dppserve.runtime.cost import Cost
-from dppserve_service import routing
 from dppserve_service.base.waiting import leave_event_loop, on_event_loop
 from dppserve_service.cli import main
+from dppserve_service.operations import table, warm_up
 from dppserve_service.operations.plan import Plan
-from dppserve_service.routes import service
 from dppserve_service.schemas.base import Model, NSamples
 
 
@@ -56,13 +55,16 @@ def plan(context, request):
     return Plan(Cost(request.seconds, request.bytes), run, advice="Try a smaller probe.")
 
 
-OPERATIONS = [
-    routing.Operation("/v1/work", "work", "Work", Work, Done, plan),
-    routing.Operation("/v1/write", "write", "Write", Work, Done, plan, writes=True),
+# The table looks for a call's code in these two folders. With the other calls gone, the server starts sooner.
+for folder in ("operations", "schemas"):
+    sys.modules[f"dppserve_service.{folder}.probe"] = sys.modules[__name__]
+_CODE = table.Code("probe", "plan", "Work", "Done")
+table.OPERATIONS[:] = [
+    table.Operation("/v1/work", "work", "Work", _CODE),
+    table.Operation("/v1/write", "write", "Write", _CODE, writes=True),
 ]
-
-_this = sys.modules[__name__]
-routing.route_modules = lambda: [service, _this]
+table.JOB_SUBMISSIONS[:] = [table.JobSubmission.of(table.OPERATIONS[0])]
+warm_up.OTHER_STEPS.clear()
 
 if __name__ == "__main__":
     main()

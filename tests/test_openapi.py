@@ -19,7 +19,7 @@ CALLS = {
 def test_it_is_the_schema_that_is_served(client, capsys):
     main(["openapi"])
     is_current = json.loads(capsys.readouterr().out) == SCHEMA == client.get("/openapi.json").json()
-    assert is_current, "Run: dppserve openapi > openapi.json"
+    assert is_current, "Run: make generate"
 
 
 def test_operations_have_plain_ids_summaries_described_parameters_and_one_content_type():

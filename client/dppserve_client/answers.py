@@ -1,52 +1,9 @@
-"""Answers are the API's JSON as plain dicts. These types name their keys."""
+"""The keys of answers, which are plain dicts.
 
-from typing import Any, NotRequired, TypedDict
+Written by `make generate` from the service's models, whose fields `/docs` describes.
+"""
 
-from dppserve_client.fields import Kernel
-
-
-class Answer(TypedDict):
-    method: str
-    exact: bool
-    kernel: Kernel | None
-    cache: str
-    notes: list[str]
-
-
-class Sample(TypedDict):
-    indices: list[int]
-    ids: list[str]
-    log_probability: NotRequired[float | None]
-    inclusion_probabilities: NotRequired[list[float]]
-
-
-class SampleAnswer(Answer):
-    seed: int
-    samples: list[Sample]
-    chain: NotRequired[str]
-    steps: NotRequired[int]
-    acceptance_rate: NotRequired[float]
-
-
-class GraphSampleAnswer(Answer):
-    seed: int
-    samples: list[Sample]
-    killing_rate: NotRequired[float | None]
-
-
-class CoresetSample(TypedDict):
-    indices: list[int]
-    ids: list[str]
-    weights: list[float]
-    mean_error: NotRequired[float]
-    max_error: NotRequired[float]
-
-
-class CoresetAnswer(Answer):
-    seed: int
-    samples: list[CoresetSample]
-    size: int
-    objective: str | None
+from typing import NotRequired, TypedDict
 
 
 class RankedItem(TypedDict):
@@ -56,10 +13,79 @@ class RankedItem(TypedDict):
     novelty: float
 
 
-class RerankAnswer(Answer):
+class ListMetrics(TypedDict):
+    mean_distance: float | None
+    least_distance: float | None
+    relevance_kept: float
+
+
+class RerankMetrics(TypedDict):
+    reranked: ListMetrics
+    score_order: ListMetrics
+
+
+class RankedList(TypedDict):
     results: list[RankedItem]
     diversity: float
-    metrics: NotRequired[dict[str, Any]]
+    metrics: NotRequired[RerankMetrics | None]
+    notes: list[str]
+
+
+class KernelSpec(TypedDict):
+    type: NotRequired[str]
+    bandwidth: NotRequired[float | None]
+    degree: NotRequired[int | None]
+    approximation: NotRequired[str | None]
+    rank: NotRequired[int | None]
+
+
+class Answer(TypedDict):
+    method: str
+    exact: bool
+    kernel: KernelSpec | None
+    cache: str
+    notes: list[str]
+
+
+class RerankAnswer(RankedList, Answer):
+    pass
+
+
+class RandomAnswer(Answer):
+    seed: int
+
+
+class Sample(TypedDict):
+    indices: list[int]
+    ids: list[str]
+    log_probability: NotRequired[float | None]
+    inclusion_probabilities: NotRequired[list[float] | None]
+
+
+class SampleAnswer(RandomAnswer):
+    samples: list[Sample]
+    chain: NotRequired[str | None]
+    steps: NotRequired[int | None]
+    acceptance_rate: NotRequired[float | None]
+
+
+class CoresetSample(TypedDict):
+    indices: list[int]
+    ids: list[str]
+    weights: list[float]
+    mean_error: NotRequired[float | None]
+    max_error: NotRequired[float | None]
+
+
+class CoresetAnswer(RandomAnswer):
+    samples: list[CoresetSample]
+    size: int
+    objective: str | None
+
+
+class GraphSampleAnswer(RandomAnswer):
+    samples: list[Sample]
+    killing_rate: NotRequired[float | None]
 
 
 class DatasetInfo(TypedDict):
@@ -83,8 +109,3 @@ class UploadedDataset(DatasetInfo):
     means: list[float] | None
     scales: list[float] | None
     notes: list[str]
-
-
-class DatasetList(TypedDict):
-    datasets: list[DatasetInfo]
-    damaged: list[str]

@@ -13,11 +13,17 @@ from dppserve_client import answers, fields, jobs, storing
 from dppserve_client.binding import call
 from dppserve_client.encoding import body_of
 from dppserve_client.errors import InvalidRequestError
-from dppserve_client.fields import Data
 from dppserve_client.flows import Flow, Progress, Request, exchange, segment
 
 # Above the server's own deadline for a plain request, whose message says more than a timeout does.
 _TIMEOUT = httpx.Timeout(600, connect=10)
+
+#: Rows of features, or the id or name of a stored dataset. None if a field such as `kernel_matrix` is the source.
+Data = ArrayLike | str | None
+
+
+class SampleFields(fields.MDppSampleRequest, fields.DppSampleRequest, total=False):
+    """`sample` serves both calls."""
 
 
 class Calls(ABC):
@@ -43,23 +49,23 @@ class Calls(ABC):
     def _connect(self, options: dict[str, Any]) -> None: ...
 
     @call
-    def sample(self, data: Data = None, **fields: Unpack[fields.SampleFields]) -> Flow[answers.SampleAnswer]:
+    def sample(self, data: Data = None, **fields: Unpack[SampleFields]) -> Flow[answers.SampleAnswer]:
         """Diverse subsets: of exactly `size` items (an m-DPP), or else of random size (a DPP)."""
         return self._compute("/v1/dpp/sample" if fields.get("size") is None else "/v1/m-dpp/sample", data, fields)
 
     @call
-    def rerank(self, data: Data = None, **fields: Unpack[fields.RerankFields]) -> Flow[answers.RerankAnswer]:
+    def rerank(self, data: Data = None, **fields: Unpack[fields.RerankRequest]) -> Flow[answers.RerankAnswer]:
         """A relevant and varied list, in display order."""
         return self._compute("/v1/rerank", data, fields)
 
     @call
-    def coreset(self, data: Data = None, **fields: Unpack[fields.CoresetFields]) -> Flow[answers.CoresetAnswer]:
+    def coreset(self, data: Data = None, **fields: Unpack[fields.CoresetRequest]) -> Flow[answers.CoresetAnswer]:
         """Weighted items that stand in for all the data."""
         return self._compute("/v1/coreset", data, fields)
 
     @call
     def graph_sample(
-        self, data: str | None = None, **fields: Unpack[fields.GraphSampleFields]
+        self, data: str | None = None, **fields: Unpack[fields.GraphSampleRequest]
     ) -> Flow[answers.GraphSampleAnswer]:
         """Nodes spread over a stored graph, or over `graph`."""
         return self._compute("/v1/graph/sample", data, fields)
@@ -85,7 +91,9 @@ class Calls(ABC):
         return jobs.cancel(self._ask, job)
 
     @call
-    def upload(self, features: ArrayLike | None = None, **fields: Unpack[fields.Source]) -> Flow[answers.DatasetInfo]:
+    def upload(
+        self, features: ArrayLike | None = None, **fields: Unpack[fields.InlineFields]
+    ) -> Flow[answers.DatasetInfo]:
         """Store data. Features or a matrix that the server has already are not sent."""
         return storing.upload(self._ask, features, fields)
 
@@ -95,7 +103,7 @@ class Calls(ABC):
         return storing.upload_file(self._ask, Path(path), options)
 
     @call
-    def datasets(self) -> Flow[answers.DatasetList]:
+    def datasets(self) -> Flow[storing.DatasetList]:
         """Every stored dataset."""
         return storing.list_all(self._ask)
 

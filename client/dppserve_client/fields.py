@@ -1,16 +1,67 @@
-"""The keyword arguments of calls. They are the API's fields, which `/docs` on the server describes."""
+"""The keyword arguments of calls.
+
+Written by `make generate` from the service's models, whose fields `/docs` describes.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from numpy.typing import ArrayLike, NDArray
 
-#: Rows of features, or the id or name of a stored dataset. None if a field such as `kernel_matrix` is the source.
-Data = ArrayLike | str | None
-Ids = Sequence[str | int] | NDArray[Any]
+Strings = Sequence[str | int] | NDArray[Any]
 
 
-class Kernel(TypedDict, total=False):
+class CandidateFields(TypedDict, total=False):
+    candidates: Strings | None
+    scores: ArrayLike | None
+    score_type: Literal["similarity", "distance", "rank"]
+    diversity: float | None
+    include: Strings | None
+    exclude: Strings | None
+    on_missing: Literal["keep", "skip", "error"]
+
+
+class CapSpec(TypedDict, total=False):
+    attribute: str
+    max: int
+    window: int | None
+
+
+class RerankQuery(CandidateFields, total=False):
+    size: int
+    shown: Strings | None
+    window: int | None
+    caps: Sequence[CapSpec] | None
+    min_relevance: float | None
+    with_metrics: bool
+
+
+class ItemFields(TypedDict, total=False):
+    ids: Strings | None
+    quality: ArrayLike | None
+    attributes: Mapping[str, Strings] | None
+    tags: Mapping[str, Sequence[Strings]] | None
+    target_columns: Mapping[str, ArrayLike] | None
+
+
+class GraphSpec(TypedDict, total=False):
+    sources: ArrayLike
+    targets: ArrayLike
+    weights: ArrayLike | None
+    n_nodes: int | None
+
+
+class InlineFields(ItemFields, total=False):
+    kernel_matrix: ArrayLike | None
+    marginal_kernel: ArrayLike | None
+    graph: GraphSpec | None
+
+
+class SourceFields(InlineFields, total=False):
+    pass
+
+
+class KernelSpec(TypedDict, total=False):
     type: str
     bandwidth: float | None
     degree: int | None
@@ -18,68 +69,36 @@ class Kernel(TypedDict, total=False):
     rank: int | None
 
 
-class Graph(TypedDict, total=False):
-    sources: ArrayLike
-    targets: ArrayLike
-    weights: ArrayLike | None
-    n_nodes: int | None
+class KernelFields(SourceFields, total=False):
+    kernel: KernelSpec | None
 
 
-class Cap(TypedDict, total=False):
-    attribute: str
-    max: int
-    window: int | None
+class RerankRequest(RerankQuery, KernelFields, total=False):
+    pass
 
 
-class Columns(TypedDict, total=False):
-    ids: Ids | None
-    quality: ArrayLike | None
-    attributes: Mapping[str, Sequence[str] | NDArray[Any]] | None
-    tags: Mapping[str, Sequence[Sequence[str]]] | None
-    target_columns: Mapping[str, ArrayLike] | None
+class QueryFields(CandidateFields, KernelFields, total=False):
+    pass
 
 
-class Source(Columns, total=False):
-    kernel_matrix: ArrayLike
-    marginal_kernel: ArrayLike
-    graph: Graph
-
-
-class Query(Source, total=False):
-    kernel: Kernel | None
-    candidates: Ids | None
-    scores: ArrayLike | None
-    score_type: Literal["similarity", "distance", "rank"]
-    diversity: float | None
-    include: Ids | None
-    exclude: Ids | None
-    on_missing: Literal["keep", "skip", "error"]
-
-
-class Draws(TypedDict, total=False):
+class SampleFields(QueryFields, total=False):
     n_samples: int
     seed: int | None
-
-
-class SampleFields(Query, Draws, total=False):
-    size: int | None
-    expected_size: float | None
     method: Literal["auto", "mcmc"]
-    chain: Literal["swap", "gibbs"] | None
     steps: int | None
     with_probabilities: bool
 
 
-class RerankFields(Query, total=False):
+class MDppSampleRequest(SampleFields, total=False):
     size: int
-    shown: Ids | None
-    window: int | None
-    caps: Sequence[Cap] | None
-    min_relevance: float | None
-    with_metrics: bool
+    chain: Literal["swap", "gibbs"] | None
 
 
-class CoresetFields(Source, Draws, total=False):
+class DppSampleRequest(SampleFields, total=False):
+    expected_size: float | None
+
+
+class CoresetRequest(SourceFields, total=False):
     size: int | None
     target_error: float | None
     objective: Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"] | None
@@ -90,13 +109,20 @@ class CoresetFields(Source, Draws, total=False):
     sensitivities: ArrayLike | None
     weights: ArrayLike | None
     method: Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
-    kernel: Kernel | None
+    kernel: KernelSpec | None
     with_error: bool
+    n_samples: int
+    seed: int | None
 
 
-class GraphSampleFields(Source, Draws, total=False):
-    size: int
+class GraphFields(SourceFields, total=False):
     laplacian: Literal["combinatorial", "normalized"]
     component: Literal["all", "largest"]
+
+
+class GraphSampleRequest(GraphFields, total=False):
+    size: int
     method: Literal["spectral", "polynomial", "forest"]
+    n_samples: int
+    seed: int | None
     with_probabilities: bool

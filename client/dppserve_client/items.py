@@ -10,7 +10,7 @@ from blake3 import blake3
 from numpy.typing import NDArray
 
 from dppserve_client.encoding import exact_type, row_blocks
-from dppserve_client.fields import Columns
+from dppserve_client.fields import ItemFields
 
 # Loading Arrow takes longer than sending this much as JSON.
 _PARQUET_FROM_BYTES = 1 << 20
@@ -20,7 +20,7 @@ _ROW_GROUP_BYTES = 32 << 20
 class Items:
     """`values` of shape (n, d) of a `kind`, with ids, quality and named columns."""
 
-    def __init__(self, kind: str, values: NDArray[Any], columns: Columns) -> None:
+    def __init__(self, kind: str, values: NDArray[Any], columns: ItemFields) -> None:
         self._kind, self._values, self._type = kind, values, exact_type(values)
         ids, quality = columns.get("ids"), columns.get("quality")
         self._ids = None if ids is None else [_id_text(id_) for id_ in ids]
@@ -39,7 +39,7 @@ class Items:
             numbers["quality"] = self._quality
         texts = {f"attribute:{name}": _text_arrays(words) for name, words in self._attributes.items()}
         for name, rows in self._tags.items():
-            text, starts = _text_arrays(list(chain.from_iterable(rows)))
+            text, starts = _text_arrays([tag for row in rows for tag in row])
             texts[f"tag:{name}"] = text, starts[np.cumsum([0, *map(len, rows)])]
         if self._ids is not None and self._ids != list(map(str, range(len(self._values)))):
             texts["ids"] = _text_arrays(self._ids)
@@ -102,7 +102,7 @@ def _id_text(id_: object) -> str:
     return str(id_)
 
 
-def _text_arrays(words: Iterable[str]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _text_arrays(words: Iterable[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The words in UTF-8, each ended by a zero byte, and where each starts."""
     try:
         text = np.frombuffer("\0".join([*words, ""]).encode(), np.uint8)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
-from dppserve_client.answers import DatasetList
+from dppserve_client.answers import DatasetInfo
 from dppserve_client.encoding import as_rows, body_of
 from dppserve_client.errors import ConflictError, NotFoundError
-from dppserve_client.fields import Columns
+from dppserve_client.fields import ItemFields
 from dppserve_client.flows import Ask, Flow, Request
 from dppserve_client.items import Items
 
@@ -20,12 +20,17 @@ _MATRICES = ("features", "kernel_matrix", "marginal_kernel")
 _UPLOAD = "/v1/datasets/upload"
 
 
+class DatasetList(TypedDict):
+    datasets: list[DatasetInfo]
+    damaged: list[str]
+
+
 def upload(ask: Ask, features: Any, fields: Mapping[str, Any]) -> Flow[Any]:
     sent = {name: value for name, value in [("features", features), *fields.items()] if value is not None}
     # Anything but one matrix and its columns goes as it is, for the server to judge.
-    kind, *others = [name for name in sent if name not in Columns.__annotations__] or [""]
+    kind, *others = [name for name in sent if name not in ItemFields.__annotations__] or [""]
     if kind in _MATRICES and not others:
-        items = yield lambda: Items(kind, as_rows(sent[kind]), cast(Columns, sent))
+        items = yield lambda: Items(kind, as_rows(sent[kind]), cast(ItemFields, sent))
         if stored := (yield from _stored(ask, items)):
             return stored
         with tempfile.TemporaryFile() as file:

@@ -4,18 +4,18 @@ import csv
 import gzip
 import json
 import re
+import shlex
 from datetime import date
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from dppserve_service.cli import flags, local
-from dppserve_service.routing import all_operations
-from dppserve_service.schemas.files import FileOptions
+from dppserve_service.cli import flags
+from dppserve_service.cli.commands import make_parser
+from dppserve_service.operations.table import OPERATIONS
 from tests.servers import free_port
 
 POINTS = np.random.default_rng(1).normal(size=(40, 2)).round(3)
@@ -198,17 +198,16 @@ def test_datasets_are_uploaded_used_listed_and_deleted(dppserve, start_server, m
     assert dppserve(f"datasets delete shop {url}").failed
 
 
-def test_the_flags_and_operations_are_those_of_the_api():
-    assert set(flags.READING) == set(FileOptions.model_fields)
-    served = {operation.path: operation for operation in all_operations()}
-    for path, (model, plan) in local.OPERATIONS.items():
-        assert resolve_name(f"dppserve_service.schemas.{model}") is served[path].request_model
-        assert resolve_name(f"dppserve_service.operations.{plan}") is served[path].plan
-    own = {
-        "m-dpp/sample": flags.SAMPLE,
-        "rerank": flags.RERANK,
-        "coreset": flags.CORESET,
-        "graph/sample": flags.GRAPH_SAMPLE,
-    }
-    for route, names in own.items():
-        assert set(names) - {"expected_size"} <= set(served[f"/v1/{route}"].request_model.model_fields)
+@pytest.mark.parametrize("operation", [each for each in OPERATIONS if each.command], ids=lambda each: each.operation_id)
+def test_the_example_of_a_command_parses_and_its_help_describes_each_flag(dppserve, operation):
+    options = make_parser().parse_args(shlex.split(operation.command))
+    assert operation in options.operations
+    shown = dppserve(f"{options.command} --help").out
+    assert options.own_flags
+    assert all(flag["help"] and flags.flag_of(name) in shown for name, flag in options.own_flags.items())
+
+
+def test_a_rule_is_the_same_in_its_short_form_and_as_json(dppserve):
+    short = dppserve("rerank hits.csv --caps brand=1/3").rows
+    assert short == dppserve("rerank hits.csv --caps", '{"attribute": "brand", "max": 1, "window": 3}').rows
+    assert short != dppserve("rerank hits.csv --attribute-columns brand").rows

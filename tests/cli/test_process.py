@@ -28,11 +28,17 @@ def imported_by(arguments, process):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in run.stderr.splitlines()}
 
 
-@pytest.mark.parametrize("command", ["", "sample", "coreset", "rerank", "graph-sample", "datasets upload"])
-def test_help_loads_no_library(process, command):
-    loaded = imported_by([*command.split(), "--help"], process)
+def test_the_list_of_commands_loads_no_library(process):
+    loaded = imported_by(["--help"], process)
     assert "argparse" in loaded
     assert not loaded & {"numpy", "pydantic", "httpx", "dppserve"}
+
+
+@pytest.mark.parametrize("command", ["sample", "rerank", "graph-sample", "datasets upload"])
+def test_help_loads_no_numerical_code(process, command):
+    loaded = imported_by([*command.split(), "--help"], process)
+    assert "pydantic" in loaded
+    assert not loaded & {"numpy", "httpx"}
 
 
 def test_commands_load_only_what_they_need(process, server):

@@ -22,12 +22,10 @@ from dppserve_client import (
     NotFoundError,
     OverloadedError,
     ServiceError,
-    answers,
-    fields,
     flows,
 )
-from dppserve_service.web.openapi import openapi
 from tests.servers import Server
+from tools.write_client_types import modules
 
 POINTS = np.random.default_rng(0).normal(size=(30, 3))
 LONG = {"size": 5, "method": "mcmc", "steps": 3 * 10**6, "seed": 1}
@@ -276,23 +274,5 @@ def test_what_a_proxy_may_answer():
             next_step(status, **{"Retry-After": asked})
 
 
-def properties(*models):
-    return {name for model in models for name in openapi()["components"]["schemas"][model]["properties"]}
-
-
-def test_the_types_name_the_fields_of_the_schema():
-    by_data = {"dataset", "features", "features_base64", "dimension"}
-    for typed, models in {
-        fields.SampleFields: ["DppSampleRequest", "MDppSampleRequest"],
-        fields.RerankFields: ["RerankRequest"],
-        fields.CoresetFields: ["CoresetRequest"],
-        fields.GraphSampleFields: ["GraphSampleRequest"],
-        fields.Kernel: ["KernelSpec"],
-        fields.Graph: ["GraphSpec"],
-        fields.Cap: ["CapSpec"],
-    }.items():
-        assert set(typed.__annotations__) == properties(*models) - by_data
-    typed_answers = {name: typed for name, typed in vars(answers).items() if name in openapi()["components"]["schemas"]}
-    assert len(typed_answers) >= 9
-    for name, typed in typed_answers.items():
-        assert set(typed.__annotations__) == properties(name), name
+def test_the_types_are_those_of_the_service():
+    assert [path.name for path, text in modules().items() if path.read_text() != text] == [], "Run: make generate"

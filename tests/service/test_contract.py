@@ -1,4 +1,4 @@
-"""What holds for every operation, found from the routes."""
+"""What holds for every operation, found from their table."""
 
 import json
 import re
@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 from dppserve_service.base.settings import Settings
-from dppserve_service.routing import all_operations
+from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS
 
-OPERATIONS = [operation for operation in all_operations() if "{" not in operation.path]
+EVERY_CALL = [*OPERATIONS, *JOB_SUBMISSIONS]
+PLAIN_PATHS = [operation for operation in EVERY_CALL if "{" not in operation.path]
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation.operation_id)
+@pytest.mark.parametrize("operation", PLAIN_PATHS, ids=lambda operation: operation.operation_id)
 def test_every_example_runs_and_its_answer_fits_the_schema(client, operation):
     assert operation.examples
     for example in operation.examples:
@@ -52,7 +53,7 @@ def test_the_schema_is_flat_and_described(client):
     assert len({call["operationId"] for call in calls}) == len(calls)
     # Only operations get the limits on a JSON body.
     with_json = [call for call in calls if "application/json" in call.get("requestBody", {}).get("content", {})]
-    assert {call["operationId"] for call in with_json} == {operation.operation_id for operation in all_operations()}
+    assert {call["operationId"] for call in with_json} == {operation.operation_id for operation in EVERY_CALL}
 
 
 def test_the_docs_load_nothing_from_elsewhere(client):

@@ -3,11 +3,11 @@ from contextlib import closing
 
 import pytest
 
-from dppserve_service.routing import all_operations
+from dppserve_service.operations.table import OPERATIONS
 from tests.schema_fuzz import STRICT_LIMITS, extreme_variants, fuzz
 from tests.servers import Server
 
-COMPUTED = [each for each in all_operations() if "{" not in each.path and not each.path.startswith("/v1/jobs")]
+COMPUTED = [each for each in OPERATIONS if "{" not in each.path]
 
 
 @pytest.fixture(scope="module")

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 from dppserve_service.operations import jobs, prepare
-from dppserve_service.routing import all_operations
+from dppserve_service.operations.table import OPERATIONS
 from dppserve_service.schemas.jobs import Job, job_of
 from dppserve_service.schemas.prepare import PrepareRequest
 from tests.servers import Server, wait_until
 from tests.service.jobs import finished, submit
 from tests.service.stored import store
 
-CALLS = [operation for operation in all_operations() if not operation.writes]
+CALLS = [operation for operation in OPERATIONS if not operation.writes]
 
 
 def stored(client, seed):
@@ -37,7 +37,7 @@ def folders(server):
 def probe(tmp_path_factory):
     """A server whose one call, /v1/work, runs until a file appears. It runs one job at a time."""
     limits = {"max_queued_jobs": 3, "max_job_bytes": 1_000_000, "max_request_seconds": 30, "max_job_seconds": 1000}
-    with closing(Server(tmp_path_factory.mktemp("probe"), module="tests.job_probe", **limits)) as server:
+    with closing(Server(tmp_path_factory.mktemp("probe"), module="tests.probe", **limits)) as server:
         yield server
 
 
@@ -187,7 +187,7 @@ def test_jobs_outlive_a_stop_and_a_kill_but_not_three_kills(probe, tmp_path):
 
 
 def test_two_servers_run_each_job_once_and_one_takes_over(probe, start_server, tmp_path):
-    other = start_server(module="tests.job_probe", data_dir=probe.data_dir)
+    other = start_server(module="tests.probe", data_dir=probe.data_dir)
     with ThreadPoolExecutor(4) as pool:
         ids = list(pool.map(lambda _: submit(other.client, "/v1/work", {"sleep": 0.1}), range(16)))
     processes = {finished(probe.client, job)["result"]["process"] for job in ids}
@@ -204,7 +204,7 @@ def test_two_servers_run_each_job_once_and_one_takes_over(probe, start_server, t
 
 
 def test_a_job_has_a_deadline_and_expires(start_server, tmp_path):
-    server = start_server(module="tests.job_probe", max_job_seconds=0.3, keep_job_seconds=2)
+    server = start_server(module="tests.probe", max_job_seconds=0.3, keep_job_seconds=2)
     job = finished(server.client, submit(server.client, "/v1/work", {"until": str(tmp_path / "never")}))
     assert (job["error"]["code"], "max_job_seconds" in job["error"]["detail"]) == ("deadline_exceeded", True)
     wait_until(lambda: not folders(server))

@@ -1,21 +1,16 @@
-"""The `dppserve` command. Commands import what they need when they run, so `--help` is instant."""
+"""The `dppserve` command. Commands import what they need when they run, so that each starts quickly."""
 
-import argparse
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from dppserve_service.cli import commands, serve
+from dppserve_service.cli.commands import make_parser
 from dppserve_service.cli.errors import message_of
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="dppserve", description="Diverse subsets from determinantal point processes.")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    serve.add_commands(subparsers)
-    commands.add_commands(subparsers)
-    options = parser.parse_args(arguments)
+    options = make_parser().parse_args(arguments)
     try:
         options.run(options)
     except KeyboardInterrupt:

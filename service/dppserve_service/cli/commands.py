@@ -1,76 +1,138 @@
-"""The parsers of `sample`, `coreset`, `rerank`, `graph-sample`, `datasets` and `openapi`."""
+"""The commands and their arguments. A command loads its flags and its code only once it has been chosen."""
 
 import argparse
+import json
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
-from dppserve_service.cli import flags
+from dppserve_service.operations.table import OPERATIONS, Operation
 
-_ITEMS = "a CSV, Parquet or .npy file with one item a row; - for standard input"
-_EDGES = "a CSV, Parquet or .npy file with one edge a row; - for standard input"
 _URL = "a server, such as http://127.0.0.1:8000; its key is read from DPPSERVE_API_KEY"
-
-_COMPUTED = {
-    "sample": ("draw a diverse sample", flags.SAMPLE, "items.csv --size 10 --columns x,y"),
-    "coreset": ("draw weighted items that stand in for all", flags.CORESET, "items.csv --size 100 --clusters 5"),
-    "rerank": ("order scored items by relevance and variety", flags.RERANK, "hits.csv --diversity 0.3 --caps brand=2"),
-    "graph-sample": ("draw nodes spread over a graph", flags.GRAPH_SAMPLE, "edges.csv --size 10"),
+_SERVE_FLAGS = {
+    "host": "address to listen on (127.0.0.1); any but loopback needs a key",
+    "port": "port to listen on (8000)",
+    "data_dir": "folder for datasets and the disk cache (./dppserve-data)",
+    "redis_url": "share decompositions through this Redis",
+    "workers": "server processes (1)",
 }
 
 
-def add_commands(commands: Any) -> None:
-    for name, (purpose, own_flags, example) in _COMPUTED.items():
-        parser = commands.add_parser(
+class _Parser(argparse.ArgumentParser):
+    """`add_flags` is put off until this parser is used, since flags come from the API's models, which load slowly."""
+
+    def __init__(self, add_flags: Callable[["_Parser"], None] = lambda _: None, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._add_flags = add_flags
+
+    def parse_known_args(self, *arguments: Any, **keywords: Any) -> Any:
+        self._add_flags(self)
+        return super().parse_known_args(*arguments, **keywords)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """The parser of one command line. It sets `run`, the function to call with the options."""
+    parser = _Parser(prog="dppserve", description="Diverse subsets from determinantal point processes.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _add_serve(commands)
+    by_command: dict[str, list[Operation]] = {}
+    for operation in OPERATIONS:
+        if operation.command:
+            by_command.setdefault(operation.command.split()[0], []).append(operation)
+    for name, operations in by_command.items():
+        commands.add_parser(
             name,
-            help=purpose,
-            description=f"{purpose.capitalize()}.",
+            help=operations[0].summary.lower(),
+            description=f"{operations[0].summary}.",
             usage="%(prog)s (FILE | --url URL --dataset NAME) [options]",
-            epilog=f"Example: dppserve {name} {example}",
+            epilog=f"Example: dppserve {operations[0].command}",
+            add_flags=partial(_add_computing_flags, name, operations),
         )
-        is_graph = name == "graph-sample"
-        parser.add_argument("file", metavar="FILE", nargs="?", help=_EDGES if is_graph else _ITEMS)
-        parser.add_argument("--json", action="store_true", help="write the API's answer in place of CSV")
-        parser.add_argument("--url", help=f"compute on {_URL}")
-        parser.add_argument("--dataset", metavar="NAME", help="with --url, in place of FILE: a stored dataset")
-        flags.add(parser, "what to compute", own_flags | (flags.SCORES if name in ("sample", "rerank") else {}))
-        if not is_graph:
-            flags.add(parser, "how alike items are", flags.KERNEL)
-        flags.add(parser, "how to read FILE", (flags.GRAPH_FILE if is_graph else flags.ITEM_FILE) | flags.FILE)
-        parser.set_defaults(run=_compute, command=name, own_flags=own_flags, is_graph=is_graph, scores=None)
     _add_datasets(commands.add_parser("datasets", help="list, upload and delete a server's datasets"))
+    commands.add_parser("warm", help="compile the numerical code ahead of the first use").set_defaults(run=_warm)
     commands.add_parser("openapi", help="write the API's OpenAPI schema").set_defaults(run=_openapi)
+    return parser
+
+
+def _add_serve(commands: Any) -> None:
+    parser = commands.add_parser(
+        "serve",
+        help="run the HTTP service",
+        epilog="Every setting is also an environment variable, DPPSERVE_<NAME>; docs/operations.md lists them.",
+    )
+    for name, meaning in _SERVE_FLAGS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", help=meaning)
+    parser.set_defaults(run=_serve)
+
+
+def _add_computing_flags(name: str, operations: list[Operation], parser: argparse.ArgumentParser) -> None:
+    from dppserve_service.cli import flags
+
+    is_graph, fields = name.startswith("graph"), operations[0].request_model.model_fields
+    own = {name: flag for each in operations for name, flag in flags.of_request(each.request_model).items()}
+    _add_file(parser, "edge" if is_graph else "item", nargs="?")
+    parser.add_argument("--json", action="store_true", help="write the API's answer in place of CSV")
+    parser.add_argument("--url", help=f"compute on {_URL}")
+    parser.add_argument("--dataset", metavar="NAME", help="with --url, in place of FILE: a stored dataset")
+    flags.add(parser, "what to compute", own | (flags.SCORES if "scores" in fields else {}))
+    if "kernel" in fields:
+        flags.add(parser, "how alike items are", flags.KERNEL)
+    flags.add(parser, "how to read FILE", flags.GRAPH_READING if is_graph else flags.READING)
+    parser.set_defaults(command=name, operations=operations, own_flags=own, is_graph=is_graph, scores=None)
+    parser.set_defaults(run=partial(_run, "compute"))
 
 
 def _add_datasets(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", dest="action", metavar="ACTION", required=True)
     listing = actions.add_parser("list", help="describe every stored dataset")
-    upload = actions.add_parser("upload", help="store a file and describe it")
-    upload.add_argument("file", metavar="FILE", help="a CSV, Parquet or .npy file; - for standard input")
-    upload.add_argument("--name", help="point this name at it")
-    flags.add(upload, "how to read FILE", flags.READING)
+    upload = actions.add_parser("upload", help="store a file and describe it", add_flags=_add_upload_flags)
     delete = actions.add_parser("delete", help="delete a dataset; given a name, that name too")
     delete.add_argument("dataset", metavar="DATASET", help="its id or name")
     for action in (listing, upload, delete):
         action.add_argument("--url", required=True, help=_URL)
     for action in (listing, upload):
         action.add_argument("--json", action="store_true", help="write JSON in place of CSV")
-    parser.set_defaults(run=_datasets)
+    parser.set_defaults(run=partial(_run, "datasets"))
 
 
-def _compute(options: argparse.Namespace) -> None:
-    from dppserve_service.cli.compute import run
+def _add_upload_flags(parser: argparse.ArgumentParser) -> None:
+    from dppserve_service.cli import flags
 
-    run(options)
+    _add_file(parser, "item or edge")
+    parser.add_argument("--name", help="point this name at it")
+    flags.add(parser, "how to read FILE", flags.READING)
 
 
-def _datasets(options: argparse.Namespace) -> None:
-    from dppserve_service.cli.datasets import run
+def _add_file(parser: argparse.ArgumentParser, row: str, **settings: Any) -> None:
+    parser.add_argument("file", metavar="FILE", help=f"a file with one {row} a row; - for standard input", **settings)
 
-    run(options)
+
+def _run(module: str, options: argparse.Namespace) -> None:
+    resolve_name(f"dppserve_service.cli.{module}:run")(options)
+
+
+def _serve(options: argparse.Namespace) -> None:
+    # Workers are new processes, which read their settings from the environment.
+    for name in _SERVE_FLAGS:
+        if (value := getattr(options, name)) is not None:
+            os.environ[f"DPPSERVE_{name.upper()}"] = value
+
+    from dppserve_service.web.server import serve
+
+    serve()
+
+
+def _warm(options: argparse.Namespace) -> None:
+    from dppserve_service.operations.warm_up import warm_up
+
+    if not warm_up():
+        sys.exit(1)
 
 
 def _openapi(options: argparse.Namespace) -> None:
-    import json
-
     from dppserve_service.web.openapi import openapi
 
     print(json.dumps(openapi(), indent=1))

@@ -1,4 +1,4 @@
-"""`sample`, `coreset`, `rerank` and `graph-sample`: from flags to a request, and from its answer to output."""
+"""The commands that compute: from flags to a request, and from its answer to output."""
 
 import argparse
 from pathlib import Path
@@ -8,24 +8,24 @@ from dppserve_service.cli import flags, output
 from dppserve_service.cli.errors import CommandError
 from dppserve_service.cli.progress import Report, progress_bar
 from dppserve_service.cli.scratch import scratch_folder
+from dppserve_service.operations.table import Operation
 
 if TYPE_CHECKING:
     from dppserve_service.cli.source import SourceFile
 
-_PATHS = {"coreset": "/v1/coreset", "rerank": "/v1/rerank", "graph-sample": "/v1/graph/sample"}
 _DIALECT: flags.Flags = {name: {} for name in ("delimiter", "decimal", "encoding", "trim")}
 
 
 def run(options: argparse.Namespace) -> None:
-    path, fields = _request(options)
+    operation, fields = _request(options)
     with scratch_folder() as folder, progress_bar() as report:
         source = _read_files(options, fields, folder)
         if source is not None and options.url is None:
             from dppserve_service.cli.local import compute
 
-            answer = compute(path, fields, source, folder, report)
+            answer = compute(operation, fields, source, folder, report)
         else:
-            answer = _ask_server(options, path, fields, source, report)
+            answer = _ask_server(options, operation.path, fields, source, report)
         answer["notes"] = [*(source.notes if source else ()), *answer["notes"]]
         table = None if options.json else _table(answer, source)
     output.say([*answer["notes"], *_remarks(answer, options)])
@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
         output.write_csv(*table)
 
 
-def _request(options: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+def _request(options: argparse.Namespace) -> tuple[Operation, dict[str, Any]]:
     if (options.file is None) == (options.dataset is None):
         raise CommandError("Name one source of data: a FILE, or --dataset with --url.")
     if options.dataset is not None:
@@ -49,13 +49,12 @@ def _request(options: argparse.Namespace) -> tuple[str, dict[str, Any]]:
     fields = flags.given(options, options.own_flags)
     if kernel := flags.given(options, flags.KERNEL):
         fields["kernel"] = {"type" if name == "kernel" else name: value for name, value in kernel.items()}
-    if options.command != "sample":
-        return _PATHS[options.command], fields
     if "size" in fields and "expected_size" in fields:
         raise CommandError("Give either --size or --expected-size.")
     if "size" not in fields and "chain" in fields:
         raise CommandError("--chain needs --size.")
-    return "/v1/m-dpp/sample" if "size" in fields else "/v1/dpp/sample", fields
+    # `sample` has two calls: the first takes a size, and the last does not.
+    return options.operations[0 if "size" in fields else -1], fields
 
 
 def _read_files(options: argparse.Namespace, fields: dict[str, Any], folder: Path) -> "SourceFile | None":

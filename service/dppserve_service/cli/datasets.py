@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dppserve_client import Client, ServiceError
-from dppserve_service.cli import flags, output
+from dppserve_service.cli import output
 from dppserve_service.cli.progress import Report, progress_bar
 from dppserve_service.cli.remote import connect
 from dppserve_service.cli.scratch import scratch_folder
@@ -34,6 +34,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _upload(client: Client, options: argparse.Namespace, report: Report) -> Mapping[str, Any]:
+    from dppserve_service.cli import flags
     from dppserve_service.cli.source import SourceFile, naming_flags
 
     with scratch_folder() as folder:

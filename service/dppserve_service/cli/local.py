@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import orjson
@@ -18,22 +17,15 @@ from dppserve_service.ingest.reading import read_file
 from dppserve_service.jobs.folder import JobFolder
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import require_memory, require_samples, to_json
+from dppserve_service.operations.table import Operation
 from dppserve_service.process.workspaces import Workspaces
 
-# Not taken from the routes, which would load FastAPI and every other operation.
-OPERATIONS = {
-    "/v1/dpp/sample": ("sampling:DppSampleRequest", "sampling:plan_dpp"),
-    "/v1/m-dpp/sample": ("sampling:MDppSampleRequest", "sampling:plan_m_dpp"),
-    "/v1/coreset": ("coreset:CoresetRequest", "coreset:plan"),
-    "/v1/rerank": ("rerank:RerankRequest", "rerank:plan"),
-    "/v1/graph/sample": ("graphs:GraphSampleRequest", "graphs:plan_sample"),
-}
 
-
-def compute(path: str, fields: dict[str, Any], source: SourceFile, folder: Path, report: Report) -> dict[str, Any]:
-    """The answer that a server would give at `path`, within a job's limits. `folder` is thrown away afterwards."""
-    model, plan_of = OPERATIONS[path]
-    request = resolve_name(f"dppserve_service.schemas.{model}").model_validate(fields | {"dataset": "file"})
+def compute(
+    operation: Operation, fields: dict[str, Any], source: SourceFile, folder: Path, report: Report
+) -> dict[str, Any]:
+    """The answer that a server would give, within a job's limits. `folder` is thrown away afterwards."""
+    request = operation.request_model.model_validate(fields | {"dataset": "file"})
     settings = Settings(data_dir=folder / "data", disk_cache_bytes=0, redis_url=None, dask_scheduler=None, workers=1)
     require_samples(settings, fields.get("n_samples", 1))
     with event.install_listener("numba:compile", _Compiling(report)):
@@ -48,7 +40,7 @@ def compute(path: str, fields: dict[str, Any], source: SourceFile, folder: Path,
             workspaces.for_job(report).active(),
         ):
             context = Context(settings, _OneDataset(dataset), cache, JobFolder(settings))
-            plan = resolve_name(f"dppserve_service.operations.{plan_of}")(context, request)
+            plan = operation.plan(context, request)
             require_memory(settings, plan)
             return orjson.loads(to_json(plan.run()))
 

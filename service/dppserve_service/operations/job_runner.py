@@ -19,9 +19,9 @@ from dppserve_service.jobs.requests import load_request
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.jobs import checked_plan
 from dppserve_service.operations.plan import to_json
+from dppserve_service.operations.table import OPERATIONS
 from dppserve_service.process.tuning import give_way
 from dppserve_service.process.workspaces import Workspaces
-from dppserve_service.routing import all_operations
 from dppserve_service.web.telemetry import REQUEST_ID
 
 MOST_RUNS = 3
@@ -50,7 +50,7 @@ class Runner:
     ) -> None:
         self._context, self._jobs, self._settings = context, context.jobs, context.settings
         self._workspaces, self._reserving, self._is_ready = workspaces, reserving, is_ready
-        self._operations = {each.path: each for each in all_operations() if not each.writes}
+        self._operations = {each.path: each for each in OPERATIONS if not each.writes}
         self._closed = threading.Event()
         self._lock: IO[bytes] | None = None
         self._worker = threading.Thread(target=self._work, name="jobs", daemon=True)

@@ -10,26 +10,32 @@ from typing import Any
 
 import numpy as np
 
+from dppserve.graphs.factor import Factor
+from dppserve.graphs.graph import Graph
+from dppserve.graphs.laplacian import Laplacian
+from dppserve.graphs.ordering import plan_elimination
+from dppserve.graphs.transforms import Polynomial
+from dppserve.laws.warm_up import compile_sampling
 from dppserve_service.base.settings import Settings
+from dppserve_service.datasets.warm_up import warm_up as compile_datasets
 from dppserve_service.operations.context import Context, open_context
-from dppserve_service.routing import Operation, all_operations, route_modules
+from dppserve_service.operations.table import OPERATIONS, Operation
 
 logger = logging.getLogger("dppserve")
 
 
 def warm_up() -> bool:
-    """Run the examples of the operations that store nothing, and each module's `warm_up`. True if none failed."""
+    """Run the examples of the operations that store nothing, then the loops that those miss. True if none failed."""
     succeeded = True
     with tempfile.TemporaryDirectory(prefix="dppserve-") as folder, open_context(_defaults(Path(folder))) as context:
         steps: list[Callable[[], object]] = [
             partial(_run, context, operation, body)
-            for operation in all_operations()
-            if not operation.writes and "{" not in operation.path and not operation.path.startswith("/v1/jobs")
+            for operation in OPERATIONS
+            if not operation.writes and "{" not in operation.path
             for example in operation.examples
             for body in in_both_precisions(example)
         ]
-        steps += [module.warm_up for module in route_modules() if hasattr(module, "warm_up")]
-        for step in steps:
+        for step in [*steps, *OTHER_STEPS]:
             try:
                 step()
             except Exception:
@@ -47,6 +53,17 @@ def in_both_precisions(example: dict[str, Any]) -> Iterator[dict[str, Any]]:
     single = np.array(example[field], np.float32).astype(np.float64)
     for values in (single, single * (1 + 2.0**-40)):
         yield example | {field: values.tolist()}
+
+
+def _compile_graph_solvers() -> None:
+    """Compile the sparse solvers, which graphs as small as the examples never reach."""
+    laplacian, signals = Laplacian(Graph.of_edges([0, 1], [1, 2]), "combinatorial"), np.eye(3)
+    Polynomial(laplacian, 1)(signals)
+    if elimination := plan_elimination(laplacian.graph, np.inf):
+        Factor(laplacian, elimination, 1.0).smooth(signals)
+
+
+OTHER_STEPS: list[Callable[[], None]] = [compile_sampling, _compile_graph_solvers, compile_datasets]
 
 
 def _defaults(folder: Path) -> Settings:

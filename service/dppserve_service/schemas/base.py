@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, GetPydanticSchema, Strict, WithJsonSchema
 from pydantic_core import core_schema
 
-from dppserve.kernels import Kernel
+import dppserve
 
 LARGEST_INT64 = 2**63 - 1
 
@@ -90,8 +90,8 @@ class KernelSpec(Model):
     )
     rank: Positive | None = Field(None, description="Rank of the approximation.")
 
-    def to_kernel(self) -> Kernel:
-        return Kernel(self.type, self.bandwidth, self.degree, self.approximation, self.rank)
+    def to_kernel(self) -> "dppserve.Kernel":
+        return dppserve.Kernel(self.type, self.bandwidth, self.degree, self.approximation, self.rank)
 
 
 class Answer(Model):

@@ -19,11 +19,10 @@ from dppserve_service.process.compiling import compiling_in_turn
 from dppserve_service.process.heap import trimmed_heap
 from dppserve_service.process.tuning import tune_process
 from dppserve_service.process.workspaces import Workspaces
-from dppserve_service.routing import all_routers
+from dppserve_service.web import openapi, playground, routes
 from dppserve_service.web.dispatch import Dispatcher
 from dppserve_service.web.gateway import Gateway
 from dppserve_service.web.lanes import Lanes
-from dppserve_service.web.openapi import TITLE
 from dppserve_service.web.telemetry import Telemetry
 
 logger = logging.getLogger("dppserve")
@@ -47,12 +46,15 @@ def create_app() -> Gateway:
             opened.enter_context(closing(Runner(context, workspaces, lanes.reserving, ready.is_set)))
             yield {"dispatcher": Dispatcher(context, lanes, workspaces, ready), "telemetry": telemetry}
 
-    api = FastAPIOffline(title=TITLE, lifespan=lifespan, redoc_url=None, swagger_ui_parameters={"validatorUrl": None})
-    # routes/service.py serves the schema, which also describes the operations that bypass FastAPI.
+    api = FastAPIOffline(
+        title=openapi.TITLE, lifespan=lifespan, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
+    )
+    # openapi.py serves the schema, which also describes the operations that bypass FastAPI.
     api.router.routes[:] = [route for route in api.routes if getattr(route, "path", None) != api.openapi_url]
-    for router in all_routers():
+    routers = routes.router, playground.router, openapi.router
+    for router in routers:
         api.include_router(router)
-    return Gateway(api, settings)
+    return Gateway(api, [route for router in routers for route in router.routes], settings)
 
 
 def _start_warm_up(settings: Settings) -> asyncio.Event:

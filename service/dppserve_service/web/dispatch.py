@@ -14,8 +14,8 @@ from dppserve_service.base.waiting import MustWait
 from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, require_memory, require_samples, require_time, to_json
+from dppserve_service.operations.table import Operation
 from dppserve_service.process.workspaces import Workspaces
-from dppserve_service.routing import Operation
 from dppserve_service.web.bodies import Bodies, Body
 from dppserve_service.web.exchange import Exchange
 from dppserve_service.web.lanes import Lanes

@@ -16,7 +16,7 @@ from dppserve_service.base.errors import ClientGoneError, OverloadedError
 from dppserve_service.base.metrics import REFUSALS
 from dppserve_service.base.problems import MEDIA_TYPE, invalid_input, problem, problem_of
 from dppserve_service.base.settings import Settings
-from dppserve_service.routing import Operation, all_operations, all_routers
+from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS, Operation
 from dppserve_service.web.access import Access
 from dppserve_service.web.exchange import Exchange
 from dppserve_service.web.telemetry import REQUEST_ID
@@ -25,16 +25,15 @@ _HEADERS = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"1"
 
 
 class Gateway:
-    """`api`'s lifespan must put a `dispatcher` and `telemetry` in its state."""
+    """`api`'s lifespan must put a `dispatcher` and `telemetry` in its state. `routes` are those that it serves."""
 
-    def __init__(self, api: FastAPI, settings: Settings) -> None:
+    def __init__(self, api: FastAPI, routes: list[Any], settings: Settings) -> None:
         self.api = api
         self._settings = settings
         self._access = Access(settings)
-        operations = all_operations()
+        operations = [*OPERATIONS, *JOB_SUBMISSIONS]
         self._fixed = {(each.method, each.path): each for each in operations if "{" not in each.path}
         self._templated = [(compile_path(each.path)[0], each) for each in operations if "{" in each.path]
-        routes: list[Any] = [route for router in all_routers() for route in router.routes]
         self._methods: list[tuple[re.Pattern[str], set[str]]] = [
             *((compile_path(each.path)[0], {each.method}) for each in operations),
             *((route.path_regex, route.methods) for route in routes if hasattr(route, "methods")),

@@ -1,16 +1,18 @@
-"""The OpenAPI schema. FastAPI writes it, from the routers and from a stand-in route for each operation."""
+"""The OpenAPI schema. FastAPI writes it, from its own routes and from a stand-in route for each operation."""
 
 import inspect
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+import orjson
+from fastapi import APIRouter, FastAPI, Response
 from starlette.routing import compile_path
 
 from dppserve_service.base.problems import MEDIA_TYPE
-from dppserve_service.routing import Operation, all_operations, all_routers
+from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS, Operation
 from dppserve_service.schemas.service import Problem
+from dppserve_service.web import routes
 
 TITLE = "dppserve"
 
@@ -29,6 +31,14 @@ _UPLOADED_FILE = "id,x,y\ntea,1,0\nmate,0.9,0.1\ncake,0,1\n"
 _UPLOAD_OPTIONS = {"format": "csv", "id_column": "id"}
 
 
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/openapi.json")
+def serve_schema() -> Response:
+    return Response(orjson.dumps(openapi()), media_type="application/json")
+
+
 @cache
 def openapi() -> dict[str, Any]:
     api = FastAPI(
@@ -38,7 +48,7 @@ def openapi() -> dict[str, Any]:
         separate_input_output_schemas=False,
         responses={"default": _PROBLEM},
     )
-    for operation in all_operations():
+    for operation in [*OPERATIONS, *JOB_SUBMISSIONS]:
         api.add_api_route(
             operation.path,
             _stand_in(operation),
@@ -48,8 +58,7 @@ def openapi() -> dict[str, Any]:
             summary=operation.summary,
             response_model=operation.answer_model,
         )
-    for router in all_routers():
-        api.include_router(router)
+    api.include_router(routes.router)
     schema = api.openapi()
     schema["components"]["schemas"]["Problem"] = Problem.model_json_schema()
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
