@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 
 from dppserve_service.base.limits import Limits
 from dppserve_service.datasets.scratch import Scratch
-from dppserve_service.ingest.cells import id_column, is_list, number_column
 from dppserve_service.ingest.csv_table import CsvTable
 from dppserve_service.ingest.parquet_table import ParquetTable
-from dppserve_service.ingest.table import Table, positions
+from dppserve_service.ingest.table import Table, id_column, is_list, number_column, positions
 from dppserve_service.ingest.upload import Findings, Upload
 from dppserve_service.schemas.files import FileOptions
 

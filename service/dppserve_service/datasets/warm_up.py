@@ -10,7 +10,6 @@ from dppserve_service.datasets.changes import Change, version_after
 from dppserve_service.datasets.content import ATTRIBUTE, Content
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.texts import Texts
-from dppserve_service.ingest.rows import side_by_side
 
 
 def warm_up() -> None:
@@ -20,8 +19,6 @@ def warm_up() -> None:
     listed.labels("a", listed.rows_of(["a"]))
     numbered = Dataset(Content("features", 2, content.numbers))
     Texts.of_unterminated(words.text, np.arange(2), "ids")
-    for precision in (np.float32, np.float64):
-        side_by_side([np.ones((2, 1), precision)] * 2)
     list(version_after(Dataset(numbered.content, parts=[numbered]), Change(None, ["0"]), Path()).blocks)
     places = {PLACES: frozen(np.arange(2, 4)), REMOVED: frozen(np.arange(1))}
     layer = Dataset(Content("features", 2, content.numbers | places, {"ids": words}))

@@ -15,13 +15,15 @@ from pyarrow import csv
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Indices
 from dppserve_service.base.limits import MIB
-from dppserve_service.ingest.csv_cells import explain, parsed, trimmed
-from dppserve_service.ingest.csv_header import (
+from dppserve_service.ingest.csv_dialect import (
     ENCODING_ADVICE,
     TITLE_ADVICE,
     decimal_mark,
+    explain,
+    parsed,
     read_header,
     require_names,
+    trimmed,
 )
 from dppserve_service.ingest.table import Batch, read_ahead
 from dppserve_service.ingest.upload import Upload

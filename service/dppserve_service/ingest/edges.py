@@ -12,9 +12,16 @@ from numpy.typing import NDArray
 from dppserve.errors import BeyondLimitsError, InvalidInputError
 from dppserve_service.datasets.checks import require_nodes
 from dppserve_service.datasets.content import Content
-from dppserve_service.ingest.cells import as_texts, id_column, number_column
-from dppserve_service.ingest.csv_header import require_names
-from dppserve_service.ingest.table import Batch, Table, positions, row_from_zero
+from dppserve_service.ingest.csv_dialect import require_names
+from dppserve_service.ingest.table import (
+    Batch,
+    Table,
+    as_texts,
+    id_column,
+    number_column,
+    positions,
+    row_from_zero,
+)
 from dppserve_service.ingest.upload import Upload
 
 _USUAL_NAMES = ("source", "target", "weight")

@@ -3,14 +3,58 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from dppserve.errors import InvalidInputError
 from dppserve_service.datasets.checks import require_distinct, require_shape
 from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content
-from dppserve_service.ingest.cells import NumberReader, as_texts, id_column, number_column, strings, tag_column
-from dppserve_service.ingest.table import Batch, Roles, Table
+from dppserve_service.ingest.table import (
+    Batch,
+    NumberReader,
+    Table,
+    as_texts,
+    id_column,
+    number_column,
+    positions,
+    strings,
+    tag_column,
+)
 from dppserve_service.ingest.upload import Upload
+from dppserve_service.schemas.files import FileOptions
+from dppserve_service.schemas.source import MAX_NAMED_COLUMNS
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions of columns. `ids` and `quality` have one at most."""
+
+    values: list[int]
+    ids: list[int]
+    quality: list[int]
+    targets: list[int]
+    attributes: list[int]
+    tags: list[int]
+
+    @classmethod
+    def of(cls, table: Table, options: FileOptions) -> "Roles":
+        ids, quality = (
+            [] if name is None else positions(table, [name]) for name in (options.id_column, options.quality_column)
+        )
+        named = [
+            positions(table, names)
+            for names in (options.target_columns, options.attribute_columns, options.tag_columns)
+        ]
+        if len(ids) > 1 or len(quality) > 1:
+            raise InvalidInputError("id_column and quality_column each name one column.")
+        if max(map(len, named)) > MAX_NAMED_COLUMNS:
+            raise InvalidInputError(f"A dataset may have {MAX_NAMED_COLUMNS} each of attributes, tags and targets.")
+        taken = {column for columns in (ids, quality, *named) for column in columns}
+        values = positions(table, options.columns) or table.default_columns(taken)
+        if not values:
+            raise InvalidInputError(f"No column is left for the numbers; name them in columns.{table.hint}")
+        return cls(values, ids, quality, *named)
 
 
 def item_blocks(table: Table, upload: Upload) -> Iterator[Content]:

@@ -1,9 +1,10 @@
-"""Parquet files, read by Arrow a few pages at a time."""
+"""Parquet files, read by Arrow a few pages at a time, once the footer shows that they are within the limits."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,11 +14,24 @@ from dppserve.errors import DppError, InvalidInputError
 from dppserve.runtime.blocks import BLOCK_BYTES
 from dppserve_service.base.errors import TooLargeError
 from dppserve_service.base.limits import MIB
-from dppserve_service.ingest.parquet_layout import RowGroup, row_groups
 from dppserve_service.ingest.table import Batch, read_ahead, row_from_zero
 from dppserve_service.ingest.upload import MAX_COLUMNS, Upload
 
 _PANDAS_INDEX = "__index_level_"
+
+
+class _Chunk(NamedTuple):
+    """One column of one row group. `by_differences`: a value may be stored as what it adds to the one before."""
+
+    n_values: int
+    least_bytes: int
+    by_differences: bool = False
+
+
+class _RowGroup(NamedTuple):
+    number: int
+    n_rows: int
+    chunks: dict[int, _Chunk]
 
 
 class ParquetTable:
@@ -48,7 +62,7 @@ class ParquetTable:
         with self._opened() as file:
             paths = file.reader.column_paths
             leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
-            groups = row_groups(file, leaves, self._path.stat().st_size)
+            groups = _row_groups(file, leaves, self._path.stat().st_size)
             require_unpacked(sum(chunk.least_bytes for group in groups for chunk in group.chunks.values()))
             for group, batch_size in zip(groups, self._batch_sizes(leaves, groups), strict=True):
                 for rows in file.reader.iter_batches(batch_size, [group.number], leaves, use_threads=False):
@@ -61,7 +75,7 @@ class ParquetTable:
                         yield Batch(self.names, cells, partial(row_from_zero, n_rows))
                     n_rows += len(rows)
 
-    def _batch_sizes(self, leaves: list[int], groups: list[RowGroup]) -> list[int]:
+    def _batch_sizes(self, leaves: list[int], groups: list[_RowGroup]) -> list[int]:
         """For each row group, the rows that make a block, and that fit even if each repeats its longest strings."""
         budget, sizes = self._upload.limits.memory_budget_bytes // 16, []
         with self._opened(read_dictionary=leaves) as file:
@@ -87,7 +101,7 @@ class ParquetTable:
             raise InvalidInputError(f"The file cannot be read as Parquet: {cause}.") from None
 
 
-def _longest_repeatable(file: parquet.ParquetFile, group: RowGroup, leaf: int) -> int:
+def _longest_repeatable(file: parquet.ParquetFile, group: _RowGroup, leaf: int) -> int:
     """The bytes of the longest value that a few bits of a column can stand for. `file` must keep its dictionaries."""
     column, chunk, cells = file.schema.column(leaf), group.chunks[leaf], None
     if column.physical_type != "BYTE_ARRAY":
@@ -106,3 +120,58 @@ def _plain(cells: pa.Array) -> pa.Array:
     if isinstance(cells, pa.ExtensionArray):
         return _plain(cells.storage)
     return cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells
+
+
+def _row_groups(file: parquet.ParquetFile, leaves: list[int], file_bytes: int) -> list[_RowGroup]:
+    """The row groups that have rows, with their chunks of the columns `leaves`."""
+    columns = {leaf: file.schema.column(leaf) for leaf in leaves}
+    variable = [
+        leaf for leaf, column in columns.items() if column.max_repetition_level or column.physical_type == "BYTE_ARRAY"
+    ]
+    groups, probe = [], _Probe(file_bytes)
+    reader = parquet.ParquetFile(probe, metadata=file.metadata, pre_buffer=False).reader
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        if group.num_rows < 0:
+            raise ValueError(f"row group {number} has {group.num_rows} rows")
+        if group.num_rows == 0:
+            continue
+        chunks = dict.fromkeys(leaves, _Chunk(group.num_rows, 4 * group.num_rows))
+        for leaf in variable:
+            probe.require_describable(reader, number, leaf)
+            chunk = group.column(leaf)
+            n_values, by_differences = max(chunk.num_values, 0), any("DELTA" in name for name in chunk.encodings)
+            chunks[leaf] = _Chunk(n_values, max(4 * n_values, chunk.total_uncompressed_size), by_differences)
+        groups.append(_RowGroup(number, group.num_rows, chunks))
+    return groups
+
+
+class _Probe(io.RawIOBase):
+    """`RowGroupMetaData.column` aborts the process on a damaged description, where pyarrow's reader raises.
+
+    So a reader goes first, on this stand-in, which has the file's length and none of its content. Once the reader
+    asks for a chunk's bytes, it has accepted the chunk's description.
+    """
+
+    def __init__(self, length: int) -> None:
+        self._length, self._asked = length, False
+
+    def require_describable(self, reader: parquet.ParquetReader, group: int, leaf: int) -> None:
+        self._asked = False
+        try:
+            reader.read_row_group(group, [leaf], use_threads=False)
+        except (pa.ArrowException, OSError):
+            if not self._asked:
+                raise
+        if not self._asked:
+            raise ValueError(f"row group {group} has a column without data")
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._length
+
+    def read(self, size: int = -1) -> bytes:
+        self._asked = True
+        return b""

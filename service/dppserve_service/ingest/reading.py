@@ -1,8 +1,11 @@
 """From a file in any format to blocks of a dataset."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.limits import Limits
@@ -12,7 +15,6 @@ from dppserve_service.datasets.part import read_part
 from dppserve_service.datasets.part_writer import write_part
 from dppserve_service.datasets.scratch import Scratch
 from dppserve_service.ingest.npy import finite_floats, npy_blocks
-from dppserve_service.ingest.standardize import standardized
 from dppserve_service.ingest.upload import Findings, Upload
 from dppserve_service.schemas.files import FileOptions
 
@@ -32,7 +34,7 @@ def file_blocks(upload: Upload) -> Iterator[Content]:
     """At least one block; the heap holds a few at a time, except for an edge list."""
     _require_relevant(upload.options)
     blocks = _some(_blocks(upload))
-    return standardized(blocks, upload) if upload.options.standardize else blocks
+    return _standardized(blocks, upload) if upload.options.standardize else blocks
 
 
 def _blocks(upload: Upload) -> Iterator[Content]:
@@ -65,3 +67,32 @@ def _require_relevant(options: FileOptions) -> None:
     for unused, reason in [(by_format, f"format={options.format}"), (by_kind, f"kind={options.kind}")]:
         if ignored := sorted(sent & unused):
             raise InvalidInputError(f"{ignored[0]} has no meaning with {reason}; leave it out.")
+
+
+def _standardized(blocks: Iterable[Content], upload: Upload) -> Iterator[Content]:
+    """(x - mean) / deviation in each column, with the population's deviation; a constant column becomes 0.
+
+    The raw rows are written out first, so that sums run over blocks that do not depend on the file's format.
+    """
+    path = write_part(upload.scratch, blocks)
+    raw = read_part(path, verify=False)
+    path.unlink()
+    lowest, highest = raw.values.min(axis=0).astype(np.float64), raw.values.max(axis=0).astype(np.float64)
+    # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
+    unit = np.ldexp(0.5, np.frexp(np.maximum(-lowest, highest))[1])
+
+    def scaled() -> Iterator[np.ndarray]:
+        return (raw.numbers("values", rows) / unit for rows in raw.row_blocks(raw.n_items))
+
+    constant = lowest == highest
+    mean = np.where(constant, lowest / unit, sum(block.sum(axis=0) for block in scaled()) / raw.n_items)
+    variance = sum(np.square(block - mean).sum(axis=0) for block in scaled()) / raw.n_items
+    deviation = np.where(constant, 1, np.sqrt(variance))
+    upload.findings.means = (mean * unit).tolist()
+    upload.findings.scales = np.where(constant, 1, deviation * unit).tolist()
+    if constant.any():
+        upload.findings.note(
+            f"The features {np.flatnonzero(constant)[:20].tolist()} (from 0) are constant, and became 0."
+        )
+    for block in map(raw.take, raw.row_blocks(raw.n_items)):
+        yield replace(block, numbers=block.numbers | {"values": (block.numbers["values"] / unit - mean) / deviation})

@@ -1,4 +1,4 @@
-"""The top of a CSV file: its delimiter and the names of its columns."""
+"""How a CSV file is written: its delimiter, header, decimal mark and cells; and Arrow's refusals in plain words."""
 
 import csv
 import io
@@ -8,9 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.errors import TooLargeError
 from dppserve_service.base.limits import MIB
+from dppserve_service.ingest.table import BLANK_NUMBER, NOT_NUMBERS_ADVICE, Batch
 from dppserve_service.ingest.upload import MAX_COLUMNS, Upload
 
 ENCODING_ADVICE = "Save it as UTF-8, or send its encoding: cp1252, latin-1 or utf-16."
@@ -21,6 +25,12 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?|\d*[.,]\d+)([eE][-+]?\d+)?")
 _TOP_BYTES = 4 * MIB
 _CELLS_SEEN = 2000
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_ENTRY = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_LIST = rf"^\s*\[\s*{_ENTRY}((,\s*{_ENTRY})*|(\s+{_ENTRY})*)\s*\]\s*$"
+_UNEVEN_ROW = re.compile(r"Row #(\d+): Expected (\d+) columns, got (\d+)")
+_BAD_CELL = re.compile(
+    r"column #(\d+): Row #(\d+): CSV conversion error to \w+: invalid (?:value '(.*)'|UTF8)", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -105,3 +115,53 @@ def _delimiter_of(line: str) -> str:
     """A tab or semicolon goes before a comma, which names and decimal numbers may also hold."""
     unquoted = "".join(line.split('"')[::2])
     return next((mark for mark in "\t;,|" if mark in unquoted), ",")
+
+
+def parsed(batch: Batch, column: int) -> pa.Array:
+    """Cells such as "[0.1, 0.2]" or "[0.1 0.2]" as lists of numbers."""
+    cells = batch.columns[column]
+    batch.refuse_first(pc.invert(pc.match_substring_regex(cells, _LIST)), column, "is {}, not a list of numbers.")
+    words = pc.ascii_split_whitespace(pc.replace_substring(pc.ascii_trim(cells, "[] \t\r\n\f"), ",", " "))
+    return words.cast(pa.list_(pa.float64()))
+
+
+def trimmed(batch: Batch, column: int, is_id: bool, upload: Upload) -> pa.Array:
+    """The cells without spaces around them. Only `trim` may change an id."""
+    cells = batch.columns[column]
+    bare = pc.utf8_trim_whitespace(cells)
+    if upload.options.trim is None and not bare.equals(cells):
+        if is_id:
+            fault = "is {}, with spaces around it. Send trim=true to remove them, or trim=false to keep them."
+            batch.refuse_first(pc.not_equal(bare, cells), column, fault)
+        upload.findings.note(f"Spaces around the values of column {batch.names[column]!r} were removed (trim).")
+    return bare
+
+
+def explain(refusal: str, names: list[str], n_header_lines: int, decimal: str, block_bytes: int) -> str:
+    """Arrow's `refusal`, with the likely cause and the option that deals with it."""
+    if found := _UNEVEN_ROW.search(refusal):
+        row, expected, got = found.groups()
+        return (
+            f"Row {row} (from 1, with the header) has {got} columns, but the first row, {names[:10]}, has {expected}."
+            f"{TITLE_ADVICE} A comma inside a cell, such as a decimal comma, needs quotes or another delimiter."
+        )
+    if found := _BAD_CELL.search(refusal):
+        place, cell = f"Column {names[int(found[1])]!r} at row {found[2]} (from 1, with the header)", found[3]
+        if cell is None:
+            return f"{place} is not UTF-8 text. {ENCODING_ADVICE}"
+        if not cell.strip():
+            return f"{place} {BLANK_NUMBER}"
+        return f"{place} is {cell[:100]!r}, not a number. {_advice(cell, int(found[2]) - n_header_lines, decimal)}"
+    if "Empty CSV" in refusal or "Could not skip" in refusal:
+        return "The file has no rows of data."
+    if "straddl" in refusal:
+        return f"A row is longer than {block_bytes:,} bytes, or a quotation mark is never closed."
+    return f"The file cannot be read as CSV: {refusal[:300]}."
+
+
+def _advice(cell: str, data_row: int, decimal: str) -> str:
+    if re.fullmatch(r"[-+]?[\d.,' \u00a0\u202f]*\d[.,]?\d*([eE][-+]?\d+)?", cell[:100]):
+        other = "," if decimal == "." else "."
+        way_out = f" If {other!r} is the decimal mark, send decimal={other}" if other in cell else ""
+        return f"Remove any marks for thousands.{way_out}"
+    return f"Write plain numbers such as -1234.5. {NOT_NUMBERS_ADVICE}" + (TITLE_ADVICE if data_row <= 3 else "")
