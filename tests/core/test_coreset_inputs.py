@@ -1,4 +1,4 @@
-"""Awkward data gives exact weights or a clear refusal, and plans depend on the problem alone."""
+"""Awkward data gives exact weights or a clear refusal, and schemes depend on the problem alone."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,7 +43,7 @@ OBJECTIVES = {
 
 def assert_exact(sampler, size, n_samples=300):
     """Weights are 1 / probability, and items are drawn as often as those probabilities say."""
-    problem, probabilities = sampler.problem, sampler.plan(size).expected_counts
+    problem, probabilities = sampler.problem, sampler.scheme(size).expected_counts
     weights = problem.weights_of(np.arange(problem.n_items))
     assert ((probabilities > 0) == (weights > 0)).all()
     assert probabilities.max() <= 1 and probabilities.sum() == pytest.approx(size)
@@ -109,8 +109,8 @@ def test_chances_that_round_to_zero_are_noted():
 
 def test_rows_of_zeros_in_a_regression_can_still_be_drawn():
     points, targets = np.vstack([NORMAL, np.zeros((2, 3))]), np.r_[NORMAL[::-1, 0], 0, 0]
-    plan = CoresetSampler(CoresetProblem.of(points, objective="linear_regression", targets=targets)).plan(10)
-    assert plan.expected_counts[-2:].min() > 0.01 and "(2)" in plan.notes[0]
+    scheme = CoresetSampler(CoresetProblem.of(points, objective="linear_regression", targets=targets)).scheme(10)
+    assert scheme.expected_counts[-2:].min() > 0.01 and "(2)" in scheme.notes[0]
 
 
 def test_many_items_are_ordered_cell_by_cell_with_the_same_result_on_threads():
@@ -119,24 +119,24 @@ def test_many_items_are_ordered_cell_by_cell_with_the_same_result_on_threads():
     weights = np.r_[np.ones(len(points) - 10), np.zeros(10)]
     problem = CoresetProblem.of(points, clusters=3, weights=weights)
     sampler = CoresetSampler(problem)
-    plan = sampler.plan(500)
-    np.testing.assert_array_equal(np.sort(plan.order), np.arange(len(points) - 10))
+    scheme = sampler.scheme(500)
+    np.testing.assert_array_equal(np.sort(scheme.order), np.arange(len(points) - 10))
     values = np.sin(3 * points.sum(axis=1))
     found = np.array([drawn.weights @ values[drawn.indices] for drawn in sampler.sample(500, 200, rng=0)])
-    independent = (weights * values**2)[:-10] @ (1 / plan.expected_counts[:-10]) - (weights @ values) ** 2 / 500
+    independent = (weights * values**2)[:-10] @ (1 / scheme.expected_counts[:-10]) - (weights @ values) ** 2 / 500
     assert np.mean((found - weights @ values) ** 2) < independent / 30
     with ThreadPoolExecutor(2) as executor, Workspace(executor).active():
-        np.testing.assert_array_equal(CoresetSampler(problem).plan(500).order, plan.order)
+        np.testing.assert_array_equal(CoresetSampler(problem).scheme(500).order, scheme.order)
 
 
 @pytest.mark.parametrize("objective", ["kmeans", "linear_regression", "logistic_regression"])
-def test_the_plan_depends_on_neither_blas_threads_nor_precision(objective):
+def test_the_scheme_depends_on_neither_blas_threads_nor_precision(objective):
     grid = np.indices((3,) * 7).reshape(7, -1).T.astype(np.float32)
     options = {"clusters": 3} if objective == "kmeans" else {"targets": grid.sum(axis=1) > 7}
     orders = []
     for threads, points in [(1, grid), (2, grid.astype(np.float64))]:
         with threadpool_limits(threads):
-            orders.append(CoresetSampler(CoresetProblem.of(points, objective=objective, **options)).plan(50).order)
+            orders.append(CoresetSampler(CoresetProblem.of(points, objective=objective, **options)).scheme(50).order)
     np.testing.assert_array_equal(*orders)
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from dppserve.coresets import CoresetProblem, CoresetSampler
-from dppserve.coresets.pivotal import capped_probabilities
+from dppserve.coresets.schemes import capped_probabilities
 from dppserve.kernels.approximations import fourier_features
 from tests.laws import assert_follows, enumerate_law, marginals
 
 
 def givens_kernel(probabilities):
-    """The projection with this diagonal that rotations along the order give: rows are items, columns strata."""
+    """The projection with this diagonal that rotations along the order give: rows are items, columns segments."""
     n_items, size = len(probabilities), round(probabilities.sum())
     vectors = np.zeros((n_items, size))
     carried, opened = np.zeros(size), 0
@@ -49,10 +49,10 @@ def pivotal_law(probabilities):
     return law
 
 
-def plan_kernel(plan):
-    kernel = np.zeros((len(plan.expected_counts),) * 2)
-    kernel[np.ix_(plan.order, plan.order)] = givens_kernel(plan.expected_counts[plan.order])
-    kernel[plan.certain, plan.certain] = 1.0
+def scheme_kernel(scheme):
+    kernel = np.zeros((len(scheme.expected_counts),) * 2)
+    kernel[np.ix_(scheme.order, scheme.order)] = givens_kernel(scheme.expected_counts[scheme.order])
+    kernel[scheme.certain, scheme.certain] = 1.0
     return kernel
 
 
@@ -64,8 +64,8 @@ def small_sampler(seed, method="projection", **options):
 @pytest.mark.parametrize("seed", range(12))
 def test_ordered_pivotal_sampling_has_the_law_of_a_projection_dpp(seed):
     size = 2 + seed % 4
-    plan = small_sampler(seed).plan(size)
-    probabilities = plan.expected_counts[plan.order]
+    scheme = small_sampler(seed).scheme(size)
+    probabilities = scheme.expected_counts[scheme.order]
     kernel, law = givens_kernel(probabilities), pivotal_law(probabilities)
     np.testing.assert_allclose(kernel @ kernel, kernel, atol=1e-12)
     np.testing.assert_allclose(np.diag(kernel), probabilities, atol=1e-12)
@@ -86,19 +86,19 @@ def test_ordered_pivotal_sampling_has_the_law_of_a_projection_dpp(seed):
     ],
 )
 def test_draws_follow_det_k_of_that_projection(size, options):
-    plan = small_sampler(1, **options).plan(size)
-    law = enumerate_law(plan_kernel(plan), size)
-    np.testing.assert_allclose(marginals(law, 8), plan.expected_counts, atol=1e-12)
-    assert_follows(plan.draw(60_000, np.random.default_rng(0)), law)
+    scheme = small_sampler(1, **options).scheme(size)
+    law = enumerate_law(scheme_kernel(scheme), size)
+    np.testing.assert_allclose(marginals(law, 8), scheme.expected_counts, atol=1e-12)
+    assert_follows(scheme.draw(60_000, np.random.default_rng(0)), law)
 
 
-def test_strata_that_end_exactly_between_items_are_independent():
-    plan = small_sampler(2, objective="uniform").plan(4)
-    samples = plan.draw(16_000, np.random.default_rng(0))
+def test_segments_that_end_exactly_between_items_are_independent():
+    scheme = small_sampler(2, objective="uniform").scheme(4)
+    samples = scheme.draw(16_000, np.random.default_rng(0))
     subsets, counts = np.unique(samples, axis=0, return_counts=True)
     assert len(subsets) == 16
     assert np.abs(counts - 1000).max() < 120
-    assert np.isin(samples, plan.order[:2]).sum(axis=1).tolist() == [1] * len(samples)
+    assert np.isin(samples, scheme.order[:2]).sum(axis=1).tolist() == [1] * len(samples)
 
 
 @pytest.mark.parametrize("method", ["iid_sensitivity", "iid_uniform"])
@@ -108,9 +108,9 @@ def test_independent_draws_follow_the_multinomial(method):
     chances = sampler.sensitivities().values if method == "iid_sensitivity" else np.sign(weights)
     chances = chances / chances.sum()
     law = {(i, j): chances[i] * chances[j] * (1 + (i < j)) for i in range(8) for j in range(i, 8)}
-    plan = sampler.plan(2)
-    np.testing.assert_allclose(plan.expected_counts, 2 * chances)
-    assert_follows(plan.draw(150_000, np.random.default_rng(0)), law)
+    scheme = sampler.scheme(2)
+    np.testing.assert_allclose(scheme.expected_counts, 2 * chances)
+    assert_follows(scheme.draw(150_000, np.random.default_rng(0)), law)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -130,9 +130,9 @@ def test_capping_matches_taking_the_largest_outright_one_at_a_time(seed):
 def test_m_dpp_follows_its_fourier_kernel_and_has_exact_weights():
     weights = np.array([1, 6, 1, 0, 2, 1, 9, 1.0])
     sampler = small_sampler(4, "m_dpp", weights=weights)
-    plan = sampler.plan(3)
-    factor = fourier_features(sampler.problem.features, plan.kernel) * np.sqrt(weights)[:, None]
+    scheme = sampler.scheme(3)
+    factor = fourier_features(sampler.problem.features, scheme.kernel) * np.sqrt(weights)[:, None]
     law = enumerate_law(factor @ factor.T, 3)
-    assert_follows(plan.draw(20_000, np.random.default_rng(0)), law)
+    assert_follows(scheme.draw(20_000, np.random.default_rng(0)), law)
     for drawn in sampler.sample(3, 20, rng=0):
         np.testing.assert_allclose(drawn.weights, weights[drawn.indices] / marginals(law, 8)[drawn.indices])

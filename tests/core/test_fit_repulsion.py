@@ -5,9 +5,9 @@ import pytest
 from scipy.special import expit, logsumexp
 
 from dppserve import Kernel, Observation, Similarity, fit_kernel, rerank
+from dppserve.learning.likelihood import SwapLikelihood
 from dppserve.learning.observations import check_observations
 from dppserve.learning.preparation import QualityModel, restrict
-from dppserve.learning.swaps import SwapLikelihood
 from tests.slates import gaussian
 
 TOPICS = np.arange(120) // 3

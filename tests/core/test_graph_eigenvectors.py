@@ -4,10 +4,9 @@ import pytest
 
 from dppserve.errors import BeyondLimitsError
 from dppserve.graphs.eigenvectors import lowest_eigenvectors
-from dppserve.graphs.factor import Factor
+from dppserve.graphs.factor import Factor, eliminate
 from dppserve.graphs.graph import Graph
 from dppserve.graphs.laplacian import Laplacian
-from dppserve.graphs.ordering import plan_elimination
 from dppserve.runtime.cost import Budget
 from tests import graphs
 
@@ -72,7 +71,7 @@ def test_a_large_torus_has_its_known_multiplicities():
 def test_leaves_on_a_hub_of_a_graph_without_separators_are_all_found():
     sources, targets = graphs.random_graph(1500, 8, seed=2)
     edges = np.append(sources, np.zeros(14, int)), np.append(targets, 1500 + np.arange(14))
-    assert plan_elimination(Graph.of_edges(*edges), 5e4 * 1514) is None
+    assert eliminate(Graph.of_edges(*edges), Budget(), 5e4 * 1514) is None
     values, _ = solve(edges, 4)
     np.testing.assert_allclose(values[2:], np.ones(13), rtol=1e-11)
 
@@ -131,10 +130,10 @@ def test_factors_solve_the_shifted_system(edges):
     wheel = tuple(np.concatenate(pair) for pair in zip(edges, graphs.star(max(edges[1]) + 1), strict=True))
     graph = Graph.of_edges(*wheel)
     signals = np.random.default_rng(0).standard_normal((graph.n_nodes, 3))
-    smoothed = Factor(Laplacian(graph, "normalized"), plan_elimination(graph, np.inf), 0.3).smooth(signals)
+    smoothed = Factor(Laplacian(graph, "normalized"), eliminate(graph, Budget()), 0.3).smooth(signals)
     shifted = graphs.dense_laplacian(*wheel, kind="normalized") + 0.3 * np.eye(graph.n_nodes)
     np.testing.assert_allclose(shifted @ smoothed, 0.3 * signals, atol=1e-12)
 
 
 def test_trees_eliminate_without_fill():
-    assert len(plan_elimination(Graph.of_edges(*graphs.spider(300, 3)), np.inf).rows) == 900
+    assert len(eliminate(Graph.of_edges(*graphs.spider(300, 3)), Budget()).rows) == 900

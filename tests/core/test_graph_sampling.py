@@ -1,6 +1,7 @@
 import itertools
 import tracemalloc
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,9 +11,9 @@ from dppserve.errors import BeyondLimitsError, InvalidInputError
 from dppserve.graphs.band import Band
 from dppserve.graphs.forest import Forest
 from dppserve.graphs.graph import Graph
-from dppserve.graphs.killing_rate import tune_rate
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.graphs.reconstruction import reconstruct
+from dppserve.graphs.walks import tune_rate
 from dppserve.runtime.blocks import Workspace
 from dppserve.runtime.cost import Budget
 from dppserve.samplers.spectral import Ensemble
@@ -211,3 +212,14 @@ def test_seeds_repeat_on_tied_eigenvalues_whatever_the_threads(edges, sampler):
         with threadpool_limits(threads):
             drawn.append(sampler(Graph.of_edges(*edges), 7).sample(20, rng=5))
     np.testing.assert_array_equal(*drawn)
+
+
+@pytest.mark.parametrize("sampler", [Band.of_graph, Forest.of_graph])
+@pytest.mark.parametrize("edges", [graphs.grid(150, 150), graphs.random_graph(1500, 4, 0)])
+def test_limits_refuse_a_graph_but_never_change_its_samples(edges, sampler):
+    graph, answers = Graph.of_edges(*edges), []
+    for seconds, n_bytes in [(3600, 8e9), (3, 6e7), (0.2, 2e7), (1e-4, 1e5)]:
+        with Workspace(seconds=seconds, bytes=n_bytes).active(), suppress(BeyondLimitsError):
+            law = sampler(graph, 10)
+            answers.append([*law.sample(rng=0)[0], law.rate if sampler == Forest.of_graph else law.eigenvalues[-1]])
+    assert 2 <= len(answers) < 4 and all(answer == answers[0] for answer in answers)

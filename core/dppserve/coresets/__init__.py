@@ -1,7 +1,5 @@
 """Coresets: small weighted samples whose cost stands in for that of all the data."""
 
-from dppserve.coresets.columns import ColumnSelector, ColumnSubset
-from dppserve.coresets.problem import CoresetProblem
-from dppserve.coresets.sampler import Coreset, CoresetSampler, coreset
+import lazy_loader
 
-__all__ = ["ColumnSelector", "ColumnSubset", "Coreset", "CoresetProblem", "CoresetSampler", "coreset"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

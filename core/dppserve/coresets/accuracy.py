@@ -7,20 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from dppserve.coresets.frame import Frame
-from dppserve.coresets.loss import Sensitivities
-from dppserve.coresets.objectives import loss_of
-from dppserve.coresets.plans import CoresetPlan
-from dppserve.coresets.problem import CoresetProblem
+from dppserve.coresets.frame import Frame, Sensitivities
+from dppserve.coresets.objectives import evaluation_cost, fit_cost, loss_of
+from dppserve.coresets.problem import CoresetProblem, Shape
+from dppserve.coresets.schemes import Scheme
 from dppserve.linalg.algebra import inverse
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
+from dppserve.runtime.cost import Cost, workspace_budget
 
 N_TRIALS = 64
 PILOT_DRAWS = 40
 _PILOT_BATCH = 8
 MOST_ATTEMPTS = 6
-_FIRST_SIZE = 128
+FIRST_SIZE = 128
 _CLOSE_ENOUGH = 1.15
 _LEAST_GROWTH = 1.2
 
@@ -38,6 +38,19 @@ class Gauge:
         """Costs the whole data at 64 parameters. Deterministic."""
         trials = loss_of(problem).trials(problem, found, N_TRIALS, np.random.default_rng(3))
         return cls(found.frame, trials, _total_costs(problem, found.frame, trials))
+
+    @staticmethod
+    def cost(shape: Shape) -> Cost:
+        """Of `of`."""
+        return Cost(3e-3) + evaluation_cost(shape, shape.n_items + min(shape.n_items, 4096), N_TRIALS)
+
+    @staticmethod
+    def errors_cost(shape: Shape, size: int, n_draws: int) -> Cost:
+        """Of `errors`."""
+        fit, n_drawn = fit_cost(shape, size), float(n_draws) * size
+        at_trials = evaluation_cost(shape, min(n_drawn, shape.n_items), N_TRIALS) + Cost(1e-7 * n_drawn, 60 * n_drawn)
+        at_fits = evaluation_cost(shape, shape.n_items * max(1, n_draws / N_TRIALS), min(n_draws, N_TRIALS))
+        return at_trials + at_fits + Cost(n_draws * fit.seconds, fit.bytes)
 
     def errors(self, problem: CoresetProblem, samples: Indices, weights: Floats) -> Floats:
         """|coreset's cost / data's cost - 1|, for `samples` and `weights` (draws, size). Shape (draws, trials + 1).
@@ -84,17 +97,18 @@ class SizeChoice:
     error: float
 
 
-def choose_size(
-    problem: CoresetProblem, gauge: Gauge, target: float, plan_of: Callable[[int], CoresetPlan]
-) -> SizeChoice:
+def choose_size(problem: CoresetProblem, gauge: Gauge, target: float, scheme_of: Callable[[int], Scheme]) -> SizeChoice:
     """A size, close to the smallest, whose pilot draws meet `target`. It is all the items if nothing less does.
 
-    Each attempt builds a plan. The next size follows a power law through the attempts so far.
+    Each attempt builds a scheme. The next size follows a power law through the attempts so far.
     """
     failed, passed = SizeChoice(0, math.inf), SizeChoice(problem.n_weighted, 0.0)
-    size, attempts = min(_FIRST_SIZE, problem.n_weighted // 2), 0
+    budget = workspace_budget("Send a size, or a larger target_error.")
+    size, attempts = min(FIRST_SIZE, problem.n_weighted // 2), 0
     while failed.size < size < passed.size:
-        attempt = SizeChoice(size, _pilot_error(problem, gauge, plan_of(size), target))
+        pilots = Gauge.errors_cost(problem.shape, size, PILOT_DRAWS)
+        budget.spend(f"Trying coresets of {size:,} items", pilots.seconds, pilots.bytes)
+        attempt = SizeChoice(size, _pilot_error(problem, gauge, scheme_of(size), target))
         failed, passed = (failed, attempt) if attempt.error <= target else (attempt, passed)
         attempts += 1
         if passed.size <= _CLOSE_ENOUGH * failed.size:
@@ -106,10 +120,10 @@ def choose_size(
     return passed
 
 
-def _pilot_error(problem: CoresetProblem, gauge: Gauge, plan: CoresetPlan, target: float) -> float:
+def _pilot_error(problem: CoresetProblem, gauge: Gauge, scheme: Scheme, target: float) -> float:
     """The second largest error of 40 draws, which one more draw exceeds with chance 2 / 41. Stops once above target."""
-    samples = plan.draw(PILOT_DRAWS, np.random.default_rng(4))
-    weights = problem.weights_of(samples) / plan.expected_counts[samples]
+    samples = scheme.draw(PILOT_DRAWS, np.random.default_rng(4))
+    weights = problem.weights_of(samples) / scheme.expected_counts[samples]
     errors = gauge.errors_at_trials(problem, samples, weights).max(axis=1)
     for draws in np.split(np.arange(PILOT_DRAWS), PILOT_DRAWS // _PILOT_BATCH):
         errors[draws] = np.maximum(errors[draws], gauge.errors_at_fits(problem, samples[draws], weights[draws]))

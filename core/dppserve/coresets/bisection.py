@@ -42,7 +42,7 @@ def _bisect(
         if first > last or high - low < 2:
             continue
         _principal_direction(points, masses, order[low:high], work)
-        # Run from the item before this part towards the one after it: each shares a stratum with its end of the part.
+        # Run from the item before this part towards the one after it: each shares a segment with its end of the part.
         before = points[order[low - 1]] if low > 0 else neighbours[0]
         after = points[order[high]] if high < len(order) else neighbours[1]
         rise = 0.0

@@ -6,8 +6,7 @@
 import numpy as np
 
 from dppserve.coresets.centres import fitted_centres, lloyd, nearest, rough_centres
-from dppserve.coresets.frame import PILOT_SIZE, Frame
-from dppserve.coresets.loss import Sensitivities, weighted_pilot
+from dppserve.coresets.frame import PILOT_SIZE, Frame, Sensitivities, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import inverse
 from dppserve.runtime.arrays import Floats, Indices, frozen

@@ -12,8 +12,10 @@ from dppserve.kernels import Kernel, Similarity
 from dppserve.linalg.algebra import scaled_svd
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_matrix
 from dppserve.runtime.blocks import report
-from dppserve.samplers.spectral import Ensemble
+from dppserve.runtime.cost import DENSE_SECONDS, Cost
+from dppserve.samplers.spectral import Ensemble, draw_seconds
 from dppserve.spectra import decompose
+from dppserve.spectra.decomposition import decomposition_cost
 from dppserve.spectra.spectrum import Spectrum
 
 _TIE = 1e-9
@@ -57,6 +59,23 @@ class ColumnSelector:
         factor = singular[:, None] * directions * norms
         log_scales = np.log(frame.reach) - np.log(frame.reach.max())
         return cls(factor, frame.reach, decompose(Similarity.of_features(factor.T, Kernel("linear")), log_scales))
+
+    @staticmethod
+    def cost(n_rows: int, width: int) -> Cost:
+        """Of `of`."""
+        rank = min(n_rows, width)
+        passes = Cost(
+            n_rows * width * (5e-9 + 2 * DENSE_SECONDS * rank), 100 * rank * width + min(8e6, 24 * n_rows * width)
+        )
+        return passes + Cost(*decomposition_cost(width, rank))
+
+    @staticmethod
+    def sample_cost(n_rows: int, width: int, size: int, n_samples: int) -> Cost:
+        """Of `sample`."""
+        rank = min(n_rows, width)
+        size = min(size, rank)
+        each = 1e-4 + draw_seconds(size, rank) + rank * width * (1e-8 + 4 * DENSE_SECONDS * size)
+        return Cost(1e-3 + n_samples * each, 32 * rank * width + n_samples * (500 + 24 * size))
 
     def sample(self, size: int, n_samples: int = 1, *, rng: Seed = None) -> list[ColumnSubset]:
         """Subsets with P(C) = det(V_C)², V (d, size) holding the top right singular vectors. Exact.

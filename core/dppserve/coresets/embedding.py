@@ -1,6 +1,6 @@
 """A space in which near items can replace each other.
 
-A draw's variance is the spread, within strata, of f(x_i, θ) w_i / σ_i. So an item is described by that ratio at trial
+A draw's variance is the spread, within segments, of f(x_i, θ) w_i / σ_i. So an item is described by that ratio at trial
 parameters. Its position and log sensitivity are added, to cover the parameters that no trial came near.
 The embedding only decides the order: a poor one costs variance, never bias.
 """
@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dppserve.coresets.centres import best_rows
-from dppserve.coresets.frame import pilot
-from dppserve.coresets.loss import Sensitivities
+from dppserve.coresets.frame import Sensitivities, pilot
 from dppserve.coresets.objectives import loss_of
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import inverse, leading_subspace, symmetric_power

@@ -1,9 +1,10 @@
-"""Rows in units where squares neither overflow nor cancel, and the small pilot samples that stand in for them."""
+"""What all objectives share: rows in units where squares neither overflow nor cancel, and small pilot samples."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from dppserve.coresets.problem import CoresetProblem
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import map_blocks
 from dppserve.runtime.compiled import compiled
@@ -43,6 +44,18 @@ class Frame:
         return out
 
 
+@dataclass(frozen=True)
+class Sensitivities:
+    """`values` (n,): each item's largest share of the cost at any parameter, or a bound in proportion to it.
+
+    They include the items' weights, and are above 0 wherever those are. `frame` holds the units of all later work.
+    """
+
+    values: Floats
+    frame: Frame
+    notes: tuple[str, ...] = ()
+
+
 def pilot(masses: Floats, size: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
     """At most `size` distinct rows drawn by `masses` (n,), and the share of the total mass that each stands for.
 
@@ -55,6 +68,15 @@ def pilot(masses: Floats, size: int, rng: np.random.Generator) -> tuple[Indices,
     points = (np.arange(size) + rng.random(size)) / size * ends[-1]
     rows, counts = np.unique(np.searchsorted(ends, points), return_counts=True)
     return rows, counts / size
+
+
+def weighted_pilot(
+    problem: CoresetProblem, masses: Floats, rng: np.random.Generator, size: int = PILOT_SIZE
+) -> tuple[Indices, Floats]:
+    """A rough coreset drawn by `masses` (n,): its rows, and weights that sum to 1."""
+    rows, shares = pilot(masses, size, rng)
+    weights = shares / masses[rows] * problem.weights_of(rows)
+    return rows, weights / weights.sum()
 
 
 def _reach_of_block(start: int, stop: int, features: Floats, centre: Floats) -> Floats:

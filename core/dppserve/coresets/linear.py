@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from dppserve.coresets.frame import Frame
-from dppserve.coresets.loss import Sensitivities, weighted_pilot
+from dppserve.coresets.frame import Frame, Sensitivities, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import exact_whitening, inverse, symmetric_power
 from dppserve.runtime.arrays import Floats, Indices

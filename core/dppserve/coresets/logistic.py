@@ -3,9 +3,8 @@
 import numpy as np
 import scipy
 
-from dppserve.coresets.frame import Frame
+from dppserve.coresets.frame import Frame, Sensitivities, weighted_pilot
 from dppserve.coresets.linear import random_moves, whitening_of
-from dppserve.coresets.loss import Sensitivities, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import exact_whitening, inverse
 from dppserve.runtime.arrays import Floats, Indices

@@ -10,9 +10,29 @@ from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, Indices, as_matrix, as_vector, frozen
 
 Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"]
+REGRESSIONS = ("linear_regression", "logistic_regression")
 
 # Products and ratios of numbers in this range stay clear of underflow and overflow.
 _SMALLEST, _LARGEST = 1e-50, 1e50
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that the time and memory of a coreset depend on, known without reading the data."""
+
+    n_items: int
+    dimension: int
+    clusters: int
+    is_regression: bool
+
+    @classmethod
+    def of(cls, n_items: int, dimension: int, objective: Objective | None, clusters: int | None) -> "Shape":
+        return cls(n_items, dimension, min(clusters or 1, n_items), objective in REGRESSIONS)
+
+    @property
+    def width(self) -> int:
+        """The multiply-adds that one number of the data takes in a step of fitting."""
+        return self.dimension if self.is_regression else self.clusters
 
 
 @dataclass(frozen=True)
@@ -89,6 +109,10 @@ class CoresetProblem:
     def is_regression(self) -> bool:
         return self.targets is not None
 
+    @property
+    def shape(self) -> Shape:
+        return Shape.of(self.n_items, self.dimension, self.objective, self.clusters)
+
     def weights_of(self, rows: Indices) -> Floats:
         """The weights of `rows`, of any shape: 1 where none were given."""
         return np.ones(rows.shape) if self.weights is None else self.weights[rows]
@@ -116,7 +140,7 @@ def _check_options(objective: str | None, clusters: int | None, has_targets: boo
     if objective is not None and objective not in get_args(Objective):
         raise InvalidInputError(f"objective is {objective!r}; choose one of {', '.join(get_args(Objective))}.")
     chosen = "your own sensitivities" if objective is None else f"objective {objective}"
-    regression = objective in ("linear_regression", "logistic_regression")
+    regression = objective in REGRESSIONS
     if clusters is not None:
         require_count(clusters, "clusters")
         if objective not in ("kmeans", "kmedians"):

@@ -1,5 +1,6 @@
 """Drawing coresets: one call for one coreset, or a sampler that keeps its work for many."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, get_args
@@ -7,20 +8,21 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.coresets.accuracy import N_TRIALS, Gauge, SizeChoice, choose_size
-from dppserve.coresets.fourier import FourierPlan
-from dppserve.coresets.loss import Sensitivities
-from dppserve.coresets.objectives import loss_of
-from dppserve.coresets.ordering import line_order
-from dppserve.coresets.plans import CoresetPlan, IndependentPlan, ProjectionPlan
-from dppserve.coresets.problem import CoresetProblem, require_count
+from dppserve.coresets.accuracy import FIRST_SIZE, MOST_ATTEMPTS, N_TRIALS, PILOT_DRAWS, Gauge, SizeChoice, choose_size
+from dppserve.coresets.frame import Sensitivities
+from dppserve.coresets.objectives import loss_of, sensitivities_cost
+from dppserve.coresets.ordering import line_order, ordering_cost
+from dppserve.coresets.problem import CoresetProblem, Shape, require_count
+from dppserve.coresets.schemes import FourierScheme, IndependentScheme, ProjectionScheme, Scheme
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
 from dppserve.runtime.arrays import Floats, Indices, Seed
+from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Memo, remembering
+from dppserve.samplers.spectral import draw_seconds
 
 Method = Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
-GAUGE_KEY = "gauge"
+_GAUGE_KEY = "gauge"
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,18 @@ class CoresetSampler:
     def sample(self, size: int, n_samples: int = 1, *, with_error: bool = False, rng: Seed = None) -> list[Coreset]:
         """Independent coresets of `size` items, with weight = input weight / expected count. Exact."""
         require_count(n_samples, "n_samples")
-        plan = self.plan(size)
-        samples = plan.draw(n_samples, np.random.default_rng(rng))
-        weights = self.problem.weights_of(samples) / plan.expected_counts[samples]
+        scheme = self.scheme(size)
+        samples = scheme.draw(n_samples, np.random.default_rng(rng))
+        weights = self.problem.weights_of(samples) / scheme.expected_counts[samples]
         if not with_error:
-            return [Coreset(*pair, notes=plan.notes) for pair in zip(samples, weights, strict=True)]
-        notes = plan.notes + self._stand_in_notes()
+            return [Coreset(*pair, notes=scheme.notes) for pair in zip(samples, weights, strict=True)]
+        notes = scheme.notes + self._stand_in_notes()
         errors = self._gauge().errors(self.problem, samples, weights)
         results = zip(samples, weights, errors.mean(axis=1).tolist(), errors.max(axis=1).tolist(), strict=True)
         return [Coreset(*result, notes) for result in results]
 
     def size_for(self, target_error: float) -> int:
-        """A size at which about 95% of coresets have a `max_error` within `target_error`. Builds a few plans."""
+        """A size at which about 95% of coresets have a `max_error` within `target_error`. Builds a few schemes."""
         if not 0 < target_error < np.inf:
             raise InvalidInputError(f"target_error is {target_error}; it must be above 0, such as 0.05 for 5%.")
         if self.method == "m_dpp":
@@ -86,39 +88,44 @@ class CoresetSampler:
         def search() -> SizeChoice:
             return choose_size(self.problem, self._gauge(), target_error, self._build)
 
-        return self._memo(plan_key(self.method, self.kernel, None, target_error), SizeChoice, search).size
+        return self._memo(_key(self.method, self.kernel, None, target_error), SizeChoice, search).size
 
-    def plan(self, size: int) -> CoresetPlan:
+    def scheme(self, size: int) -> Scheme:
         """The law of the coresets of `size` items. It depends on the problem and the method alone."""
         require_count(size, "size")
         if size >= self.problem.n_weighted:
             return self._everything()
-        key = plan_key(self.method, self.kernel, size)
-        return self._memo(key, _PLAN_TYPES[self.method], partial(self._build, int(size)))
+        key = _key(self.method, self.kernel, size)
+        return self._memo(key, _SCHEME_TYPES[self.method], partial(self._build, int(size)))
+
+    def kernel_for(self, size: int) -> Kernel | None:
+        """The kernel that `m_dpp` uses at this size, with its defaults filled in."""
+        scheme = self.scheme(size) if self.method == "m_dpp" else None
+        return scheme.kernel if isinstance(scheme, FourierScheme) else None
 
     def sensitivities(self) -> Sensitivities:
         """The problem's sensitivities, shared by all sizes."""
         return self._memo("sensitivities", Sensitivities, partial(loss_of(self.problem).sensitivities, self.problem))
 
-    def _build(self, size: int) -> CoresetPlan:
+    def _build(self, size: int) -> Scheme:
         problem = self.problem
         if self.method == "m_dpp":
-            return FourierPlan.of(problem, size, self.kernel)
+            return FourierScheme.of(problem, size, self.kernel)
         if self.method == "iid_uniform":
-            return IndependentPlan.of(np.sign(problem.weights_of(np.arange(problem.n_items))), size)
+            return IndependentScheme.of(np.sign(problem.weights_of(np.arange(problem.n_items))), size)
         found = self.sensitivities()
         if self.method == "iid_sensitivity":
-            return IndependentPlan.of(found.values, size, found.notes)
-        return ProjectionPlan.of(found.values, size, partial(line_order, problem, found), found.notes)
+            return IndependentScheme.of(found.values, size, found.notes)
+        return ProjectionScheme.of(found.values, size, partial(line_order, problem, found), found.notes)
 
-    def _everything(self) -> CoresetPlan:
+    def _everything(self) -> Scheme:
         rows = np.flatnonzero(self.problem.weights_of(np.arange(self.problem.n_items)))
         which = "items" if len(rows) == self.problem.n_items else "items of weight above 0"
         note = f"The size covers all {len(rows):,} {which}, so each is returned once, with its own weight."
-        return ProjectionPlan.of_certain(rows, self.problem.n_items, (note,))
+        return ProjectionScheme.of_certain(rows, self.problem.n_items, (note,))
 
     def _gauge(self) -> Gauge:
-        return self._memo(GAUGE_KEY, Gauge, lambda: Gauge.of(self.problem, self.sensitivities()))
+        return self._memo(_GAUGE_KEY, Gauge, lambda: Gauge.of(self.problem, self.sensitivities()))
 
     def _stand_in_notes(self) -> tuple[str, ...]:
         if self.problem.objective not in (None, "uniform"):
@@ -126,21 +133,64 @@ class CoresetSampler:
         return (f"No cost was named, so errors are those of the summed squared distance to {N_TRIALS} trial points.",)
 
 
-_PLAN_TYPES: dict[str, type[CoresetPlan]] = {
-    "projection": ProjectionPlan,
-    "m_dpp": FourierPlan,
-    "iid_sensitivity": IndependentPlan,
-    "iid_uniform": IndependentPlan,
+_SCHEME_TYPES: dict[str, type[Scheme]] = {
+    "projection": ProjectionScheme,
+    "m_dpp": FourierScheme,
+    "iid_sensitivity": IndependentScheme,
+    "iid_uniform": IndependentScheme,
 }
 
 
-def plan_key(method: Method, kernel: Kernel, size: int | None, target_error: float | None = None) -> str:
-    """The key under which a sampler keeps the plan for `size`, or the size for `target_error`."""
+def _key(method: Method, kernel: Kernel, size: int | None, target_error: float | None = None) -> str:
+    """The key under which a sampler keeps the scheme for `size`, or the size for `target_error`."""
     return f"{method} {kernel} size={size} max_error={target_error}"
 
 
-def require_one_size(size: int | None, target_error: float | None) -> None:
-    """Refuse both or neither."""
+def coreset_cost(
+    shape: Shape,
+    size: int | None,
+    n_samples: int,
+    *,
+    target_error: float | None,
+    with_error: bool,
+    method: Method,
+    kernel: Kernel,
+    holds: Callable[[str], bool],
+    peek: Callable[[str], Any],
+) -> Cost:
+    """Of `CoresetSampler.sample`, after `size_for` if there is no `size`.
+
+    `holds(key)` says whether the sampler's memo has a value, and `peek(key)` gives it if it is at hand, or else None.
+    A search for a size announces each attempt as it comes to it.
+    """
+    _require_one_size(size, target_error)
+    n, cost, attempts = shape.n_items, Cost(), 1
+    if size is None:
+        with_error, choice = True, peek(_key(method, kernel, None, target_error))
+        size = FIRST_SIZE if choice is None else choice.size
+        if choice is None:
+            cost, attempts = Gauge.errors_cost(shape, min(size, n), 3 * PILOT_DRAWS), MOST_ATTEMPTS
+    size = min(size, n)
+    cost += Cost(1e-4 + n_samples * (1e-5 + 4e-7 * size), 160.0 * n_samples * size)
+    if shape.is_regression or size == n:
+        cost += Cost(1e-8 * n, 24 * n)
+    if method == "m_dpp" and size < n:
+        cost += Cost(1e-3 + n_samples * draw_seconds(size, 4 * size))
+    needs_gauge = with_error and not holds(_GAUGE_KEY)
+    needs_scheme = size < n and not holds(_key(method, kernel, size))
+    if needs_gauge or needs_scheme:
+        cost += sensitivities_cost(shape)
+    if with_error:
+        cost += Gauge.errors_cost(shape, size, n_samples) + (Gauge.cost(shape) if needs_gauge else Cost())
+    if needs_scheme and method == "m_dpp":
+        cost += FourierScheme.cost(shape, size, kernel)
+    if needs_scheme and method == "projection":
+        ordering = ordering_cost(shape, size)
+        cost += Cost(attempts * ordering.seconds, ordering.bytes)
+    return cost
+
+
+def _require_one_size(size: int | None, target_error: float | None) -> None:
     if (size is None) == (target_error is None):
         raise InvalidInputError("Send either size, or target_error to have the size chosen.")
 
@@ -165,7 +215,7 @@ def coreset(
     >>> coreset(points, 50, clusters=3, rng=0).indices.shape
     (50,)
     """
-    require_one_size(size, target_error)
+    _require_one_size(size, target_error)
     sampler = CoresetSampler(CoresetProblem.of(features, **objective), method=method, kernel=kernel)
     if target_error is not None:
         size, with_error = sampler.size_for(target_error), True

@@ -1,1 +1,5 @@
 """Sampling the nodes of a graph, and rebuilding a smooth signal from its values there."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,16 +1,24 @@
 """The lowest eigenvectors of a Laplacian, with every copy of a repeated eigenvalue. This file chooses the route."""
 
-from dataclasses import replace
+from contextlib import suppress
 
 import numpy as np
 
-from dppserve.errors import BeyondLimitsError
-from dppserve.graphs.lanczos import block_lanczos, lanczos_cost, suits_lanczos
+from dppserve.graphs.factor import Elimination, Factor, eliminate
+from dppserve.graphs.graph import Graph
+from dppserve.graphs.lanczos import (
+    Inverse,
+    Polynomial,
+    UnresolvedError,
+    block_lanczos,
+    count_within_cut,
+    lanczos_cost,
+    require_resolved,
+    suits_lanczos,
+)
 from dppserve.graphs.laplacian import Laplacian
-from dppserve.graphs.ordering import Elimination, plan_elimination
-from dppserve.graphs.transforms import Inverse, Polynomial, UnresolvedError, count_within_cut, require_resolved
 from dppserve.runtime.arrays import Floats
-from dppserve.runtime.cost import EIGH_SECONDS, SCALAR_SECONDS, Budget
+from dppserve.runtime.cost import EIGH_SECONDS, SCALAR_SECONDS, Budget, Cost
 
 # Meshes and road maps factorise within this many multiply-adds a node; social networks take far more.
 _SPARSE_WORK_PER_NODE = 5e4
@@ -18,9 +26,10 @@ _SHIFTS_TRIED = 40
 _LEAST_SHIFT = 1e-305
 
 
-def eigenvectors_cost(n_nodes: int, size: int) -> tuple[float, float]:
-    """The least seconds and bytes that `size` eigenvectors of a connected graph take, from its shape alone."""
-    return lanczos_cost(n_nodes, size) if suits_lanczos(n_nodes, size) else dense_cost(n_nodes)
+def eigenvectors_cost(n_nodes: int, size: int) -> Cost:
+    """The least that `size` eigenvectors take. Fill and ties show later, and are announced then."""
+    solving = lanczos_cost(n_nodes, size) if suits_lanczos(n_nodes, size) else dense_cost(n_nodes)
+    return solving + Cost(2e-5 * n_nodes, 1000 * n_nodes)
 
 
 def lowest_eigenvectors(laplacian: Laplacian, size: int, budget: Budget) -> tuple[Floats, Floats]:
@@ -40,20 +49,18 @@ def lowest_eigenvectors(laplacian: Laplacian, size: int, budget: Budget) -> tupl
 def _beyond_null_space(laplacian: Laplacian, count: int, budget: Budget) -> tuple[Floats, Floats]:
     """Try the cheapest route for this graph; where it cannot resolve the cut, pay for sparse factors."""
     graph, n = laplacian.graph, laplacian.n_nodes
-    max_work, max_fill = budget.seconds / SCALAR_SECONDS, budget.bytes / 48
     elimination = None
-    try:
+    with suppress(UnresolvedError):
         if not suits_lanczos(n - graph.n_components, count):
             return _by_dense_matrix(laplacian, count, budget)
-        budget.require(f"Finding {count:,} eigenvectors", *lanczos_cost(n, count))
-        elimination = plan_elimination(graph, min(_SPARSE_WORK_PER_NODE * n, max_work), max_fill)
+        elimination = eliminate(graph, budget, _SPARSE_WORK_PER_NODE * n)
         if elimination is None:
-            return _by_products(laplacian, count, budget)
-    except UnresolvedError:
-        pass
-    elimination = elimination or plan_elimination(graph, max_work, max_fill)
-    if elimination is None:
-        raise budget.refusal("This graph's lowest eigenvalues lie too close together to tell apart within the limits")
+            polynomial = Polynomial(laplacian, count + graph.n_components)
+            dense_factors = n**3 / 6 * SCALAR_SECONDS
+            found = block_lanczos(laplacian, polynomial, count, budget, patience=dense_factors)
+            return found or _by_dense_matrix(laplacian, count, budget)
+    elimination = elimination or eliminate(graph, budget)
+    assert elimination is not None
     return _by_factors(laplacian, elimination, count, budget)
 
 
@@ -67,22 +74,6 @@ def _by_dense_matrix(laplacian: Laplacian, count: int, budget: Budget) -> tuple[
     require_resolved(values, count, np.finfo(np.float64).eps * laplacian.ceiling)
     kept = count_within_cut(values, count)
     return values[:kept], vectors[:, :kept]
-
-
-def _by_products(laplacian: Laplacian, count: int, budget: Budget) -> tuple[Floats, Floats]:
-    """Lanczos on a polynomial, for no longer than dense factors would take."""
-    dense_factors = laplacian.n_nodes**3 / 6 * SCALAR_SECONDS
-    trial = replace(budget, seconds=min(budget.seconds, dense_factors))
-    allowed = trial.seconds
-    try:
-        found = block_lanczos(laplacian, Polynomial(laplacian, count + laplacian.graph.n_components), count, trial)
-    except BeyondLimitsError:
-        if allowed < dense_factors:
-            raise
-        raise UnresolvedError(0.0) from None
-    finally:
-        budget.seconds -= allowed - trial.seconds
-    return found or _by_dense_matrix(laplacian, count, budget)
 
 
 def _by_factors(laplacian: Laplacian, elimination: Elimination, count: int, budget: Budget) -> tuple[Floats, Floats]:
@@ -114,11 +105,19 @@ def _by_dense_inverse(laplacian: Laplacian, inverse: Inverse, count: int, budget
 
 
 def _spend_on_dense(laplacian: Laplacian, budget: Budget, more_seconds: float = 0.0) -> None:
-    seconds, n_bytes = dense_cost(laplacian.n_nodes)
+    cost = dense_cost(laplacian.n_nodes)
     what = f"So many eigenvectors are wanted or tied that all {laplacian.n_nodes:,} must be found, which"
-    budget.spend(what, seconds + more_seconds, n_bytes)
+    budget.spend(what, cost.seconds + more_seconds, cost.bytes)
 
 
-def dense_cost(n_nodes: int) -> tuple[float, float]:
-    """The seconds and bytes of finding every eigenvector."""
-    return float(n_nodes) ** 3 * EIGH_SECONDS, 40.0 * n_nodes**2
+def dense_cost(n_nodes: int) -> Cost:
+    """Of finding every eigenvector."""
+    return Cost(float(n_nodes) ** 3 * EIGH_SECONDS, 40.0 * n_nodes**2)
+
+
+def compile_solvers() -> None:
+    """Compile the sparse solvers, which small graphs never reach."""
+    laplacian, signals = Laplacian(Graph.of_edges([0, 1], [1, 2]), "combinatorial"), np.eye(3)
+    Polynomial(laplacian, 1)(signals)
+    if elimination := eliminate(laplacian.graph, Budget()):
+        Factor(laplacian, elimination, 1.0).smooth(signals)

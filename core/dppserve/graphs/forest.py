@@ -6,18 +6,17 @@ import numpy as np
 import scipy
 
 from dppserve.graphs.eigenvectors import dense_cost
-from dppserve.graphs.factor import Factor
+from dppserve.graphs.factor import Factor, eliminate
 from dppserve.graphs.graph import Graph
-from dppserve.graphs.killing_rate import tune_rate
 from dppserve.graphs.laplacian import Laplacian, LaplacianKind
-from dppserve.graphs.ordering import plan_elimination
-from dppserve.graphs.wilson import Walker, walk_seconds
+from dppserve.graphs.walks import Walker, tune_rate, walk_seconds
 from dppserve.runtime.arrays import Indices, Seed
 from dppserve.runtime.blocks import report
-from dppserve.runtime.cost import workspace_budget
+from dppserve.runtime.cost import Cost, workspace_budget
 from dppserve.samplers.spectral import Ensemble, draw_seconds
 from dppserve.spectra.spectrum import Spectrum
 
+_USUAL_STEPS_A_NODE, _USUAL_PILOTS = 5, 30
 _ADVICE = 'Ask for a larger size, or use method "spectral" or "polynomial".'
 # On a graph this small, walks this long cost more than algebra on the marginal kernel.
 _SMALL_GRAPH = 2000
@@ -61,6 +60,17 @@ class Forest:
         notes += ("Random walks would stay long in parts of this graph, so the same law is drawn from its kernel.",)
         return replace(forest, seconds=draw_seconds(size, graph.n_nodes), notes=notes, stand_in=forest.spectrum())
 
+    @staticmethod
+    def cost(n_nodes: int) -> Cost:
+        """The least that `of_graph` takes. Long walks show later, and are announced then."""
+        return Cost(0.1 + _USUAL_PILOTS * walk_seconds(_USUAL_STEPS_A_NODE * n_nodes, n_nodes), 100 * n_nodes)
+
+    @staticmethod
+    def sample_cost(n_nodes: int, n_edges: int, size: int, n_samples: int, *, with_probabilities: bool) -> Cost:
+        """The least that `sample` and the samples' probabilities take. `sample` announces its true time."""
+        each = walk_seconds(n_nodes, n_nodes) + 2e-7 * size + with_probabilities * (2e-4 + 2e-10 * size**2 * n_nodes)
+        return Cost(3e-4 + 2e-8 * n_edges + n_samples * each, 40 * (n_edges + n_nodes) + n_samples * (400 + 120 * size))
+
     @property
     def killing_rate(self) -> float:
         """q for the weights as they were sent."""
@@ -72,10 +82,10 @@ class Forest:
         generator, graph = np.random.default_rng(rng), self.graph
         if self.rate is None:
             return [graph.nodes] * n_samples
-        if self.stand_in is not None:
-            return [graph.nodes[roots] for roots in Ensemble(self.stand_in).sample(n_samples, rng=generator)]
         what = f"Growing {n_samples:,} forests at about {self.seconds:.2g} seconds each"
         workspace_budget(_ADVICE).require(what, n_samples * self.seconds)
+        if self.stand_in is not None:
+            return [graph.nodes[roots] for roots in Ensemble(self.stand_in).sample(n_samples, rng=generator)]
         operator = Laplacian(graph, self.laplacian)
         walker, samples = Walker(operator), []
         for done in range(n_samples):
@@ -88,11 +98,11 @@ class Forest:
         """The same law as an L-ensemble over `graph.nodes`, with eigenvalues q / λ. Costs O(n³)."""
         operator, n = Laplacian(self.graph, self.laplacian), self.graph.n_nodes
         budget = workspace_budget("Ask for the samples without probabilities.")
-        budget.require("The marginal kernel of these forests", *dense_cost(n))
+        budget.require("The marginal kernel of these forests", dense_cost(n).seconds, dense_cost(n).bytes)
         null_space = operator.null_space.toarray()
         if not self.rate:
             return Spectrum.projection(np.eye(n) if self.rate is None else null_space)
-        elimination = plan_elimination(self.graph, np.inf)
+        elimination = eliminate(self.graph, budget)
         assert elimination is not None
         # The null space is lifted from 1 to 2, so that it cannot mix with eigenvalues near 1.
         kernel = Factor(operator, elimination, self.rate).smooth(np.eye(n)) + null_space @ null_space.T

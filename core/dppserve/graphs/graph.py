@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector, frozen
+from dppserve.runtime.cost import Cost
 
 Component = Literal["all", "largest"]
 
@@ -88,6 +89,11 @@ class Graph:
             n_components=int(n_components),
             notes=tuple(notes),
         )
+
+    @staticmethod
+    def cost(n_nodes: int, n_edges: int) -> Cost:
+        """Of `of_edges`, and of a Laplacian on the result."""
+        return Cost(1e-2 + 1e-7 * n_nodes + 5e-7 * n_edges, 50 * n_nodes + 150 * n_edges)
 
     @property
     def n_nodes(self) -> int:

@@ -12,6 +12,7 @@ from dppserve.kernels import fixed_sample
 from dppserve.linalg.plane import Plane
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import Cost
 
 N_PIVOTS = 32
 EDGES_A_NODE = 8
@@ -51,6 +52,11 @@ class GraphLayout:
             pairs = pairs[fixed_sample(len(pairs), most)]
         edges = np.column_stack(np.divmod(pairs, graph.n_nodes))
         return cls(graph.nodes, _parted(_pivot_mds(adjacency)), graph.nodes[shown], graph.nodes[edges], notes)
+
+    @staticmethod
+    def cost(n_nodes: int, n_edges: int) -> Cost:
+        """Of `of_graph`."""
+        return Cost(N_PIVOTS * (5e-4 + 3e-7 * n_nodes + 5e-8 * n_edges), 1000 * n_nodes + 50 * n_edges)
 
 
 def _pivot_mds(adjacency: sparse.csr_array) -> Floats:

@@ -9,6 +9,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.graphs.band import Band
 from dppserve.graphs.graph import MAX_NODES, positions_among
 from dppserve.runtime.arrays import Floats, as_indices, as_vector
+from dppserve.runtime.cost import Cost
 
 # Singular values of rows of orthonormal eigenvectors below this are within the eigenvectors' own error.
 _UNSEEN = 1e-10
@@ -58,6 +59,12 @@ def reconstruct(band: Band, nodes: ArrayLike, values: ArrayLike) -> Reconstructi
         )
     noise_gain = float(np.linalg.norm(fit) / np.sqrt(len(vectors)))
     return Reconstruction(signal * scale, noise_gain, band.exact and not unseen, notes)
+
+
+def reconstruction_cost(n_nodes: int, bandwidth: int, n_measured: int) -> Cost:
+    """Of `reconstruct`."""
+    seconds = 3e-4 + n_nodes * (3e-7 + 1e-9 * bandwidth) + 1e-9 * n_measured * bandwidth**2
+    return Cost(seconds, 120 * n_nodes + 48 * n_measured * bandwidth)
 
 
 def _pseudo_inverse(rows: Floats) -> tuple[Floats, int]:

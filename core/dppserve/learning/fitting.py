@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity
-from dppserve.learning.likelihood import BANDWIDTH, REPULSION, SCALE, SHARPNESS, Likelihood
+from dppserve.learning.likelihood import BANDWIDTH, REPULSION, SCALE, SHARPNESS, Likelihood, SwapLikelihood
 from dppserve.learning.observations import Checked, Observation, check_observations
 from dppserve.learning.preparation import QualityModel, are_possible, keep_choices, keep_possible, restrict
-from dppserve.learning.search import BANDWIDTH_RANGE, SHARPNESS_RANGE, Model, maximise
-from dppserve.learning.swaps import SwapLikelihood, choose_repulsion
+from dppserve.learning.search import BANDWIDTH_RANGE, SHARPNESS_RANGE, choose_repulsion, maximise
 from dppserve.runtime.arrays import Floats, Seed
+from dppserve.runtime.cost import Cost
 from dppserve.runtime.threads import one_blas_thread
 
+_USUAL_EVALUATIONS = 40
 _SAMPLING_DIVERSITY = 0.2
 _DIVERSITY_WITHOUT_SCORES = 0.5
 # Stands for 0, which sampling refuses. It puts exact copies last, so choosers who take those together get 0 itself.
@@ -95,7 +96,7 @@ def fit_kernel(
     if fit_repulsion and free[SHARPNESS] and choices:
         start, free = choose_repulsion(SwapLikelihood(items, choices), start, free, penalty)
 
-    likelihood_of: Callable[[list[Checked]], Model]
+    likelihood_of: Callable[[list[Checked]], Likelihood | SwapLikelihood]
     if is_dpp := start[REPULSION] == 1:
         checked, default[BANDWIDTH], notes = keep_possible(items, checked, has_bandwidth, fixed_size)
         start[BANDWIDTH], free[SCALE] = min(start[BANDWIDTH], default[BANDWIDTH]), not fixed_size
@@ -150,6 +151,21 @@ def fit_kernel(
         converged=converged,
         notes=(*similarity.notes, *notes),
     )
+
+
+def fitting_cost(
+    n_items: int, dimension: int, lengths: ArrayLike, n_swaps: float, n_observations: int, fixed_size: bool
+) -> Cost:
+    """Of `fit_kernel`, where `lengths` holds the length of each distinct list of candidates and scores.
+
+    `n_swaps` is Σ chosen × candidates over the observations, or 0 if the repulsion is not fitted.
+    """
+    lengths = np.asarray(lengths, np.float64)
+    each = float((3e-5 + lengths**2 * (8e-8 + 2e-10 * dimension) + lengths**3 * 1e-10).sum())
+    evaluation = (1e-3 + each) * (2.5 if fixed_size else 1) + 1e-7 * n_swaps
+    n_bytes = 16 * float((lengths**2).sum()) + 100 * float(lengths.max(initial=0)) ** 2 + 64 * (n_items + n_swaps)
+    n_bytes += min(4e7, 64 * float((lengths**2).sum())) + 1000 * n_observations
+    return Cost(_USUAL_EVALUATIONS * evaluation + 2e-4 * n_observations + 2e-7 * n_items, n_bytes)
 
 
 def _notes_on_repulsion(repulsion: float, n_left_out: int) -> list[str]:

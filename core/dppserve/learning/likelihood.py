@@ -1,4 +1,8 @@
-"""The log-likelihood of observed subsets, and its gradient."""
+"""How well some settings explain the observed subsets, and the gradient of that.
+
+A DPP fixes the strength of repulsion, so it can explain careless clicks only by making scores count for little.
+`SwapLikelihood` leaves that strength free.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,10 +24,12 @@ BANDWIDTH, SHARPNESS, REPULSION, SCALE = 0, 1, 2, 3
 _JITTER = 1e-12
 # Of the log bandwidth, for its derivative.
 STEP = 1e-6
+# The novelty of an exact copy, so that choosing one is unlikely and not impossible.
+_LEAST_NOVELTY = 1e-6
 
 
 @dataclass(frozen=True)
-class Items:
+class NamedItems:
     """The items that observations name. Their arrays end with a row for a missing item, which row -1 reads.
 
     log L_ii = offsets + design @ coefficients + sharpness · z.
@@ -55,7 +61,7 @@ class Likelihood:
     One evaluation costs O(n³ + n² d) for each distinct list of n candidates and scores.
     """
 
-    def __init__(self, items: Items, observations: Sequence[Checked], fixed_size: bool) -> None:
+    def __init__(self, items: NamedItems, observations: Sequence[Checked], fixed_size: bool) -> None:
         self.items, self.fixed_size, self.n_observations = items, fixed_size, len(observations)
         self._stacks = stack_observations(observations, fixed_size)
         self._kept: tuple[float, list[Floats]] | None = None
@@ -100,3 +106,77 @@ class Likelihood:
             if change is not None:
                 slope += np.vdot(np.linalg.inv(blocks[minors]), change[minors])
         return float(value - normaliser.total), stack.counts - normaliser.counts, float(slope)
+
+
+class SwapLikelihood:
+    """Σ log P(a chosen item is the one chosen | the other chosen items), over every chosen item.
+
+    The law P(Y) ∝ exp(Σ u_i) det(S_Y)^repulsion has no tractable normaliser, but each of these chances is a softmax.
+    Their product is a pseudo-likelihood (Besag, 1975).
+
+    With m of n candidates chosen, an evaluation costs O(m n) an observation, and O(n² d + m² n) at a new bandwidth.
+    """
+
+    def __init__(self, items: NamedItems, observations: Sequence[Checked]) -> None:
+        self.items, self.n_observations = items, len(observations)
+        self._stacks = stack_observations(observations, fixed_size=False)
+        self._subsets = [(stack, *subset) for stack in self._stacks for subset in stack.subsets]
+        self._log_diagonal = np.append(np.nan_to_num(items.similarity.log_diagonal(), neginf=0.0), 0.0)
+        self._kept: tuple[float, list[Floats]] | None = None
+
+    def __call__(self, parameters: Floats, with_bandwidth: bool = False) -> tuple[float, Floats]:
+        """The value and the gradient. The bandwidth's derivative is 0 unless asked for."""
+        width, sharpness, repulsion = float(parameters[BANDWIDTH]), np.exp(parameters[SHARPNESS]), parameters[REPULSION]
+        if self._kept is None or self._kept[0] != width:
+            self._kept = width, self._log_novelties(width)
+        wider = self._log_novelties(width + STEP) if with_bandwidth else None
+        logits = self.items.offsets - self._log_diagonal + self.items.design @ parameters[SCALE:]
+        total, gradient, surplus = 0.0, np.zeros(len(parameters)), np.zeros(len(logits))
+        for number, ((stack, groups, chosen), novelties) in enumerate(zip(self._subsets, self._kept[1], strict=True)):
+            report("fitting the repulsion", number, len(self._subsets))
+            rows, z = stack.rows[groups], stack.z[groups]
+            value, excess = _choices((logits[rows] + sharpness * z)[:, None] + repulsion * novelties, chosen)
+            by_item = excess.sum(axis=1)
+            total += value
+            gradient[SHARPNESS] += sharpness * np.vdot(by_item, z)
+            gradient[REPULSION] += np.vdot(excess, novelties)
+            if wider is not None:
+                gradient[BANDWIDTH] += repulsion * np.vdot(excess, wider[number] - novelties) / STEP
+            np.add.at(surplus, rows, by_item)
+        gradient[SCALE:] = surplus @ self.items.design
+        return total, gradient
+
+    def _log_novelties(self, width: float) -> list[Floats]:
+        similarity = self.items.widened(width)
+        return [
+            np.log(_novelties(blocks[groups[:, None], chosen], chosen)) + self._log_diagonal[stack.rows[groups, None]]
+            for stack in self._stacks
+            for blocks in [correlations_among(similarity, stack.rows)]
+            for groups, chosen in stack.subsets
+        ]
+
+
+def _novelties(correlations: Floats, chosen: Indices) -> Floats:
+    """Entry (k, j, i) is the novelty of candidate i beside all of subset k but its j-th item.
+
+    `correlations` (k, m, n) are those of the `chosen` (k, m) with all candidates.
+    """
+    among = np.take_along_axis(correlations, chosen[:, None, :], axis=2) + _LEAST_NOVELTY * np.eye(chosen.shape[1])
+    inverse = np.linalg.inv(among)
+    solved = inverse @ correlations
+    beside_all = 1 + _LEAST_NOVELTY - (solved * correlations).sum(axis=1, keepdims=True)
+    return np.maximum(beside_all + solved**2 / np.diagonal(inverse, axis1=1, axis2=2)[:, :, None], _LEAST_NOVELTY)
+
+
+def _choices(gains: Floats, chosen: Indices) -> tuple[float, Floats]:
+    """Σ log softmax(`gains` (k, m, n)) at each chosen item, among it and the unchosen; and the derivative in gains."""
+    subsets, places = np.arange(len(chosen))[:, None], np.arange(chosen.shape[1])
+    own = gains[subsets, places, chosen]
+    gains[subsets, :, chosen] = -np.inf
+    gains[subsets, places, chosen] = own
+    top = gains.max(axis=2)
+    chances = np.exp(gains - top[:, :, None])
+    totals = chances.sum(axis=2)
+    excess = chances / -totals[:, :, None]
+    excess[subsets, places, chosen] += 1
+    return float((own - top - np.log(totals)).sum()), excess

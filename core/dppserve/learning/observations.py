@@ -1,4 +1,4 @@
-"""Observed subsets, and their arrangement into stacks of equal shape."""
+"""Observed subsets: checked, renumbered over the items that they name, and stacked by shape."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

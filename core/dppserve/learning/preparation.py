@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity
-from dppserve.learning.likelihood import Items, correlations_among
+from dppserve.learning.likelihood import NamedItems, correlations_among
 from dppserve.learning.observations import MAX_Z, Checked
 from dppserve.runtime.arrays import Floats, Indices, as_matrix, as_vector
 
@@ -56,7 +56,9 @@ class QualityModel:
         return quality, weights, float(coefficients[0] - self._means @ weights)
 
 
-def restrict(similarity: Similarity, model: QualityModel, observations: list[Checked]) -> tuple[Items, list[Checked]]:
+def restrict(
+    similarity: Similarity, model: QualityModel, observations: list[Checked]
+) -> tuple[NamedItems, list[Checked]]:
     """Renumber the observations over the items that they name, so that the catalogue's size no longer counts."""
     lists = {id(observation.rows): observation.rows for observation in observations}
     named = np.unique(np.concatenate([[-1], *lists.values()]))[1:]
@@ -65,17 +67,17 @@ def restrict(similarity: Similarity, model: QualityModel, observations: list[Che
     lists = {key: np.where(rows < 0, -1, np.searchsorted(named, rows)) for key, rows in lists.items()}
     similarity, design = similarity.take(named), model.design(named)
     offsets = np.maximum(2 * model.log_quality[named] + similarity.log_diagonal(), _NEVER)
-    items = Items(similarity, np.append(offsets, 0.0), np.vstack([design, np.zeros(design.shape[1])]))
+    items = NamedItems(similarity, np.append(offsets, 0.0), np.vstack([design, np.zeros(design.shape[1])]))
     return items, [replace(observation, rows=lists[id(observation.rows)]) for observation in observations]
 
 
-def keep_choices(items: Items, observations: list[Checked]) -> list[Checked]:
+def keep_choices(items: NamedItems, observations: list[Checked]) -> list[Checked]:
     """The observations that choose something, and nothing of quality 0."""
     return [seen for seen in observations if len(seen.chosen) and items.offsets[seen.rows[seen.chosen]].min() > _NEVER]
 
 
 def keep_possible(
-    items: Items, observations: list[Checked], can_narrow: bool, fixed_size: bool
+    items: NamedItems, observations: list[Checked], can_narrow: bool, fixed_size: bool
 ) -> tuple[list[Checked], float, list[str]]:
     """The observations that some DPP can explain, the log factor on the bandwidth at which it does, and notes."""
     notes = []
@@ -104,7 +106,7 @@ def keep_possible(
     return informative, -halvings * float(np.log(2)), notes
 
 
-def are_possible(items: Items, observations: list[Checked], log_factor: float) -> NDArray[np.bool_]:
+def are_possible(items: NamedItems, observations: list[Checked], log_factor: float) -> NDArray[np.bool_]:
     """Whether each chosen subset has a determinant that rounding can tell from 0."""
     similarity, possible = items.widened(log_factor), np.ones(len(observations), np.bool_)
     by_size = defaultdict(list)

@@ -1,11 +1,9 @@
 """Maximising a likelihood over some of its parameters."""
 
-from typing import Protocol
-
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.learning.likelihood import BANDWIDTH, REPULSION, SCALE, SHARPNESS
+from dppserve.learning.likelihood import BANDWIDTH, REPULSION, SCALE, SHARPNESS, Likelihood, SwapLikelihood
 from dppserve.runtime.arrays import Floats
 
 BANDWIDTH_RANGE = (-14.0, 7.0)
@@ -14,18 +12,13 @@ REPULSION_RANGE = (0.0, 20.0)
 MAX_EVALUATIONS = 400
 # At a tiny bandwidth all items are unrelated and the likelihood is flat, so a long step there would never come back.
 _BANDWIDTH_STRIDE = 1.0
+# What a fitted repulsion, and a fitted bandwidth, must each add to the log pseudo-likelihood to be believed.
+_EVIDENCE = 5.0
 
 
-class Model(Protocol):
-    """A log-likelihood or pseudo-likelihood, summed over observations."""
-
-    n_observations: int
-
-    def __call__(self, parameters: Floats, with_bandwidth: bool = False) -> tuple[float, Floats]:
-        """The value and the gradient."""
-
-
-def maximise(likelihood: Model, start: Floats, free: NDArray[np.bool_], penalty: float) -> tuple[Floats, bool]:
+def maximise(
+    likelihood: Likelihood | SwapLikelihood, start: Floats, free: NDArray[np.bool_], penalty: float
+) -> tuple[Floats, bool]:
     """The parameters that maximise the log-likelihood less `penalty` / 2 · ‖weights‖², and whether they converged.
 
     Only the `free` ones move, by L-BFGS. The likelihood is concave in the weights, the scale and the sharpness.
@@ -68,3 +61,21 @@ def maximise(likelihood: Model, start: Floats, free: NDArray[np.bool_], penalty:
         if parameters[BANDWIDTH] not in stride:
             return parameters, bool(result.success or np.abs(result.jac).max() < 1e-2)
     return parameters, True
+
+
+def choose_repulsion(
+    likelihood: SwapLikelihood, start: Floats, free: NDArray[np.bool_], penalty: float
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """The best of no repulsion, a DPP's and a fitted one: its parameters, and which of them were fitted.
+
+    Each pays for the parameters that it fits, so that noise is not taken for a wish for variety.
+    """
+    none_start, none_free, all_free = start.copy(), free.copy(), free.copy()
+    none_start[REPULSION], none_free[BANDWIDTH], all_free[REPULSION] = 0.0, False, True
+    none = maximise(likelihood, none_start, none_free, penalty)[0]
+    dpp = maximise(likelihood, start, free, penalty)[0]
+    fitted = maximise(likelihood, dpp, all_free, penalty)[0]
+    models = [(none, none_free), (dpp, free), (fitted, all_free)]
+    merits = [likelihood(best)[0] - _EVIDENCE * moved[[BANDWIDTH, REPULSION]].sum() for best, moved in models]
+    # Rounded, so that data which says nothing of repulsion, such as single clicks, gets none.
+    return models[int(np.argmax(np.round(np.array(merits) - merits[0], 2)))]

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, as_matrix
+from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, Cost
 
 # An axis with less than this share of the first one's variance is rounding error.
 _FLAT = 1e-12
@@ -45,6 +46,17 @@ class Plane:
                 axes[:, column] = axis * np.sign(axis[np.abs(axis).argmax()])
                 kept += float(variance)
         return cls(half_centre, reach, axes, min(1.0, kept / float(variances.sum())) if kept else 1.0)
+
+    @staticmethod
+    def cost(n_rows: int, width: int) -> Cost:
+        """Of `of_rows`."""
+        side = float(min(n_rows, width))
+        return Cost(DENSE_SECONDS * n_rows * width * side + EIGH_SECONDS * side**3, 32 * side**2)
+
+    @staticmethod
+    def place_cost(n_rows: int, width: int) -> Cost:
+        """Of gathering rows, and of `place`."""
+        return Cost(5e-4 + 1e-8 * n_rows * width, 32 * n_rows * width)
 
     def place(self, rows: Floats) -> Floats:
         """The (n, 2) places of `rows` (n, d), which need not be those that the plane was fitted to."""

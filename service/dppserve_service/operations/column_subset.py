@@ -3,9 +3,6 @@
 from typing import Any
 
 from dppserve.coresets import ColumnSelector
-from dppserve.runtime.cost import DENSE_SECONDS, Cost
-from dppserve.samplers.spectral import draw_seconds
-from dppserve.spectra.decomposition import decomposition_cost
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.coreset import open_features, unused_quality
 from dppserve_service.operations.plan import Plan, choose_seed
@@ -37,11 +34,7 @@ def plan(context: Context, request: ColumnSubsetRequest) -> Plan:
             "notes": [*subsets[0].notes, *unused_quality(dataset)],
         }
 
-    n, d = float(dataset.n_items), float(dataset.dimension)
-    rank = min(n, d)
-    size = min(request.size, rank)
-    each = 1e-4 + draw_seconds(size, rank) + rank * d * (1e-8 + 4 * DENSE_SECONDS * size)
-    cost = Cost(1e-3 + request.n_samples * each, 32 * rank * d + request.n_samples * (500 + 24 * size))
+    cost = ColumnSelector.sample_cost(dataset.n_items, dataset.dimension, request.size, request.n_samples)
     if not context.cache.holds(dataset.id, _KEY):
-        cost += Cost(*decomposition_cost(d, rank)) + Cost(n * d * (2e-8 + 4 * DENSE_SECONDS * rank), 100 * rank * d)
+        cost += ColumnSelector.cost(dataset.n_items, dataset.dimension)
     return Plan(cost, run, "Send fewer columns, or ask for fewer samples.")

@@ -1,4 +1,4 @@
-"""Draw coresets. Sensitivities, plans and trial costs are cached, so later draws cost O(size log n)."""
+"""Draw coresets. Sensitivities, sampling schemes and trial costs are cached, so later draws cost O(size log n)."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,15 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 from blake3 import blake3
 
-from dppserve.coresets import Coreset, CoresetProblem, CoresetSampler
-from dppserve.coresets.fourier import FourierPlan
-from dppserve.coresets.sampler import GAUGE_KEY, plan_key, require_one_size
+from dppserve.coresets import REGRESSIONS, Coreset, CoresetProblem, CoresetSampler, Shape, coreset_cost
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
 from dppserve_service.datasets.content import TARGET
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.coreset_cost import building_cost, drawing_cost
 from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.coreset import CoresetRequest
@@ -27,7 +24,6 @@ _FASTEST_FIRST = ("memory", "disk", "redis", "computed")
 
 
 def plan(context: Context, request: CoresetRequest) -> Plan:
-    require_one_size(request.size, request.target_error)
     dataset = open_features(context, request)
     column = _target_column(dataset, request)
     kernel = Kernel() if request.kernel is None else request.kernel.to_kernel()
@@ -61,7 +57,6 @@ def plan(context: Context, request: CoresetRequest) -> Plan:
         size = request.size or sampler.size_for(request.target_error or 0.0)
         seed = choose_seed(request.seed)
         coresets = sampler.sample(size, request.n_samples, with_error=with_error, rng=seed)
-        law = sampler.plan(size) if request.method == "m_dpp" else None
         return {
             "samples": [_sample(dataset, coreset) for coreset in coresets],
             "size": len(coresets[0].indices),
@@ -69,17 +64,22 @@ def plan(context: Context, request: CoresetRequest) -> Plan:
             "seed": seed,
             "method": request.method,
             "exact": True,
-            "kernel": law.kernel if isinstance(law, FourierPlan) else None,
+            "kernel": sampler.kernel_for(size),
             "cache": max(tiers, key=_FASTEST_FIRST.index, default="computed"),
             "notes": [*coresets[0].notes, *unused_quality(dataset)],
         }
 
-    key = prefix + plan_key(request.method, kernel, request.size, request.target_error)
-    kept = context.cache.peek(dataset.id, key)
-    size = min(dataset.n_items, request.size or (dataset.n_items if kept is None else kept.size))
-    cost = drawing_cost(dataset, request, size, with_error)
-    if not all(context.cache.holds(dataset.id, needed) for needed in [key, prefix + GAUGE_KEY][: 1 + with_error]):
-        cost += building_cost(dataset, request, kernel, size, with_error)
+    cost = coreset_cost(
+        Shape.of(dataset.n_items, dataset.dimension, request.objective, request.clusters),
+        request.size,
+        request.n_samples,
+        target_error=request.target_error,
+        with_error=request.with_error,
+        method=request.method,
+        kernel=kernel,
+        holds=lambda key: context.cache.holds(dataset.id, prefix + key),
+        peek=lambda key: context.cache.peek(dataset.id, prefix + key),
+    )
     return Plan(cost, run, _ADVICE)
 
 
@@ -101,7 +101,7 @@ def _target_column(dataset: Dataset, request: CoresetRequest) -> str | None:
         if request.targets is not None:
             raise InvalidInputError("Send either targets or target_column, not both.")
         return request.target_column
-    if request.targets is not None or request.objective not in ("linear_regression", "logistic_regression"):
+    if request.targets is not None or request.objective not in REGRESSIONS:
         return None
     names = dataset.names(TARGET)
     if len(names) != 1:

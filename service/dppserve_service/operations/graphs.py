@@ -1,18 +1,28 @@
 """Sample a graph's nodes, give their probabilities, and reconstruct a signal from them."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.graphs.graph import positions_among
-from dppserve.graphs.reconstruction import reconstruct
-from dppserve.runtime.arrays import Floats, Indices
+from dppserve.graphs import (
+    EIGENVECTOR_ADVICE,
+    Band,
+    Component,
+    Forest,
+    Graph,
+    LaplacianKind,
+    positions_among,
+    reconstruct,
+    reconstruction_cost,
+)
+from dppserve.runtime.arrays import Indices
 from dppserve.runtime.cost import Cost
-from dppserve.samplers.spectral import Ensemble, draw_seconds
+from dppserve.samplers.spectral import Ensemble
+from dppserve.spectra.spectrum import Spectrum
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.graph_laws import GraphLaws
 from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.operations.query import name_ids
 from dppserve_service.operations.source import open_source
@@ -22,15 +32,92 @@ from dppserve_service.schemas.probabilities import InclusionRequest
 from dppserve_service.schemas.query import QueryFields
 from dppserve_service.schemas.source import SourceFields
 
+_ADVICE = {
+    "spectral": EIGENVECTOR_ADVICE,
+    "polynomial": 'Ask for a smaller size, or use method "forest", whose cost does not grow with it.',
+    "forest": "Ask for fewer samples, or without probabilities.",
+}
 _NOT_FOR_GRAPHS = [
     *(name for name in QueryFields.model_fields if name not in SourceFields.model_fields),
     "expected_size",
 ]
 
 
+@dataclass(frozen=True)
+class _GraphLaws:
+    """One request's choice of graph, size and method. `name` is the field that holds the size."""
+
+    context: Context
+    dataset: Dataset
+    laplacian: LaplacianKind
+    component: Component
+    size: int
+    method: str = "spectral"
+    name: str = "size"
+
+    def __post_init__(self) -> None:
+        if self.dataset.kind != "graph":
+            raise InvalidInputError(f"This call needs a graph, but the data is of kind {self.dataset.kind}.")
+        if self.size > (n := self.dataset.n_items):
+            raise InvalidInputError(f"{self.name} is {self.size:,}, but the graph has only {n:,} nodes.")
+
+    @property
+    def advice(self) -> str:
+        return _ADVICE[self.method]
+
+    @property
+    def n_nodes(self) -> int:
+        """At most this many nodes are in use: each component is spanned by edges, and `size` bounds their number."""
+        return min(self.dataset.n_items, self.n_edges + self.size)
+
+    def band(self) -> tuple[Band, str]:
+        """The exact or filtered band, and the tier it came from."""
+
+        def compute() -> Band:
+            if self.method == "polynomial":
+                return Band.of_filtered_signals(self._graph(), self.size, laplacian=self.laplacian)
+            return Band.of_graph(self._graph(), self.size, laplacian=self.laplacian)
+
+        return self.context.cache.fetch(self.dataset.id, self._key, Band, compute)
+
+    def forest(self) -> tuple[Forest, str]:
+        """The tuned forest, and the tier it came from."""
+
+        def compute() -> Forest:
+            return Forest.of_graph(self._graph(), self.size, laplacian=self.laplacian)
+
+        return self.context.cache.fetch(self.dataset.id, self._key, Forest, compute, memory_only=True)
+
+    def forest_spectrum(self, tuned: Forest) -> Spectrum:
+        key = f"{self._key}/spectrum"
+        return self.context.cache.fetch(self.dataset.id, key, Spectrum, tuned.spectrum)[0]
+
+    def cost(self) -> Cost:
+        """Of `band` or `forest`."""
+        if self.context.cache.holds(self.dataset.id, self._key):
+            return Cost()
+        reading = Graph.cost(self.dataset.n_items, self.n_edges)
+        if self.method == "forest":
+            return reading + Forest.cost(self.n_nodes)
+        return reading + Band.cost(self.n_nodes, self.n_edges, self.size, filtered=self.method == "polynomial")
+
+    @property
+    def n_edges(self) -> int:
+        return len(self.dataset.edges.sources)
+
+    @property
+    def _key(self) -> str:
+        return f"graph/{self.component}/{self.laplacian}/{self.method}/{self.size}"
+
+    def _graph(self) -> Graph:
+        graph = Graph.of_edges(*self.dataset.edges, n_nodes=self.dataset.n_items, component=self.component)
+        graph.require_size(self.size, self.name)
+        return graph
+
+
 def plan_sample(context: Context, request: GraphSampleRequest) -> Plan:
     dataset, size, n_samples = open_source(context, request), request.size, request.n_samples
-    laws = GraphLaws(context, dataset, request.laplacian, request.component, size, request.method)
+    laws = _GraphLaws(context, dataset, request.laplacian, request.component, size, request.method)
     seed = choose_seed(request.seed)
 
     def run() -> dict[str, Any]:
@@ -52,12 +139,12 @@ def plan_sample(context: Context, request: GraphSampleRequest) -> Plan:
                 sample |= {"log_probability": log, "inclusion_probabilities": ensemble.inclusion_probabilities(own)}
         return answer
 
-    each = laws.walk_seconds() + 2e-7 * size if request.method == "forest" else draw_seconds(size, size)
-    cost = laws.cost()
-    if request.with_probabilities:
-        each += 2e-4 + 2e-10 * size**2 * (laws.n_nodes if request.method == "forest" else size)
-        cost += laws.forest_spectrum_cost() if request.method == "forest" else Cost()
-    return Plan(cost + Cost(n_samples * each, n_samples * (400 + 120 * size)), run, laws.advice)
+    measured = request.with_probabilities
+    if request.method == "forest":
+        drawing = Forest.sample_cost(laws.n_nodes, laws.n_edges, size, n_samples, with_probabilities=measured)
+    else:
+        drawing = Band.sample_cost(size, n_samples, with_probabilities=measured)
+    return Plan(laws.cost() + drawing, run, laws.advice)
 
 
 def plan_graph_probabilities(context: Context, request: InclusionRequest, dataset: Dataset) -> Plan:
@@ -71,22 +158,13 @@ def plan_graph_probabilities(context: Context, request: InclusionRequest, datase
     size = laws.size
 
     def run() -> dict[str, Any]:
-        subsets = [np.unique(_nodes_of(dataset, ids, f"subsets[{k}]")) for k, ids in enumerate(request.subsets or [])]
+        subsets = [_nodes_of(dataset, ids, f"subsets[{k}]") for k, ids in enumerate(request.subsets or [])]
         band, tier = laws.band()
-        probabilities: Floats
-        if request.subsets is None:
-            probabilities = np.zeros(dataset.n_items)
-            probabilities[band.nodes] = band.ensemble.inclusion_probabilities()
-        else:
-            places = [positions_among(band.nodes, subset) for subset in subsets]
-            probabilities = band.ensemble.subset_probabilities([own[own >= 0] for own in places])
-            probabilities *= [(own >= 0).all() for own in places]
+        probabilities = band.inclusion_probabilities(dataset.n_items, None if request.subsets is None else subsets)
         return {"probabilities": probabilities, "expected_size": size} | _described("exact", True, tier, band.notes)
 
-    cost = Cost(sum(5e-4 + 2e-8 * size * min(len(ids), size) ** 2 for ids in request.subsets or []))
-    if request.subsets is None:
-        cost = Cost(1e-7 * dataset.n_items + 2e-9 * laws.n_nodes * size, 40 * dataset.n_items)
-    return Plan(laws.cost() + cost, run, laws.advice)
+    lengths = None if request.subsets is None else [len(ids) for ids in request.subsets]
+    return Plan(laws.cost() + Band.probabilities_cost(dataset.n_items, size, lengths), run, laws.advice)
 
 
 def plan_graph_prepare(context: Context, request: PrepareRequest, dataset: Dataset) -> Plan:
@@ -117,7 +195,7 @@ def plan_reconstruct(context: Context, request: ReconstructRequest) -> Plan:
             "shares. Measure more nodes, or lower it."
         )
     nodes = _nodes_of(dataset, request.nodes, "nodes")
-    laws = GraphLaws(context, dataset, request.laplacian, request.component, bandwidth, name="bandwidth")
+    laws = _GraphLaws(context, dataset, request.laplacian, request.component, bandwidth, name="bandwidth")
 
     def run() -> dict[str, Any]:
         band, tier = laws.band()
@@ -130,15 +208,13 @@ def plan_reconstruct(context: Context, request: ReconstructRequest) -> Plan:
         answer = {"ids": dataset.ids_of(band.nodes), "values": signal.values, "noise_gain": signal.noise_gain}
         return answer | _described("least_squares", signal.exact, tier, signal.notes)
 
-    seconds = 3e-4 + laws.n_nodes * (3e-7 + 1e-9 * bandwidth) + 1e-9 * n_measured * bandwidth**2
-    cost = Cost(seconds, 120 * laws.n_nodes + 48 * n_measured * bandwidth)
-    return Plan(laws.cost() + cost, run, laws.advice)
+    return Plan(laws.cost() + reconstruction_cost(laws.n_nodes, bandwidth, n_measured), run, laws.advice)
 
 
-def _spectral_laws(context: Context, request: InclusionRequest | PrepareRequest, dataset: Dataset) -> GraphLaws:
+def _spectral_laws(context: Context, request: InclusionRequest | PrepareRequest, dataset: Dataset) -> _GraphLaws:
     if not request.size:
         raise InvalidInputError("For a graph, send a size of 1 or more: how many nodes a sample has.")
-    return GraphLaws(context, dataset, request.laplacian or "combinatorial", request.component or "all", request.size)
+    return _GraphLaws(context, dataset, request.laplacian or "combinatorial", request.component or "all", request.size)
 
 
 def _described(method: str, exact: bool, tier: str, notes: tuple[str, ...]) -> dict[str, Any]:

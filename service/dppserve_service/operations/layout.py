@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.graphs.graph import Graph, positions_among
-from dppserve.graphs.layout import N_PIVOTS, GraphLayout
+from dppserve.graphs import Graph, GraphLayout, positions_among
 from dppserve.kernels import fixed_sample
 from dppserve.linalg.plane import Plane
 from dppserve.runtime.arrays import Floats, Indices, require_finite
-from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, Cost
+from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.content import ATTRIBUTE
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
@@ -111,14 +110,11 @@ def _cost(dataset: Dataset, request: LayoutRequest, cached: bool) -> Cost:
     n_sampled = min(dataset.n_items, request.max_items)
     n_shown = n_sampled + len(request.include or [])
     width = dataset.dimension if dataset.kind in ("features", "graph") else n_sampled
-    n_texts = 1 + len(dataset.names(ATTRIBUTE))
-    cost = Cost(5e-4 + n_shown * (1e-6 * n_texts + 1e-8 * width), n_shown * (200 * n_texts + 32 * width))
+    n_texts = n_shown * (1 + len(dataset.names(ATTRIBUTE)))
+    cost = Plane.place_cost(n_shown, width) + Cost(1e-6 * n_texts, 200 * n_texts)
     if cached:
         return cost
-    if dataset.kind == "graph":
-        n_edges = len(dataset.edges.sources)
-        n_nodes = min(dataset.n_items, n_edges + 1)
-        searches = N_PIVOTS * (5e-4 + 3e-7 * n_nodes + 5e-8 * n_edges)
-        return cost + Cost(searches + 1e-7 * dataset.n_items, 50 * dataset.n_items + 1000 * n_nodes + 200 * n_edges)
-    side = float(min(n_sampled, width))
-    return cost + Cost(DENSE_SECONDS * n_sampled * width * side + EIGH_SECONDS * side**3, 32 * side**2)
+    if dataset.kind != "graph":
+        return cost + Plane.cost(n_sampled, width)
+    n_edges = len(dataset.edges.sources)
+    return cost + Graph.cost(dataset.n_items, n_edges) + GraphLayout.cost(min(dataset.n_items, n_edges + 1), n_edges)

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
-from dppserve.learning.fitting import fit_kernel
-from dppserve.learning.observations import Observation
+from dppserve.learning import Observation, fit_kernel, fitting_cost
 from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
@@ -21,7 +20,6 @@ from dppserve_service.schemas.query import QueryFields
 # Wider features are embeddings or word counts, whose many weights would fit noise.
 _OWN_FEATURES_BELOW = 32
 _NOTES_NAMED = 3
-_EVALUATIONS = 40
 _ADVICE = "Time grows with the cube of each observation's candidates: send fewer, or fewer observations."
 
 
@@ -64,15 +62,13 @@ def _cost(dataset: Dataset, request: FitRequest) -> Cost:
         for seen in request.observations
         if seen.candidates != [] and seen.scores != []
     }
-    lengths = np.array(list(groups.values()), np.float64)
-    width = dataset.dimension if dataset.kind == "features" else 1
-    each = 3e-5 + lengths**2 * (8e-8 + 2e-10 * width) + lengths**3 * 1e-10
-    seconds = _EVALUATIONS * (1e-3 + float(each.sum())) * (2.5 if fixed_size else 1) + 2e-4 * len(request.observations)
-    n_bytes = 16 * float((lengths**2).sum()) + 100 * float(lengths.max(initial=0)) ** 2
+    n_swaps = 0
     if request.fit_repulsion and request.diversity is None and any(seen.scores for seen in request.observations):
-        swaps = sum(len(seen.chosen) * len(seen.candidates or range(dataset.n_items)) for seen in request.observations)
-        seconds, n_bytes = 1.5 * seconds + _EVALUATIONS * 1e-7 * swaps, n_bytes + 64 * swaps
-    return Cost(seconds + 2e-7 * dataset.n_items, n_bytes + 64 * dataset.n_items)
+        n_swaps = sum(
+            len(seen.chosen) * len(seen.candidates or range(dataset.n_items)) for seen in request.observations
+        )
+    width = dataset.dimension if dataset.kind == "features" else 1
+    return fitting_cost(dataset.n_items, width, list(groups.values()), n_swaps, len(request.observations), fixed_size)
 
 
 def _quality_features(dataset: Dataset, request: FitRequest, notes: list[str]) -> ArrayLike | None:

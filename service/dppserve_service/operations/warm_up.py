@@ -10,11 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dppserve.graphs.factor import Factor
-from dppserve.graphs.graph import Graph
-from dppserve.graphs.laplacian import Laplacian
-from dppserve.graphs.ordering import plan_elimination
-from dppserve.graphs.transforms import Polynomial
+from dppserve.graphs import compile_solvers
 from dppserve.laws.warm_up import compile_sampling
 from dppserve_service.base.settings import Settings
 from dppserve_service.datasets.warm_up import warm_up as compile_datasets
@@ -55,15 +51,7 @@ def in_both_precisions(example: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield example | {field: values.tolist()}
 
 
-def _compile_graph_solvers() -> None:
-    """Compile the sparse solvers, which graphs as small as the examples never reach."""
-    laplacian, signals = Laplacian(Graph.of_edges([0, 1], [1, 2]), "combinatorial"), np.eye(3)
-    Polynomial(laplacian, 1)(signals)
-    if elimination := plan_elimination(laplacian.graph, np.inf):
-        Factor(laplacian, elimination, 1.0).smooth(signals)
-
-
-OTHER_STEPS: list[Callable[[], None]] = [compile_sampling, _compile_graph_solvers, compile_datasets]
+OTHER_STEPS: list[Callable[[], None]] = [compile_sampling, compile_solvers, compile_datasets]
 
 
 def _defaults(folder: Path) -> Settings:

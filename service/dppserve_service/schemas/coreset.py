@@ -1,11 +1,14 @@
 """`POST /v1/coreset`."""
 
+from typing import Literal
+
 from pydantic import ConfigDict, Field, JsonValue, StrictBool
 
-from dppserve.coresets.problem import Objective
-from dppserve.coresets.sampler import Method
 from dppserve_service.schemas.base import Count, Double, KernelSpec, Model, NSamples, Positive, RandomAnswer, SeedField
 from dppserve_service.schemas.source import ColumnName, SourceFields
+
+Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"]
+Method = Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
 
 _POINTS: JsonValue = [[0, 0], [0, 1], [1, 0], [1, 2], [4, 5], [5, 4], [5, 6], [6, 6], [9, 0], [9, 1], [8, 1], [2, 9]]
 _CLASSES: JsonValue = [0, 0, 0, 1, 0, 1, 1, 1, 0, 1, 0, 1]

@@ -1,0 +1,9 @@
+from .columns import ColumnSelector as ColumnSelector
+from .columns import ColumnSubset as ColumnSubset
+from .problem import REGRESSIONS as REGRESSIONS
+from .problem import CoresetProblem as CoresetProblem
+from .problem import Shape as Shape
+from .sampler import Coreset as Coreset
+from .sampler import CoresetSampler as CoresetSampler
+from .sampler import coreset as coreset
+from .sampler import coreset_cost as coreset_cost
