@@ -4,11 +4,10 @@ import atexit
 import gc
 
 from dppserve_service.cli import main
-from dppserve_service.process.garbage import collect_garbage_seldom
 
 
 def run() -> None:
-    collect_garbage_seldom()
+    gc.set_threshold(20_000)  # Imports make many objects and few cycles; Python looks for cycles after every 700.
     atexit.register(gc.freeze)  # Python would search all that the imports made once more, as it exits.
     main()
 

@@ -17,7 +17,7 @@ def message_of(error: Exception) -> str | None:
     from pydantic import ValidationError
 
     from dppserve.errors import DppError
-    from dppserve_service.base.problems import invalid_input
+    from dppserve_service.base.errors import invalid_input
 
     if isinstance(error, ValidationError):
         return str(invalid_input(error.errors()))

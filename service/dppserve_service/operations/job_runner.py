@@ -10,9 +10,8 @@ from typing import IO, Any
 
 from dppserve.errors import DppError
 from dppserve.runtime.cost import Cost
-from dppserve_service.base.errors import DeadlineError, JobInterruptedError
+from dppserve_service.base.errors import DeadlineError, JobInterruptedError, problem_of
 from dppserve_service.base.metrics import JOBS
-from dppserve_service.base.problems import problem_of
 from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.jobs.files import JobFiles, Outcome
 from dppserve_service.jobs.requests import load_request

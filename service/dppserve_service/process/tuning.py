@@ -1,4 +1,4 @@
-"""Process-wide settings that keep quick requests quick. Only a server process applies them."""
+"""Process-wide settings that keep quick requests quick and the heap small. Only a server process applies them."""
 
 import ctypes
 import gc
@@ -15,15 +15,17 @@ from threadpoolctl import ThreadpoolController
 
 from dppserve.runtime.threads import one_blas_thread, set_threads
 from dppserve_service.base.settings import Settings
-from dppserve_service.process.garbage import collect_garbage_seldom
 
 # Python has no wrapper for this Linux system call.
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _LONG_SLICE_NANOSECONDS = 30_000_000
+_M_ARENA_MAX = -8
+_CHECK_SECONDS = 0.5
+_GROWTH_BYTES = 4 << 20
 
 
 class _BlasThreads:
-    """BLAS's own threads have a low priority, so on a busy machine whoever uses them waits. Only heavy work does."""
+    """Keeps BLAS on one thread except while heavy work runs: its own threads have a low priority, and may lag."""
 
     def __init__(self) -> None:
         self._lock, self._parked, self._borrowers = threading.Lock(), ExitStack(), 0
@@ -76,4 +78,34 @@ def tune_process(settings: Settings) -> None:
     # A full collection over Numba's objects would stop every request for tens of milliseconds.
     gc.collect()
     gc.freeze()
-    collect_garbage_seldom()
+    gc.set_threshold(20_000)
+
+
+@contextmanager
+def trimmed_heap() -> Iterator[None]:
+    """Give freed memory back whenever the process has grown and come to rest. Enter before starting other threads.
+
+    glibc otherwise keeps tens of megabytes for each thread.
+    """
+    library = ctypes.CDLL(None)
+    if not hasattr(library, "malloc_trim"):
+        yield
+        return
+    # Only the first arena's free top can be trimmed.
+    library.mallopt(_M_ARENA_MAX, 1)
+    ended, process = threading.Event(), psutil.Process()
+
+    def watch() -> None:
+        floor = before = 0
+        while not ended.wait(_CHECK_SECONDS):
+            now = process.memory_info().rss
+            if now > floor + _GROWTH_BYTES and abs(now - before) < _GROWTH_BYTES:
+                library.malloc_trim(0)
+                floor = now = process.memory_info().rss
+            floor, before = min(floor, now), now
+
+    threading.Thread(target=watch, name="heap", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

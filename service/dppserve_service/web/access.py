@@ -2,11 +2,16 @@
 
 import hashlib
 import hmac
+import ipaddress
+import os
+import secrets
+import tempfile
 from functools import lru_cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from dppserve.errors import InvalidInputError
 from dppserve_service.base.errors import ForbiddenError, UnauthorizedError
-from dppserve_service.base.keys import is_loopback, keys_in_force
 from dppserve_service.base.settings import Settings
 from dppserve_service.web.exchange import Exchange
 
@@ -20,7 +25,7 @@ _PROXY_HEADERS = (b"forwarded", b"via", b"x-real-ip")
 class Access:
     def __init__(self, settings: Settings) -> None:
         self._digests = [(_digest(key.encode()), writes) for key, writes in keys_in_force(settings).items()]
-        self._checks_hosts = is_loopback(settings.host)
+        self._checks_hosts = _is_loopback(settings.host)
         self._allowed = frozenset(_host_name(host) for host in settings.allowed_hosts) - {""}
 
     def check(self, exchange: Exchange, writes: bool) -> None:
@@ -70,7 +75,7 @@ def _digest(key: bytes) -> bytes:
 @lru_cache(maxsize=64)
 def _is_welcome(address: bytes, allowed: frozenset[str]) -> bool:
     name = _host_name(address.decode("latin-1"))
-    return is_loopback(name) or name in allowed
+    return _is_loopback(name) or name in allowed
 
 
 def _host_name(address: str) -> str:
@@ -80,3 +85,43 @@ def _host_name(address: str) -> str:
     except ValueError:
         return ""
     return "" if parts.username is not None else parts.hostname or ""
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def needs_key(settings: Settings) -> bool:
+    return bool(settings.api_keys or settings.read_only_keys) or not _is_loopback(settings.host)
+
+
+def keys_in_force(settings: Settings) -> dict[str, bool]:
+    """Each key, and whether it may write. A service that listens beyond loopback always has one."""
+    keys = {key.get_secret_value(): False for key in settings.read_only_keys}
+    keys |= {key.get_secret_value(): True for key in settings.api_keys}
+    if not keys and needs_key(settings):
+        keys[_own_key(settings.data_dir / "api-key")] = True
+    return keys
+
+
+def _own_key(path: Path) -> str:
+    """The key in `path`. Of several processes that find none, one makes it, and only that one shows it."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        key = secrets.token_urlsafe(32)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".api-key-") as draft:
+            print(key, file=draft, flush=True)
+            os.fsync(draft.fileno())
+            try:
+                os.link(draft.name, path)
+            except FileExistsError:
+                pass
+            else:
+                print(f"No key is configured, so one was made. It is kept in {path} and shown only now:")
+                print(f"  Authorization: Bearer {key}", flush=True)
+    if not (key := path.read_text().strip()):
+        raise InvalidInputError(f"{path} is empty. Put a key in it, or delete it to have a new one made.")
+    return key

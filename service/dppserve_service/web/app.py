@@ -15,9 +15,7 @@ from dppserve_service.base.settings import Settings
 from dppserve_service.operations.context import open_context
 from dppserve_service.operations.job_runner import Runner
 from dppserve_service.operations.warm_up import warm_up
-from dppserve_service.process.compiling import compiling_in_turn
-from dppserve_service.process.heap import trimmed_heap
-from dppserve_service.process.tuning import tune_process
+from dppserve_service.process.tuning import trimmed_heap, tune_process
 from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.web import openapi, playground, routes
 from dppserve_service.web.dispatch import Dispatcher
@@ -63,8 +61,8 @@ def _start_warm_up(settings: Settings) -> asyncio.Event:
 
     def run() -> None:
         try:
-            with compiling_in_turn(settings.data_dir / ".compiling"):
-                warm_up()
+            logger.info("Loading the numerical code. The first start after an install compiles it, for about a minute.")
+            warm_up()
             logger.info("Ready.")
         finally:
             tune_process(settings)

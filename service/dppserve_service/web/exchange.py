@@ -7,7 +7,7 @@ from time import perf_counter
 
 from starlette.types import Message, Receive, Scope, Send
 
-from dppserve_service.web.single_write import write_at_once
+from dppserve_service.web.protocol import write_at_once
 
 _HEADER_LINES = b"content-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\nserver-timing: %b\r\n"
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")

@@ -12,9 +12,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
-from dppserve_service.base.errors import ClientGoneError, OverloadedError
+from dppserve_service.base.errors import (
+    MEDIA_TYPE,
+    ClientGoneError,
+    OverloadedError,
+    invalid_input,
+    problem,
+    problem_of,
+)
 from dppserve_service.base.metrics import REFUSALS
-from dppserve_service.base.problems import MEDIA_TYPE, invalid_input, problem, problem_of
 from dppserve_service.base.settings import Settings
 from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS, Operation
 from dppserve_service.web.access import Access

@@ -9,7 +9,7 @@ import orjson
 from fastapi import APIRouter, FastAPI, Response
 from starlette.routing import compile_path
 
-from dppserve_service.base.problems import MEDIA_TYPE
+from dppserve_service.base.errors import MEDIA_TYPE
 from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS, Operation
 from dppserve_service.schemas.service import Problem
 from dppserve_service.web import routes

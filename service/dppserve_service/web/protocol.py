@@ -5,7 +5,10 @@ another protocol's bytes, and uvicorn drops it. Here such a request is parsed ag
 """
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import Send
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+
+_LARGEST_COPIED = 64 << 10
 
 
 class DecliningUpgrades(HttpToolsProtocol):
@@ -37,3 +40,19 @@ class DecliningUpgrades(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if self._plain_head is None:
             super().on_message_complete()
+
+
+def write_at_once(send: Send, status: int, header_lines: bytes, body: bytes) -> bool:
+    """Answer, if this is uvicorn's ordinary case; otherwise return False. The lines must be safe as they are."""
+    cycle = getattr(send, "__self__", None)
+    if not isinstance(cycle, RequestResponseCycle) or len(body) > _LARGEST_COPIED or cycle.scope["method"] == "HEAD":
+        return False
+    if not cycle.keep_alive or cycle.disconnected or cycle.waiting_for_100_continue or cycle.flow.write_paused:
+        return False
+    for header in cycle.default_headers:
+        header_lines += b"%b: %b\r\n" % header
+    cycle.response_started = cycle.response_complete = True
+    cycle.transport.write(b"%b%b\r\n%b" % (STATUS_LINE[status], header_lines, body))
+    cycle.message_event.set()
+    cycle.on_response()
+    return True

@@ -12,7 +12,6 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from dppserve_service.base.errors import NotReadyError
-from dppserve_service.base.keys import needs_key
 from dppserve_service.base.limits import Limits
 from dppserve_service.base.metrics import exposition
 from dppserve_service.operations import datasets, jobs, names
@@ -23,7 +22,8 @@ from dppserve_service.schemas.files import FileOptions
 from dppserve_service.schemas.jobs import Job
 from dppserve_service.schemas.names import NameInfo, NameList
 from dppserve_service.schemas.service import Health, Info
-from dppserve_service.web.body_stream import body_stream
+from dppserve_service.web.access import needs_key
+from dppserve_service.web.bodies import body_stream
 
 router = APIRouter()
 

@@ -9,9 +9,9 @@ import uvicorn
 from pydantic import ValidationError
 
 from dppserve.errors import InvalidInputError
-from dppserve_service.base.keys import keys_in_force
-from dppserve_service.base.problems import invalid_input
+from dppserve_service.base.errors import invalid_input
 from dppserve_service.base.settings import Settings
+from dppserve_service.web.access import keys_in_force
 
 _LOGGING = {
     "version": 1,
