@@ -101,7 +101,7 @@ async def _telemetry_seconds(count: int = 10_000) -> float:
                     exchange = Exchange(scope, None, discard)
                     for stage in (b"parse", b"compute"):
                         exchange.finish_stage(stage)
-                    await exchange.reply(200, b"application/json", b"{}")
+                    await exchange.reply(200, b"application/json", [b"{}"])
                     telemetry.record(exchange)
                     if not number % 200:
                         telemetry.catch_up()

@@ -2,14 +2,16 @@
 
 import os
 import sys
+import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
 from dppserve.runtime.blocks import report
-from dppserve.runtime.cost import Cost
-from dppserve_service.base.waiting import leave_event_loop, on_event_loop
+from dppserve.runtime.cost import Cost, workspace_budget
+from dppserve_service.base.waiting import leave_event_loop, on_event_loop, wait_for_storage
 from dppserve_service.cli import main
 from dppserve_service.operations import table, warm_up
 from dppserve_service.operations.plan import Plan
@@ -25,18 +27,45 @@ class Work(Model):
     until: Path | None = None
     reports: bool = True
     waits: bool = False
+    finds_seconds: float = 0
+    finds_bytes: float = 0
+    shared: str | None = None
+    answer_bytes: int = 0
+    stores: bool = False
     fails: bool = False
     padding: str = ""
 
 
 class Done(Model):
     on_event_loop: bool
+    thread: str
+    starts: int
     process: int
+    text: list[str]
     blas_threads: list[int]
 
 
+@dataclass(frozen=True)
+class _Shared:
+    answer: tuple
+
+
 def plan(context, request):
+    starts = []
+    if request.stores:
+        wait_for_storage()
+
     def run():
+        starts.append(1)
+        if request.shared:
+            return dict(
+                context.cache.fetch(
+                    "probe", request.shared, _Shared, lambda: _Shared(tuple(work().items())), memory_only=True
+                )[0].answer
+            )
+        return work()
+
+    def work():
         if request.waits:
             leave_event_loop()
         if request.touch:
@@ -47,10 +76,18 @@ def plan(context, request):
             time.sleep(0.01)
             if request.reports:
                 report("waiting", 0, 1)
+        workspace_budget("Find less.").spend("A late step", request.finds_seconds, request.finds_bytes)
         if request.fails:
             raise KeyError("an inner detail")
         threads = [library["num_threads"] for library in threadpool_info()] if request.waits else []
-        return {"on_event_loop": on_event_loop(), "process": os.getpid(), "blas_threads": threads}
+        return {
+            "on_event_loop": on_event_loop(),
+            "thread": threading.current_thread().name.partition("_")[0],
+            "starts": len(starts),
+            "process": os.getpid(),
+            "blas_threads": tuple(threads),
+            "text": ["x" * 997] * (request.answer_bytes // 1000),
+        }
 
     return Plan(Cost(request.seconds, request.bytes), run, advice="Try a smaller probe.")
 

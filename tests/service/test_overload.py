@@ -1,11 +1,12 @@
 import http.client
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import httpx
-import numpy  # noqa: F401 (loads the BLAS whose threads are counted)
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
@@ -100,6 +101,104 @@ def test_queued_work_is_dropped_when_its_client_has_gone(probe, pool, gate):
     gate.touch()
     assert running.result().status_code == work(probe, seconds=1, bytes=BUDGET).status_code == 200
     assert not ran.exists()
+
+
+@pytest.mark.parametrize(
+    ("fields", "thread", "starts"),
+    [
+        ({"finds_seconds": 0.01}, "quick", 2),
+        ({"finds_seconds": 1}, "heavy", 2),
+        ({"finds_bytes": BUDGET / 2}, "quick", 2),
+        ({"seconds": 0.1, "finds_bytes": BUDGET / 2}, "quick", 1),
+        ({"seconds": 0.1, "finds_seconds": 1}, "heavy", 2),
+    ],
+)
+def test_work_that_is_dearer_than_priced_moves_lane(probe, fields, thread, starts):
+    answer = work(probe, **fields).json()
+    assert (answer["thread"], answer["starts"]) == (thread, starts)
+
+
+def test_overdue_work_leaves_the_quick_lane_unannounced(probe, pool, gate):
+    started = gate.with_name("started")
+    running = pool.submit(work, probe, seconds=0.1, touch=started, until=gate)
+    wait_until(started.exists)
+    started.unlink()
+    wait_until(started.exists)
+    gate.touch()
+    assert running.result().json()["thread"] == "heavy"
+
+
+def test_a_write_is_never_started_twice(probe):
+    assert probe.client.post("/v1/write", json={"finds_seconds": 1, "finds_bytes": BUDGET}).json()["starts"] == 1
+
+
+def test_waiting_for_storage_takes_no_thread_from_computing(probe, pool, gate):
+    marks = [gate.with_name(f"started-{number}") for number in range(8)]
+    bodies = [{"touch": str(mark), "until": str(gate), "padding": "x" * 50_000 * n} for n, mark in enumerate(marks)]
+    writes = []
+    for mark, body in zip(marks, bodies, strict=True):
+        writes.append(pool.submit(probe.client.post, "/v1/write", json=body))
+        wait_until(mark.exists)
+    assert [work(probe, seconds=seconds, stores=True).json()["thread"] for seconds in (0.1, 1)] == ["quick", "heavy"]
+    gate.touch()
+    assert {write.result().json()["thread"] for write in writes} == {"storage"}
+
+
+def test_an_answer_gives_the_estimate_that_it_ran_under(probe):
+    assert work(probe, seconds=0.1, finds_bytes=9e6).headers["x-estimate"] == "ms=100.000, bytes=9000000"
+
+
+@pytest.mark.parametrize(("prefix", "seed"), [("/v1", 0), ("/v1/jobs", 1)])
+def test_a_decomposition_holds_neither_a_warm_sample_nor_healthz(client, pool, prefix, seed):
+    rng = np.random.default_rng(seed)
+    warm = {"dataset": client.post("/v1/datasets", json={"features": rng.random((300, 8)).tolist()}).json()["id"]}
+    client.post("/v1/m-dpp/sample", json=warm | {"size": 3})
+    cold = {"features": rng.random((1800, 10)).tolist(), "kernel": {"type": "laplacian"}, "size": 5}
+
+    def decompose():
+        answer = client.post(f"{prefix}/inclusion-probabilities", json=cold).raise_for_status().json()
+        if prefix == "/v1/jobs":
+            wait_until(lambda: client.get(f"/v1/jobs/{answer['id']}").json()["result"], 300)
+
+    decomposing, times = pool.submit(decompose), [time.monotonic()]
+    while not decomposing.done():
+        client.post("/v1/m-dpp/sample", json=warm | {"size": 3}).raise_for_status()
+        client.get("/healthz").raise_for_status()
+        time.sleep(0.01)
+        times.append(time.monotonic())
+    decomposing.result()
+    assert np.diff(times).max() < (times[-1] - times[0]) / 3
+
+
+def test_work_that_finds_it_needs_more_memory_waits_for_it_or_is_refused(probe, pool, gate):
+    running, growing = occupy(probe, pool, gate), pool.submit(work, probe, seconds=0.1, finds_bytes=BUDGET / 2)
+    job = probe.client.post("/v1/jobs/work", json={"finds_bytes": BUDGET / 2}).json()["id"]
+    wait_until(lambda: probe.metric(QUEUED) == 1)
+    wait_until(lambda: "waiting for memory" in probe.client.get(f"/v1/jobs/{job}").text)
+    gate.touch()
+    assert (running.result().status_code, growing.result().json()["starts"]) == (200, 2)
+    assert wait_until(lambda: probe.client.get(f"/v1/jobs/{job}").json()["result"])["starts"] == 2
+    assert work(probe, finds_bytes=2 * BUDGET).json()["code"] == "beyond_limits"
+
+
+def test_growing_work_does_not_deadlock_with_one_that_waits_for_its_result(probe, pool, gate):
+    started = gate.with_name("started")
+    fields = {"seconds": 1, "bytes": BUDGET / 2, "finds_bytes": BUDGET, "shared": "key", "until": gate}
+    calls = [pool.submit(work, probe, touch=started, **fields) for _ in range(3)]
+    wait_until(lambda: started.exists() and probe.metric(QUEUED) == 1)
+    gate.touch()
+    assert [call.result(30).status_code for call in calls] == [200] * 3
+
+
+def test_an_answer_counts_against_the_budget_until_it_is_read(probe, pool):
+    body = json.dumps({"seconds": 0.1, "answer_bytes": 30_000_000})
+    with closing(http.client.HTTPConnection("127.0.0.1", probe.port)) as slow:
+        slow.request("POST", "/v1/work", body)
+        reply = slow.getresponse()
+        large = pool.submit(work, probe, seconds=1, bytes=BUDGET)
+        wait_until(lambda: probe.metric(QUEUED) == 1)
+        assert json.load(reply)["text"] == ["x" * 997] * 30_000
+    assert large.result().status_code == 200
 
 
 def test_a_fault_is_logged_with_its_request_and_not_shown(probe):

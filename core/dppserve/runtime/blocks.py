@@ -44,7 +44,8 @@ class Workspace:
 
     `executor` has threads of this process, and at most `in_flight` blocks at a time; without one the caller runs them.
     `report(stage, done, total)` may raise to cancel the work. `seconds` and `bytes` bound work whose cost shows only
-    once the data has been looked at, such as decomposing a Gaussian kernel.
+    once the data has been looked at, such as decomposing a Gaussian kernel. `admit(seconds, n_bytes)` hears of each
+    such step before it runs, and may raise too.
     """
 
     executor: Executor | None = None
@@ -53,6 +54,7 @@ class Workspace:
     seconds: float = 3600.0
     bytes: float = 8e9
     in_flight: int = 2 * (os.cpu_count() or 1)
+    admit: Callable[[float, float], None] | None = None
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -75,7 +77,7 @@ class Workspace:
                 raise CancelledError
 
         # A block runs its own blocks itself: if it waited for the executor, every thread could end up waiting.
-        inner = Workspace(None, self.allocate, stop_if_abandoned, self.seconds, self.bytes)
+        inner = Workspace(None, self.allocate, stop_if_abandoned, self.seconds, self.bytes, admit=self.admit)
 
         def run(rows: Rows) -> Any:
             with one_blas_thread(), inner.active():

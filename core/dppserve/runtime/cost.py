@@ -34,13 +34,15 @@ class Budget:
     advice: str = ""
 
     def require(self, what: str, seconds: float = 0.0, n_bytes: float = 0.0) -> None:
-        """Refuse `what` unless it fits."""
+        """Refuse `what` unless it fits, and announce it to the workspace. `n_bytes` is the peak while it runs."""
         if n_bytes > self.bytes:
             raise self.refusal(
                 f"{what} needs about {n_bytes / 1e9:,.2f} GB, and {self.bytes / 1e9:,.2f} GB are allowed"
             )
         if seconds > self.seconds:
             raise self.refusal(f"{what} takes longer than is allowed")
+        if (admit := active_workspace().admit) is not None:
+            admit(seconds, n_bytes)
 
     def spend(self, what: str, seconds: float, n_bytes: float = 0.0) -> None:
         """Refuse `what` unless it fits, and count its time."""

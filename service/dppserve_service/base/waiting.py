@@ -1,10 +1,19 @@
-"""Quick plans run on the event loop, which must never wait. Code that is about to wait says so here."""
+"""How work leaves a place that does not suit it: above all the event loop, which must never wait."""
 
 import asyncio
+from contextvars import ContextVar
+
+from dppserve.runtime.cost import Cost
+
+# Whether this work is on the event loop, or in a lane whose few threads are meant for computing.
+COMPUTES_ONLY = ContextVar("computes_only", default=False)
 
 
 class MustWait(BaseException):
-    """Abandons a plan on the event loop; it starts again in a thread. Not an `Exception`, so nothing catches it."""
+    """Abandons a plan, which starts again in a lane that suits `cost`. Not an `Exception`, so no work catches it."""
+
+    def __init__(self, cost: Cost | None = None, *, for_storage: bool = False) -> None:
+        self.cost, self.for_storage = cost or Cost(), for_storage
 
 
 def on_event_loop() -> bool:
@@ -19,3 +28,9 @@ def leave_event_loop() -> None:
     """Call before slow I/O, a lock or long work that a plan's cost does not foresee. In a thread it does nothing."""
     if on_event_loop():
         raise MustWait
+
+
+def wait_for_storage() -> None:
+    """Call before waiting on the network. A request moves to the storage lane; elsewhere it does nothing."""
+    if COMPUTES_ONLY.get():
+        raise MustWait(for_storage=True)

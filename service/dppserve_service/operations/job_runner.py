@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import IO, Any
 
 from dppserve.errors import DppError
@@ -38,17 +38,17 @@ class _Stopped(BaseException):
 
 
 class Runner:
-    """Starts work once `is_ready()`. `reserving(cost)` holds a job's share of the memory budget."""
+    """Starts work once `is_ready()`. `within_budget(cost, work)` calls `work` once there is memory for it."""
 
     def __init__(
         self,
         context: Context,
         workspaces: Workspaces,
-        reserving: Callable[[Cost], AbstractContextManager[object]],
+        within_budget: Callable[[Cost, Callable[[], bytes]], bytes],
         is_ready: Callable[[], bool],
     ) -> None:
         self._context, self._jobs, self._settings = context, context.jobs, context.settings
-        self._workspaces, self._reserving, self._is_ready = workspaces, reserving, is_ready
+        self._workspaces, self._within_budget, self._is_ready = workspaces, within_budget, is_ready
         self._operations = {each.path: each for each in OPERATIONS if not each.writes}
         self._closed = threading.Event()
         self._lock: IO[bytes] | None = None
@@ -118,8 +118,7 @@ class Runner:
             raise DppError(f"This version of dppserve has no call {submission.call}.")
         request = load_request(job, submission, operation.request_model)
         plan = checked_plan(self._context, operation.plan, request, submission.parameters)
-        with self._reserving(plan.cost):
-            return to_json(plan.run())
+        return self._within_budget(plan.cost, lambda: to_json(plan.run()))
 
     def _listener(self, job: JobFiles) -> Callable[[str, int, int], None]:
         seconds = self._settings.max_job_seconds

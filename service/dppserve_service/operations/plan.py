@@ -1,26 +1,29 @@
 """Work that is priced before it is done."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import orjson
 
 from dppserve.errors import BeyondLimitsError
-from dppserve.runtime.cost import Cost
+from dppserve.runtime.cost import Cost, workspace_budget
 from dppserve_service.base.errors import NeedsJobError
 from dppserve_service.base.settings import Settings
 
 # Work priced above this is heavy: it has threads of its own, at a lower priority.
 QUICK_SECONDS = 0.25
 
+_PIECE_BYTES = 256 << 10
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     """`run()` gives the answer as a dict, which may hold NumPy arrays and dataclasses.
 
-    `run` may be started twice: on the event loop, and again in a thread if it turns out that it has to wait.
+    `run` is started again, in another lane, if it has to wait or announces more than `cost`; but not one that writes.
     `advice` ends the refusal of a plan that is beyond the limits, and says what would fit.
     """
 
@@ -29,9 +32,52 @@ class Plan:
     advice: str = ""
 
 
+def answer_cost(n_items: float, id_bytes: float) -> Cost:
+    """Of building and writing an answer that names `n_items` items in all, whose ids are `id_bytes` long on average."""
+    return Cost(n_items * (1e-7 + 2e-9 * id_bytes), n_items * (80 + 2 * id_bytes))
+
+
+def dump(value: Any) -> bytes:
+    """`value` as JSON, in one step. orjson writes C-ordered arrays itself, and asks `default` about other layouts."""
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY, default=lambda array: array.tolist())
+
+
+def json_pieces(answer: dict[str, Any]) -> list[bytes]:
+    """An answer of any size as JSON. Other threads can run between pieces, and the bytes count as the work's memory."""
+    budget = workspace_budget("Ask for fewer items or samples, or use shorter ids.")
+    pieces, piece, n_bytes = [], bytearray(), 0
+    for text in _texts(answer):
+        piece += text
+        if len(piece) >= _PIECE_BYTES:
+            budget.require("The answer", n_bytes=(n_bytes := n_bytes + len(piece)))
+            pieces.append(bytes(piece))
+            piece.clear()
+    return [*pieces, bytes(piece)]
+
+
 def to_json(answer: dict[str, Any]) -> bytes:
-    """orjson writes C-ordered arrays itself, and asks `default` about other layouts."""
-    return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY, default=lambda array: array.tolist())
+    return b"".join(json_pieces(answer))
+
+
+def _texts(value: Any) -> Iterator[bytes]:
+    """Short texts that join to `dump(value)`. A list goes in slices, which double while they fall short of a piece."""
+    if isinstance(value, dict) and value:
+        for number, (key, member) in enumerate(value.items()):
+            yield (b"," if number else b"{") + dump(key) + b":"
+            yield from _texts(member)
+        yield b"}"
+    elif isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) and len(value):
+        start, step = 0, 1
+        while start < len(value):
+            yield b"," if start else b"["
+            n_bytes = 0
+            for text in _texts(value[start]) if step == 1 else [dump(value[start : start + step])[1:-1]]:
+                n_bytes += len(text)
+                yield text
+            start, step = start + step, 2 * step if n_bytes < _PIECE_BYTES else max(1, step // 2)
+        yield b"]"
+    else:
+        yield dump(value)
 
 
 def choose_seed(seed: int | None) -> int:

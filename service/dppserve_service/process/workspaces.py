@@ -17,6 +17,7 @@ from dppserve_service.process.cluster.workspace import Cluster, ClusterWorkspace
 from dppserve_service.process.tuning import give_way
 
 Listener = Callable[[str, int, int], None]
+Admit = Callable[[float, float], None]
 
 # Below this, sending tasks to a cluster costs more than it saves.
 _CLUSTER_FROM_SECONDS = 2.0
@@ -53,16 +54,20 @@ class Workspaces:
         self._heavy = _HeavyThreads(self._threads)
         self._cluster = Cluster(settings.dask_scheduler, settings.data_dir) if settings.dask_scheduler else None
 
-    def for_request(self, deadline: float, cost: Cost) -> Workspace:
+    def for_request(
+        self, deadline: float, cost: Cost, listener: Listener | None = None, admit: Admit | None = None
+    ) -> Workspace:
         """A workspace that stops its work once `time.perf_counter()` passes `deadline`."""
         seconds = self._settings.max_request_seconds
 
         def report(stage: str, done: int, total: int) -> None:
             if time.perf_counter() > deadline:
                 raise DeadlineError.after(seconds)
+            if listener:
+                listener(stage, done, total)
 
         executor = self._quick if cost.seconds <= QUICK_SECONDS else self._heavy
-        return self._workspace(executor, report, seconds, far=cost.seconds >= _CLUSTER_FROM_SECONDS)
+        return self._workspace(executor, report, seconds, admit, far=cost.seconds >= _CLUSTER_FROM_SECONDS)
 
     def spare_a_core(self) -> None:
         """Call when a request has been answered on the event loop: more are likely to follow."""
@@ -70,7 +75,7 @@ class Workspaces:
 
     def for_job(self, report: Listener) -> Workspace:
         """A workspace with a job's limits. `report` hears of its progress, and may raise to stop it."""
-        return self._workspace(self._heavy, report, self._settings.max_job_seconds, far=True)
+        return self._workspace(self._heavy, report, self._settings.max_job_seconds, None, far=True)
 
     def close(self) -> None:
         for executor in (self._quick, self._heavy):
@@ -78,9 +83,11 @@ class Workspaces:
         if self._cluster:
             self._cluster.close()
 
-    def _workspace(self, executor: Executor, report: Listener, seconds: float, *, far: bool) -> Workspace:
+    def _workspace(
+        self, executor: Executor, report: Listener, seconds: float, admit: Admit | None, *, far: bool
+    ) -> Workspace:
         threads = executor if self._threads > 1 else None
-        limits = seconds, self._settings.memory_budget_bytes, 2 * self._threads
+        limits = seconds, self._settings.memory_budget_bytes, 2 * self._threads, admit
         if far and self._cluster:
             return ClusterWorkspace(threads, self._cluster.allocate, report, *limits, cluster=self._cluster)
         return Workspace(threads, HeapThenDisk(self._spill), report, *limits)

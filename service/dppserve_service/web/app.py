@@ -41,7 +41,7 @@ def create_app() -> Gateway:
             workspaces = opened.enter_context(closing(Workspaces(settings)))
             lanes = opened.enter_context(closing(Lanes(settings)))
             ready = api.state.ready = _start_warm_up(settings)
-            opened.enter_context(closing(Runner(context, workspaces, lanes.reserving, ready.is_set)))
+            opened.enter_context(closing(Runner(context, workspaces, lanes.run_job, ready.is_set)))
             yield {"dispatcher": Dispatcher(context, lanes, workspaces, ready), "telemetry": telemetry}
 
     api = FastAPIOffline(

@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from time import perf_counter, time
 from typing import Any
 
@@ -10,20 +12,29 @@ from pydantic import BaseModel
 
 from dppserve.runtime.blocks import Workspace
 from dppserve.runtime.cost import Cost
-from dppserve_service.base.waiting import MustWait
+from dppserve_service.base.waiting import COMPUTES_ONLY, MustWait
 from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Plan, require_memory, require_samples, require_time, to_json
+from dppserve_service.operations.plan import (
+    QUICK_SECONDS,
+    Plan,
+    dump,
+    json_pieces,
+    require_memory,
+    require_samples,
+    require_time,
+)
 from dppserve_service.operations.table import Operation
 from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.web.bodies import Bodies, Body
 from dppserve_service.web.exchange import Exchange
-from dppserve_service.web.lanes import Lanes
+from dppserve_service.web.lanes import Allowance, Lanes
 from dppserve_service.web.parsing import SMALL_BYTES, parse
 
 # Below this, handing work to a thread and back costs a good part of the work itself.
 _LOOP_SECONDS = 0.002
 _TURN_SECONDS = 0.01
+_NOTHING = Cost()
 _PARSED_BYTES_PER_SECOND = 100e6
 
 
@@ -33,14 +44,16 @@ class Dispatcher:
         self._lanes, self._workspaces, self._ready = lanes, workspaces, ready
         self._bodies = Bodies(context.settings)
         self._loop = asyncio.get_running_loop()
+        self._allowance = Allowance(lanes.memory, _LOOP_SECONDS, _TURN_SECONDS)
         on_loop = Workspace(
-            report=self._leave_loop_if_overrun,
+            report=self._allowance.report,
             seconds=self._settings.max_request_seconds,
             bytes=self._settings.memory_budget_bytes,
+            admit=self._allowance.admit,
         )
         with on_loop.active():
             self._on_loop = contextvars.copy_context()
-        self._run_start = 0.0
+        self._on_loop.run(COMPUTES_ONLY.set, True)
         self._turn_start: float | None = None
 
     async def answer(self, exchange: Exchange, operation: Operation, parameters: dict[str, str]) -> None:
@@ -51,82 +64,92 @@ class Dispatcher:
             if body.size > SMALL_BYTES:
                 exchange.finish_stage(b"read")
             call = _Call(self._context, exchange, operation, parameters, body)
-            content = self._try_on_loop(call) if body.size <= SMALL_BYTES and not operation.writes else None
-            if content is None and call.plan is None:
-                parsing = Cost(body.size / _PARSED_BYTES_PER_SECOND, 4 * body.size)
-                content = await self._in_lane(exchange, parsing, lambda: call.run_if(self._lanes.is_slight))
-            if content is None:
-                content = await self._in_lane(exchange, call.planned().cost, call.run)
+            pieces = self._try_on_loop(call) if body.size <= SMALL_BYTES and not operation.writes else None
+            while pieces is None:
+                WORK_START.set(time() - (perf_counter() - exchange.start))
+                pieces = await self._lanes.run(
+                    exchange, call.cost, partial(self._try_in_thread, call), storage=call.for_storage
+                )
         finally:
             self._bodies.release(exchange)
-        await exchange.reply(operation.status, b"application/json", content)
+        del call  # A slow reader must not keep the request's data in memory too.
+        with self._lanes.holding(sum(map(len, pieces))) if len(pieces) > 1 else nullcontext():
+            await exchange.reply(operation.status, b"application/json", pieces)
 
-    def _try_on_loop(self, call: "_Call") -> bytes | None:
-        self._run_start = perf_counter()
+    def _try_on_loop(self, call: "_Call") -> list[bytes] | None:
+        now = self._allowance.start = perf_counter()
         # Requests that arrive together share one turn of the loop. Those that do not fit in it join the quick queue.
         if self._turn_start is None:
-            self._turn_start = self._run_start
+            self._turn_start = now
             self._loop.call_soon(self._end_turn)
-        elif self._run_start - self._turn_start > _TURN_SECONDS:
+        elif now - self._turn_start > _TURN_SECONDS:
             return None
-        try:
-            content = self._on_loop.run(call.run_if, self._suits_loop)
-        except MustWait:
-            return None
-        if content is not None:
+        self._allowance.announced = _NOTHING
+        if (pieces := self._on_loop.run(call.attempt, self._allowance, _in_one_piece)) is not None:
             self._workspaces.spare_a_core()
-        return content
-
-    def _suits_loop(self, cost: Cost) -> bool:
-        return cost.seconds <= _LOOP_SECONDS and self._lanes.is_slight(cost)
+        return pieces
 
     def _end_turn(self) -> None:
         self._turn_start = None
 
-    def _leave_loop_if_overrun(self, stage: str, done: int, total: int) -> None:
-        if done < total and perf_counter() - self._run_start > _TURN_SECONDS:
-            raise MustWait
+    def _try_in_thread(self, call: "_Call", allowance: Allowance) -> list[bytes] | None:
+        call.exchange.finish_stage(b"queue")
+        deadline = call.exchange.start + self._settings.max_request_seconds
+        with self._workspaces.for_request(deadline, call.cost, allowance.report, allowance.admit).active():
+            return call.attempt(allowance, json_pieces)
 
-    async def _in_lane(self, exchange: Exchange, cost: Cost, step: Callable[[], Any]) -> Any:
-        def work() -> Any:
-            exchange.finish_stage(b"queue")
-            with self._workspaces.for_request(exchange.start + self._settings.max_request_seconds, cost).active():
-                return step()
 
-        WORK_START.set(time() - (perf_counter() - exchange.start))
-        return await self._lanes.run(exchange, cost, work)
+def _in_one_piece(answer: dict[str, Any]) -> list[bytes]:
+    return [dump(answer)]
 
 
 class _Call:
-    """A request on its way from body to answer. A step that has finished is not repeated on another thread."""
+    """A request on its way from body to answer. It is parsed and planned once, however often its plan is started.
+
+    `cost` is the most that it has been found to need: at first, that of parsing the body. It is `for_storage` while
+    its next step writes or waits on the network.
+    """
 
     def __init__(
         self, context: Context, exchange: Exchange, operation: Operation, parameters: dict[str, str], body: Body
     ) -> None:
-        self._context, self._exchange, self._operation, self._parameters = context, exchange, operation, parameters
+        self._context, self.exchange, self._operation, self._parameters = context, exchange, operation, parameters
         self._chunks = body.chunks
         self._request: BaseModel | None = None
-        self.plan: Plan | None = None
+        self._plan: Plan | None = None
+        self.cost = Cost(body.size / _PARSED_BYTES_PER_SECOND, 4 * body.size)
+        self.for_storage = operation.writes and body.size <= SMALL_BYTES
 
-    def planned(self) -> Plan:
+    def attempt(self, allowance: Allowance, write: Callable[[dict[str, Any]], list[bytes]]) -> list[bytes] | None:
+        """The answer as JSON, or None if it takes more than `allowance`; `cost` then says how much."""
+        try:
+            if (plan := self._plan) is None:
+                plan = self._plan = self._planned()
+                # Parsing and planning chose this lane and workspace. The work itself may call for others.
+                if plan.cost.seconds > QUICK_SECONDS or self.for_storage != self._operation.writes:
+                    self.for_storage = self._operation.writes
+                    raise MustWait
+            allowance.admit(plan.cost.seconds, plan.cost.bytes)
+            allowance.restartable = not self._operation.writes
+            pieces = write(plan.run())
+        except MustWait as reason:
+            costs = self.cost, reason.cost, self._plan.cost if self._plan else _NOTHING
+            self.cost = Cost(max(cost.seconds for cost in costs), max(cost.bytes for cost in costs))
+            self.for_storage |= reason.for_storage
+            return None
+        self.exchange.finish_stage(b"compute")
+        self.exchange.estimate = allowance.announced
+        return pieces
+
+    def _planned(self) -> Plan:
         settings = self._context.settings
         if self._request is None:
             self._chunks[:] = [b"".join(self._chunks)]
             self._request = parse(self._operation.request_model, self._chunks[0], settings.memory_budget_bytes)
             self._chunks.clear()
-            self._exchange.finish_stage(b"parse")
+            self.exchange.finish_stage(b"parse")
             require_samples(settings, vars(self._request).get("n_samples", 1))
-        if self.plan is None:
-            plan = self._operation.plan(self._context, self._request, **self._parameters)
-            require_memory(settings, plan)
-            require_time(settings, plan)
-            self.plan = plan
-        return self.plan
-
-    def run(self) -> bytes:
-        content = to_json(self.planned().run())
-        self._exchange.finish_stage(b"compute")
-        return content
-
-    def run_if(self, is_cheap: Callable[[Cost], bool]) -> bytes | None:
-        return self.run() if is_cheap(self.planned().cost) else None
+        plan = self._operation.plan(self._context, self._request, **self._parameters)
+        require_memory(settings, plan)
+        require_time(settings, plan)
+        return plan

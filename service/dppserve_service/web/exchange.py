@@ -1,5 +1,6 @@
 """One request and its answer, as the edge sees them."""
 
+import asyncio
 import itertools
 import re
 import secrets
@@ -7,6 +8,7 @@ from time import perf_counter
 
 from starlette.types import Message, Receive, Scope, Send
 
+from dppserve.runtime.cost import Cost
 from dppserve_service.web.protocol import write_at_once
 
 _HEADER_LINES = b"content-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\nserver-timing: %b\r\n"
@@ -18,7 +20,20 @@ _numbers = itertools.count(1)
 class Exchange:
     """Adds the request id and `Server-Timing` to whatever is sent, and remembers what the log needs."""
 
-    __slots__ = ("_mark", "_send", "_stages", "code", "headers", "id", "receive", "route", "scope", "start", "status")
+    __slots__ = (
+        "_mark",
+        "_send",
+        "_stages",
+        "code",
+        "estimate",
+        "headers",
+        "id",
+        "receive",
+        "route",
+        "scope",
+        "start",
+        "status",
+    )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.start = self._mark = perf_counter()
@@ -29,6 +44,7 @@ class Exchange:
         self.route = "other"
         self.status = 0
         self.code: str | None = None
+        self.estimate: Cost | None = None
         self._stages = b""
 
     def finish_stage(self, stage: bytes) -> None:
@@ -44,15 +60,21 @@ class Exchange:
             message["headers"] = [*message.get("headers", ()), *own]
         await self._send(message)
 
-    async def reply(self, status: int, media_type: bytes, body: bytes, *extra: tuple[bytes, bytes]) -> None:
+    async def reply(self, status: int, media_type: bytes, pieces: list[bytes], *extra: tuple[bytes, bytes]) -> None:
+        """Send `pieces` as the body, no faster than the client reads them."""
         self.status = status
-        lines = _HEADER_LINES % (media_type, len(body), self.id, self._timing())
+        lines = _HEADER_LINES % (media_type, sum(map(len, pieces)), self.id, self._timing())
+        if (estimate := self.estimate) is not None:
+            lines += b"x-estimate: ms=%.3f, bytes=%d\r\n" % (estimate.seconds * 1000, estimate.bytes)
         for header in extra:
             lines += b"%b: %b\r\n" % header
-        if not write_at_once(self._send, status, lines, body):
+        if len(pieces) > 1 or not write_at_once(self._send, status, lines, pieces[0]):
             headers = [line.split(b": ", 1) for line in lines.splitlines()]
             await self._send({"type": "http.response.start", "status": status, "headers": headers})
-            await self._send({"type": "http.response.body", "body": body})
+            for piece in pieces[:-1]:
+                await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+                await asyncio.sleep(0)
+            await self._send({"type": "http.response.body", "body": pieces[-1]})
 
     def _timing(self) -> bytes:
         return b"%btotal;dur=%.3f" % (self._stages, (perf_counter() - self.start) * 1000)

@@ -110,7 +110,7 @@ class Gateway:
             document = problem_of(error)
         exchange.code, status = document["code"], document["status"]
         REFUSALS.labels(exchange.code).inc()
-        await exchange.reply(status, MEDIA_TYPE.encode(), orjson.dumps(document), *headers, *_HEADERS.get(status, ()))
+        await exchange.reply(status, MEDIA_TYPE.encode(), [orjson.dumps(document)], *headers, *_HEADERS.get(status, ()))
 
 
 async def _pass_to_gateway(request: Request, error: Exception) -> Any:
