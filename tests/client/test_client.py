@@ -11,7 +11,6 @@ from email.utils import formatdate
 import httpx
 import numpy as np
 import pytest
-from tools.write_client_types import modules
 
 import dppserve_client
 from dppserve_client import (
@@ -26,6 +25,7 @@ from dppserve_client import (
     flows,
 )
 from tests.servers import Server
+from tools.write_client_types import modules
 
 POINTS = np.random.default_rng(0).normal(size=(30, 3))
 LONG = {"size": 5, "method": "mcmc", "steps": 3 * 10**6, "seed": 1}

@@ -271,11 +271,12 @@ def test_pipelined_answers_come_whole_and_in_order(probe, version):
         request(2, "{}"),
         request(3, "{}", "connection: close\r\n"),
     ]
-    requests = requests if version == "1.1" else requests[:1]
+    # HTTP/1.0 has one answer to a connection, and a server with no key takes it for a proxy.
+    statuses = [b"200", b"422", b"200", b"200"] if version == "1.1" else [b"403"]
     with socket.create_connection(("127.0.0.1", probe.port), timeout=60) as connection:
-        connection.sendall(b"".join(requests))
+        connection.sendall(b"".join(requests[: len(statuses)]))
         stream = connection.makefile("rb")
-        for number, status in enumerate([b"200", b"422", b"200", b"200"][: len(requests)]):
+        for number, status in enumerate(statuses):
             assert stream.readline().split()[1] == status
             headers = http.client.parse_headers(stream)
             assert (headers["x-request-id"], "date" in headers) == (str(number), True)
