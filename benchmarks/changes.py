@@ -52,7 +52,7 @@ def change_often(context: Context, n_items: int) -> tuple[Timing, float, list[st
     """The time of each change, the growth on disk, and the ids that are left, shuffled."""
     rng, ids, times = np.random.default_rng(0), [f"sku-{row}" for row in range(n_items)], []
     values = rng.standard_normal((n_items, DIMENSION), np.float32)
-    stored = context.store.add(lambda _: [Content("features", n_items, {"values": values}, {"ids": Texts.of(ids, "")})])
+    stored = context.store.add_blocks([Content("features", n_items, {"values": values}, {"ids": Texts.of(ids, "")})])
     for name in ("upload", "changed"):
         context.store.point(name, stored.id)
     for step in range(CHANGES):

@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from signal import SIGKILL
 from typing import NamedTuple
@@ -18,9 +18,8 @@ from dppserve.errors import DppError
 from dppserve_service.base.errors import NotFoundError
 from dppserve_service.base.settings import Settings
 from dppserve_service.datasets.content import Content
-from dppserve_service.datasets.store import Store
 from tests.servers import free_port, wait_until
-from tests.service.stored import npy
+from tests.service.stored import npy, open_store
 
 DIMENSION = 32
 ROOT = Path(__file__).parents[1]
@@ -117,7 +116,7 @@ def kill_during_writes(folder, n_kills, seed=0):
 
 def _faults(folder, writers):
     faults = Counter()
-    with closing(Store(Settings(data_dir=folder))) as store:
+    with open_store(Settings(data_dir=folder)) as store:
         known = {id for pointer in store.names.all().values() for id in (pointer.dataset, *pointer.replaced)}
         known.update(*(writer.arrays for writer in writers))
         for path in (folder / "datasets").iterdir():

@@ -1,14 +1,30 @@
 """Shared by the tests of datasets, names and files."""
 
 import io
+from contextlib import closing
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from dppserve_service.datasets.store import Store
+from dppserve_service.disk.folder import Folder
 from dppserve_service.operations import datasets, names
 from dppserve_service.schemas.datasets import DatasetRequest
 from dppserve_service.schemas.files import FileOptions
 from dppserve_service.schemas.names import ChangeRequest, NameRequest
+
+
+class Data(NamedTuple):
+    """All that the cache asks of a dataset."""
+
+    id: str
+    stored: bool = True
+
+
+def open_store(settings):
+    """Another process's view of a data folder, for a `with` block."""
+    return closing(Store(Folder(settings), settings.keep_versions))
 
 
 def store(context, **fields):

@@ -1,11 +1,10 @@
 import asyncio
-import contextvars
 import os
 import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +13,10 @@ import pytest
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import MustWait
 from dppserve_service.cache import memory
-from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.cache.disk import MAPPED_FROM_BYTES
 from dppserve_service.cache.tiers import Cache
 from tests.servers import wait_until
+from tests.service.stored import Data
 
 LARGE = MAPPED_FROM_BYTES // 8
 
@@ -28,17 +27,30 @@ class Box:
 
 
 @pytest.fixture
-def open_cache(tmp_path):
+def deleted():
+    return set()
+
+
+@pytest.fixture
+def open_cache(tmp_path, deleted):
     """Caches on one folder act as workers; on different folders, as replicas. Ids "inline..." are not stored."""
+
+    def is_stored(id):
+        return not id.startswith("inline") and id not in deleted
+
+    def opened(folder="one", **settings):
+        with suppress(FileExistsError):
+            (tmp_path / folder).mkdir()
+        return caches.enter_context(closing(Cache(Settings(data_dir=tmp_path / folder, **settings), is_stored)))
+
     with ExitStack() as caches:
-        yield lambda folder="one", **settings: caches.enter_context(
-            closing(Cache(Settings(data_dir=tmp_path / folder, **settings), lambda id: not id.startswith("inline")))
-        )
+        yield opened
 
 
 def tier(cache, key="key", size=100, dataset="data", **options):
     """Where a range of numbers came from, having checked that it is right."""
-    value, found = cache.fetch(dataset, key, Box, lambda: Box(np.arange(size, dtype=float)), **options)
+    data = Data(dataset, stored=not dataset.startswith("inline"))
+    value, found = cache.fetch(data, key, Box, lambda: Box(np.arange(size, dtype=float)), **options)
     assert np.array_equal(value.content, np.arange(size))
     assert not value.content.flags.writeable
     return found
@@ -52,8 +64,8 @@ def test_every_kind_of_field_comes_back_the_same(open_cache):
     grid = np.arange(12, dtype=np.float32).reshape(3, 4)
     arrays = (grid, grid.T, grid[:, ::2], np.empty((0, 5)), np.array(2), np.array([True]), grid)
     plain = (None, "é\ud800", 2**70, -np.inf, 0.1, [1, (2,)], {"class": Box(())}, np.float64(3))
-    open_cache().fetch("data", "key", Box, lambda: Box((arrays, plain)))
-    value, found = open_cache().fetch("data", "key", Box, pytest.fail)
+    open_cache().fetch(Data("data"), "key", Box, lambda: Box((arrays, plain)))
+    value, found = open_cache().fetch(Data("data"), "key", Box, pytest.fail)
     assert (found, value.content[1]) == ("disk", plain)
     for read, written in zip(value.content[0], arrays, strict=True):
         np.testing.assert_array_equal(read, written, strict=True)
@@ -77,7 +89,9 @@ def test_concurrent_requests_and_workers_compute_once(open_cache):
         return Box(np.ones(300_000))
 
     with ThreadPoolExecutor(8) as pool:
-        found = list(pool.map(lambda cache: cache.fetch("d", "k", Box, compute)[1], [open_cache(), open_cache()] * 4))
+        found = list(
+            pool.map(lambda cache: cache.fetch(Data("d"), "k", Box, compute)[1], [open_cache(), open_cache()] * 4)
+        )
     assert len(calls) == found.count("computed") == 1
 
 
@@ -90,9 +104,12 @@ def test_a_failed_computation_passes_to_a_waiter_and_keys_nest(open_cache):
         raise OSError("its own fault")
 
     with ThreadPoolExecutor(1) as pool:
-        leader = pool.submit(cache.fetch, "data", "outer", Box, fail)
+        leader = pool.submit(cache.fetch, Data("data"), "outer", Box, fail)
         started.wait()
-        assert cache.fetch("data", "outer", Box, lambda: Box(tier(cache, "inner"))) == (Box("computed"), "computed")
+        assert cache.fetch(Data("data"), "outer", Box, lambda: Box(tier(cache, "inner"))) == (
+            Box("computed"),
+            "computed",
+        )
         assert str(leader.exception()) == "its own fault"
 
 
@@ -115,8 +132,8 @@ def test_memory_and_disk_keep_the_recently_used_within_their_bounds(open_cache, 
         assert tier(workers[0], size=10_000, dataset="data0") == "memory"
         assert tier(open_cache(), size=10_000, dataset="data0") == "disk"
         assert sum(path.stat().st_blocks * 512 for path in tmp_path.rglob("*")) <= 1_000_000
-    assert [number for number in range(60) if workers[0].peek(f"data{number}", "key")] == [0, 56, 58]
-    assert workers[0].holds("data59", "key") and not workers[0].holds("data1", "key")
+    assert [number for number in range(60) if workers[0].peek(Data(f"data{number}"), "key")] == [0, 56, 58]
+    assert workers[0].holds(Data("data59"), "key") and not workers[0].holds(Data("data1"), "key")
 
 
 def test_inline_results_stay_off_the_disk_and_live_briefly(open_cache, redis_server, tmp_path, monkeypatch):
@@ -128,7 +145,7 @@ def test_inline_results_stay_off_the_disk_and_live_briefly(open_cache, redis_ser
     assert [path.parent.name for path in entries(tmp_path)] == ["data"]
     assert 0 < redis_server.client.ttl("dppserve:inline") <= 300 < redis_server.client.ttl("dppserve:data")
     monkeypatch.setattr(memory, "BRIEF_SECONDS", 0)
-    wait_until(lambda: first.peek("inline", "key") is None)
+    wait_until(lambda: first.peek(Data("inline"), "key") is None)
     assert tier(first) == "memory"
 
 
@@ -145,7 +162,7 @@ def test_one_off_results_evict_no_catalogue_in_use(open_cache, redis_server, mon
     assert [tier(reader, size=80_000) for reader in readers] == ["memory", "disk", "redis"]
     monkeypatch.setattr(memory, "BRIEF_SECONDS", 0)
     tier(cache, size=100_000, dataset="inline")
-    assert cache.peek("data", "key") is None
+    assert cache.peek(Data("data"), "key") is None
 
 
 def test_hits_in_memory_keep_an_entry_on_disk_and_in_redis(open_cache, redis_server, tmp_path):
@@ -161,12 +178,12 @@ def test_a_large_entry_is_never_copied_and_outgrows_the_memory_tier_by_being_map
     cache, value = open_cache(memory_cache_bytes=1_000_000, redis_url=redis_server.url), Box(np.ones(LARGE))
     tracemalloc.start()
     try:
-        cache.fetch("data", "key", Box, lambda: value)
-        wait_until(lambda: cache.fetch("data", "key", Box, pytest.fail)[1] == "disk")
+        cache.fetch(Data("data"), "key", Box, lambda: value)
+        wait_until(lambda: cache.fetch(Data("data"), "key", Box, pytest.fail)[1] == "disk")
         assert tracemalloc.get_traced_memory()[1] < value.content.nbytes / 8
     finally:
         tracemalloc.stop()
-    assert cache.peek("data", "key").content.sum() == LARGE
+    assert cache.peek(Data("data"), "key").content.sum() == LARGE
 
 
 @pytest.mark.parametrize("size", [100, LARGE])
@@ -201,24 +218,25 @@ def test_an_unusable_folder_and_leftovers_do_no_harm(open_cache, tmp_path):
     assert not leftover.parent.exists()
 
 
-def test_dropping_clears_every_tier_and_worker_and_no_other_dataset(open_cache, redis_server, tmp_path):
+def test_dropping_clears_every_tier_and_worker_and_no_other_dataset(open_cache, redis_server, tmp_path, deleted):
     first, worker = open_cache(redis_url=redis_server.url), open_cache(redis_url=redis_server.url)
     tier(first), tier(worker), tier(first, dataset="kept")
-    first.fetch("data", "deleted meanwhile", Box, lambda: Box(worker.drop("data")))
+    first.fetch(Data("data"), "deleted meanwhile", Box, lambda: Box(deleted.add("data") or worker.drop("data")))
     assert redis_server.client.keys() == [b"dppserve:kept"]
     assert [path.parent.name for path in entries(tmp_path)] == ["kept"]
-    assert not worker.holds("data", "key") and not first.holds("data", "deleted meanwhile")
-    wait_until(lambda: first.peek("data", "key") is None)
+    assert not worker.holds(Data("data"), "key") and not first.holds(Data("data"), "deleted meanwhile")
+    assert first.peek(Data("data"), "key") is None
     assert tier(first, dataset="kept") == "memory"
 
 
-def test_work_that_began_before_a_deletion_caches_nothing_but_later_work_does(open_cache):
-    cache, earlier = open_cache(), contextvars.Context()
-    tier(cache)
-    earlier.run(WORK_START.set, time.time())
-    open_cache().drop("data")
-    assert earlier.run(tier, cache, "second stage") == "computed"
-    assert not cache.holds("data", "second stage")
+def test_a_worker_notices_a_deletion_and_caches_nothing_more_of_that_dataset(open_cache, redis_server, deleted):
+    cache = open_cache(redis_url=redis_server.url)
+    tier(cache), tier(cache, "candidates", memory_only=True)
+    deleted.add("data")
+    wait_until(lambda: not cache.holds(Data("data"), "key") and not cache.holds(Data("data"), "candidates"))
+    assert [tier(cache, "work under way"), tier(cache, "work under way")] == ["computed", "computed"]
+    assert redis_server.client.keys() == []
+    deleted.clear()
     assert [tier(cache), tier(cache)] == ["computed", "memory"]
 
 

@@ -3,20 +3,20 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from dppserve_service.base.errors import DamagedDataError, StorageFullError
+from dppserve_service.base.errors import ConflictError, DamagedDataError, StorageFullError
 from dppserve_service.base.settings import Settings
 from dppserve_service.datasets.content import Content
-from dppserve_service.datasets.store import Store
 from dppserve_service.disk import sealed
+from dppserve_service.disk.folder import Folder
 from dppserve_service.operations import datasets
 from tests.crashes import ROOT, kill_during_writes
-from tests.service.stored import change, label_sets, npy, point, sharing, store, upload
+from tests.service.jobs import finished
+from tests.service.stored import change, label_sets, npy, open_store, point, sharing, store, upload
 
 ITEMS = {"features": [[1, 2], [3, 4]], "ids": ["a", "b"], "quality": [1, 2], "tags": {"t": [["x"], []]}}
 
@@ -44,19 +44,19 @@ def test_a_crash_at_any_step_of_a_change_leaves_one_version_or_the_other(context
         version = change(context, "shop", remove=["0"])["id"]
     found = set()
     for copy in copies:
-        with closing(Store(Settings(data_dir=copy))) as restarted:
+        with open_store(Settings(data_dir=copy)) as restarted:
             found.add((restarted.open("shop").n_items, frozenset(restarted.ids())))
         assert not any((copy / "staging").iterdir())
     assert found == {(50, frozenset([original])), (49, frozenset([original, version]))}
 
 
 def test_a_starting_worker_leaves_an_upload_in_progress_alone(context):
-    def blocks(scratch):
-        Store(context.settings).close()
-        yield context.store.open(first).take(np.array([1]))
+    def blocks():
+        with open_store(context.settings) as starting:
+            yield starting.open(first).take(np.array([1]))
 
     first = store(context, **ITEMS)
-    assert context.store.add(blocks).n_items == 1
+    assert context.store.add_blocks(blocks()).n_items == 1
 
 
 def test_no_altered_byte_of_a_dataset_goes_unnoticed(context):
@@ -68,7 +68,7 @@ def test_no_altered_byte_of_a_dataset_goes_unnoticed(context):
         for damaged in [*flips, b"", intact[:100], intact[8:], intact * 2]:
             path.unlink()
             path.write_bytes(damaged)
-            with closing(Store(context.settings)) as restarted:
+            with open_store(context.settings) as restarted:
                 try:
                     dataset = restarted.open(id)
                     assert (dataset.content.hash(), dataset.rows_of(["b", "a"]).tolist()) == (expected, [1, 0])
@@ -116,7 +116,7 @@ def test_a_damaged_name_is_named_and_can_be_set_again(context):
 def test_the_quota_refuses_what_does_not_fit_until_room_is_made(context):
     settings = context.settings.model_copy(update={"max_disk_bytes": 1_000_000})
     first, second = (np.full((150_000, 1), number, np.float32) for number in (1, 2))
-    with closing(Store(settings)) as limited:
+    with open_store(settings) as limited:
         context = replace(context, store=limited)
         id = point(context, "shop", upload(context, npy(first), "npy")["id"])["dataset"]
         for refused in (lambda: upload(context, npy(second), "npy"), lambda: store(context, features=second.tolist())):
@@ -154,15 +154,15 @@ def test_the_data_folder_is_private_and_holds_nothing_of_inline_data(server):
 def test_a_folder_in_a_later_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sealed, "FORMAT", 2)
-        Store(Settings(data_dir=tmp_path)).close()
+        Folder(Settings(data_dir=tmp_path))
     with pytest.raises(DamagedDataError, match="has format 2"):
-        Store(Settings(data_dir=tmp_path))
+        Folder(Settings(data_dir=tmp_path))
 
 
 def test_a_data_folder_in_format_1_opens(context, tmp_path):
     """The folder is kept as version 0.1 wrote it, and must never be written again."""
     folder = shutil.copytree(ROOT / "tests" / "fixtures" / "data-folder-1", tmp_path / "old")
-    with closing(Store(Settings(data_dir=folder))) as old:
+    with open_store(Settings(data_dir=folder)) as old:
         assert len([old.open(id) for id in old.ids()]) == 4
         shop = old.open("shop")
         rows = shop.rows_of(["a-longer-id-0", "a-longer-id-1", "a-longer-id-2", "a-longer-id-39", "né"])
@@ -175,4 +175,21 @@ def test_a_data_folder_in_format_1_opens(context, tmp_path):
         assert (roads.ids_of(roads.edges.targets), roads.edges.weights.tolist()) == (["b", "c"], [1, 2.5])
         reopened = replace(context, store=old)
         assert store(reopened, kernel_matrix=[[2, 1], [1, 2]]) == old.resolve("kernel")
+        assert old.resolve("Old-Kernel") == old.resolve("kernel")
+        with pytest.raises(ConflictError, match="'roads' points at"):
+            old.delete(roads.id)
         assert change(reopened, "shop", remove=["né"])["n_items"] == 39
+
+
+def test_the_jobs_and_cache_of_a_data_folder_in_format_1_are_taken_over(start_server, tmp_path):
+    """It holds a job that succeeded, one cancelled and two queued; and results on stored and on inline data."""
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "data-folder-1", tmp_path / "old")
+    ids = sorted(path.name.partition(".")[0] for path in (folder / "jobs").iterdir())
+    (result,) = (json.loads(path.read_text()) for path in folder.glob("jobs/*/result.json"))
+    assert len(list(folder.glob("cache/*/"))) == 2
+    server = start_server(data_dir=folder, keep_job_seconds=1e10)
+    done, cancelled, *queued = (finished(server.client, id) for id in ids)
+    assert (done["result"], cancelled["status"]) == (result, "cancelled")
+    assert [sorted(job["result"]["samples"][0]["ids"]) for job in queued] == [["0", "1"]] * 2
+    assert [path.name for path in folder.glob("cache/*/")] == [done["dataset"]]
+    assert server.metric('dppserve_cache_faults_total{tier="disk"}') == 0

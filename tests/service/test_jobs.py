@@ -9,13 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dppserve_service.operations import jobs, prepare
 from dppserve_service.operations.table import OPERATIONS
 from dppserve_service.schemas.jobs import Job, job_of
-from dppserve_service.schemas.prepare import PrepareRequest
 from tests.servers import Server, wait_until
 from tests.service.jobs import finished, submit
-from tests.service.stored import store
 
 CALLS = [operation for operation in OPERATIONS if not operation.writes]
 
@@ -209,16 +206,6 @@ def test_a_job_has_a_deadline_and_expires(start_server, tmp_path):
     assert (job["error"]["code"], "max_job_seconds" in job["error"]["detail"]) == ("deadline_exceeded", True)
     wait_until(lambda: not folders(server))
     assert server.client.get(f"/v1/jobs/{job['id']}").status_code == 404
-
-
-def test_a_job_whose_dataset_went_just_before_a_crash_is_swept(context):
-    kept, gone = (store(context, features=[[value], [2.0]]) for value in (0.0, 1.0))
-    for dataset in (kept, gone):
-        jobs.plan_submit("/v1/datasets/{id}/prepare", prepare.plan_prepare, context, PrepareRequest(), id=dataset).run()
-    shutil.rmtree(context.settings.data_dir / "datasets" / gone)
-    (context.settings.data_dir / "jobs" / "notes").touch()
-    context.jobs.sweep()
-    assert [job.dataset for job in context.jobs.unfinished()] == [kept]
 
 
 def test_a_full_disk_fails_a_job_once_and_by_name(tmp_path):

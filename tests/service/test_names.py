@@ -1,6 +1,5 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +8,12 @@ import pytest
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.errors import ConflictError, NotFoundError
 from dppserve_service.datasets import changes
-from dppserve_service.datasets.store import Store
 from dppserve_service.operations import datasets, jobs, names
 from dppserve_service.operations.context import open_context
 from dppserve_service.operations.prepare import plan_prepare
 from dppserve_service.schemas.names import ChangeAnswer
 from dppserve_service.schemas.prepare import PrepareRequest
-from tests.service.stored import change, disk_bytes, label_sets, npy, point, sharing, store, upload
+from tests.service.stored import Data, change, disk_bytes, label_sets, npy, open_store, point, sharing, store, upload
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ def test_a_stream_of_changes_reads_as_a_dict_does(context, monkeypatch, n_items,
         assert_holds(dataset := context.store.open("shop"), items, [*busy, "absent", f"{prefix}0"])
         part_counts.add(len(dataset.parts))
     assert max(part_counts) >= most_parts
-    with closing(Store(context.settings)) as restarted:
+    with open_store(context.settings) as restarted:
         assert_holds(restarted.open("shop"), items, busy)
 
 
@@ -129,21 +127,21 @@ def test_only_replaced_versions_that_no_name_holds_expire(context):
     original = catalogue(context)
     pinned, dropped = add_item(context, "a"), add_item(context, "b")
     point(context, "pinned", pinned)
-    context.cache.fetch(dropped, "key", Cached, lambda: Cached(1))
+    context.cache.fetch(Data(dropped), "key", Cached, lambda: Cached(1))
     for step in range(5):
         add_item(context, str(step))
     assert [context.store.exists(id) for id in (original, pinned, dropped)] == [True, True, False]
-    assert context.cache.peek(dropped, "key") is None
+    assert context.cache.peek(Data(dropped), "key") is None
 
 
 def test_replaced_versions_go_with_their_name(context):
     original = catalogue(context)
     *_, shared, cached, current = (add_item(context, str(step)) for step in range(6))
     point(context, "other", shared)
-    context.cache.fetch(cached, "key", Cached, lambda: Cached(1))
+    context.cache.fetch(Data(cached), "key", Cached, lambda: Cached(1))
     names.delete(context, "shop")
     assert context.store.ids() == sorted([original, shared, current])
-    assert not context.cache.holds(cached, "key")
+    assert not context.cache.holds(Data(cached), "key")
     point(context, "other", original)
     names.delete(context, "other")
     for dataset in (current, original):
@@ -177,18 +175,18 @@ def test_deleting_removes_the_caches_and_no_other_dataset(context):
     original = catalogue(context)
     version = add_item(context, "a")
     for dataset in (original, version):
-        context.cache.fetch(dataset, "key", Cached, lambda: Cached(1))
+        context.cache.fetch(Data(dataset), "key", Cached, lambda: Cached(1))
     with pytest.raises(ConflictError, match="'shop' points at"):
         datasets.delete(context, version)
     datasets.delete(context, original)
-    assert [context.cache.peek(dataset, "key") for dataset in (original, version)] == [None, Cached(1)]
-    with closing(Store(context.settings)) as restarted:
+    assert [context.cache.peek(Data(dataset), "key") for dataset in (original, version)] == [None, Cached(1)]
+    with open_store(context.settings) as restarted:
         assert restarted.open("shop").values.shape == (1001, 4)
 
 
 def test_another_process_sees_names_and_deletions_at_once(context):
     first, second = store(context, features=[[1]]), store(context, features=[[2]])
-    with closing(Store(context.settings)) as other:
+    with open_store(context.settings) as other:
         for dataset in (first, second) * 5:
             point(context, "shop", dataset)
             assert other.open("shop").id == dataset

@@ -12,7 +12,7 @@ from dppserve.runtime.blocks import BLOCK_BYTES, Workspace, allocate, for_blocks
 from dppserve.runtime.cost import Cost
 from dppserve_service.base import machine
 from dppserve_service.base.errors import DeadlineError, StorageFullError
-from dppserve_service.disk import large_arrays
+from dppserve_service.disk import scratch
 from dppserve_service.operations.sampling import plan_m_dpp
 from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.schemas.sampling import MDppSampleRequest
@@ -75,7 +75,7 @@ def test_quick_blocks_do_not_wait_for_heavy_ones(workspaces):
 
 
 def test_arrays_move_to_nameless_files_while_the_heap_share_is_taken(context, workspaces):
-    shape = (large_arrays.HEAP_BYTES // 8 * 2 // 3,)
+    shape = (scratch.HEAP_BYTES // 8 * 2 // 3,)
     with workspaces.for_request(np.inf, HEAVY).active():
         first, second, small = allocate(shape), allocate(shape), allocate((10,))
         assert [array.flags.owndata for array in (first, second, small)] == [True, False, True]
@@ -92,14 +92,14 @@ def test_no_room_on_the_disk_is_an_error_at_once(context, workspaces):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 27, limits[1]))
     try:
         with pytest.raises(StorageFullError, match="working space"):
-            large_arrays.named_array(staging, (1 << 28,), np.uint8)
+            scratch.named_array(staging, (1 << 28,), np.uint8)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(staging.iterdir())
 
 
 def test_a_large_decomposition_stays_off_the_heap_and_is_kept_once(context, workspaces, monkeypatch):
-    monkeypatch.setattr(large_arrays, "HEAP_BYTES", 0)
+    monkeypatch.setattr(scratch, "HEAP_BYTES", 0)
     features = np.random.default_rng(0).random((300_000, 32), np.float32) - 0.5
     request = MDppSampleRequest(dataset=upload(context, npy(features), "npy")["id"], size=10, seed=1)
 

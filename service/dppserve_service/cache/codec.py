@@ -1,59 +1,47 @@
-"""Frozen dataclasses of arrays as checksummed bytes, and back, without pickle and without copying the arrays.
-
-Layout: the header's length (8 bytes), a JSON header, each array at a multiple of 64 bytes, and a BLAKE3 of all that.
-"""
+"""Frozen dataclasses of arrays as an array file, and back, without pickle and without copying the arrays."""
 
 import dataclasses
 import json
-import math
 import mmap
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from blake3 import blake3
 from numpy.typing import NDArray
 
-_ALIGNMENT = 64
-_DIGEST_BYTES = 32
+from dppserve_service.disk.array_file import pieces_of, read_arrays
+from dppserve_service.disk.sealed import BrokenSealError
+
 _OWN_PACKAGES = ("dppserve", "dppserve_service")
-
-
-class DamagedEntryError(Exception):
-    """The bytes are not what was stored under this name."""
+# More than the padding and the footer take, for each array and for the file itself.
+_OVERHEAD_BYTES = 300
 
 
 class Entry:
     """`value` taken apart, ready to be written. Its arrays become read-only, as they are when read back."""
 
     def __init__(self, name: str, value: Any) -> None:
-        self._arrays: list[NDArray[Any]] = []
-        tree = self._describe(value)
-        layouts = [(array.dtype.str, array.shape, _order(array)) for array in self._arrays]
-        header = json.dumps({"name": name, "arrays": layouts, "value": tree}).encode()
-        self._header = len(header).to_bytes(8, "little") + header
-        sizes = [len(self._header), *(array.nbytes for array in self._arrays)]
-        self.size = sum(_padded(size) for size in sizes) + _DIGEST_BYTES
-        self.mapped_bytes = sum(array.nbytes for array in self._arrays if _is_mapped(array))
+        self.name = name
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._described: dict[int, Any] = {}
+        self._tree = json.dumps(self._describe(value))  # Unlike orjson, it keeps infinities and any integer.
+        arrays = self._arrays.values()
+        #: An upper bound on the file's length.
+        self.size = sum(array.nbytes + _OVERHEAD_BYTES for array in arrays) + 2 * len(self._tree) + _OVERHEAD_BYTES
+        self.mapped_bytes = sum(array.nbytes for array in arrays if _is_mapped(array))
 
-    def chunks(self, most: int) -> Iterator[memoryview]:
-        """The `size` bytes, at most `most` at a time."""
-        digest = blake3()
-        flat = (np.asarray(array).ravel(_order(array)).view(np.uint8).data for array in self._arrays)
-        for piece in (memoryview(self._header), *flat):
-            for part in (piece, memoryview(bytes(_padded(len(piece)) - len(piece)))):
-                for start in range(0, len(part), most):
-                    digest.update(chunk := part[start : start + most])
-                    yield chunk
-        yield memoryview(digest.digest())
+    def pieces(self, most: int) -> Iterator[memoryview]:
+        return pieces_of({"name": self.name, "value": self._tree}, self._arrays, most)
 
     def _describe(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            value.flags.writeable = False
-            if not any(value is array for array in self._arrays):
-                self._arrays.append(value)
-            return {"array": next(place for place, array in enumerate(self._arrays) if value is array)}
+            if id(value) not in self._described:
+                value.flags.writeable = False
+                name, by_columns = str(len(self._arrays)), np.isfortran(value)
+                self._arrays[name] = value.T if by_columns else value
+                self._described[id(value)] = {"array": name, "transposed": by_columns}
+            return self._described[id(value)]
         if isinstance(value, np.generic):
             return value.item()
         if dataclasses.is_dataclass(value):
@@ -73,53 +61,37 @@ class Entry:
 def decode(name: str, cls: type, content: NDArray[np.uint8]) -> Any:
     """The `cls` that was stored as `name`. Its arrays are read-only views of `content`."""
     content.flags.writeable = False
-    if blake3(content[:-_DIGEST_BYTES].data).digest() != content[-_DIGEST_BYTES:].tobytes():
-        raise DamagedEntryError("its checksum is wrong")
     try:
-        end = 8 + int.from_bytes(content[:8].tobytes(), "little")
-        header = json.loads(content[8:end].tobytes())
-        arrays = []
-        for dtype, shape, order in header["arrays"]:
-            start = _padded(end)
-            end = start + math.prod(shape) * np.dtype(dtype).itemsize
-            arrays.append(content[start:end].view(dtype).reshape(shape, order=order))
-        value = _rebuild(header["value"], arrays, cls)
-        if header["name"] != name or not isinstance(value, cls):
-            raise DamagedEntryError("it holds another result")
+        footer, arrays, _ = read_arrays(content, "it")
+        value = _rebuild(json.loads(footer["value"]), arrays, cls)
+        if footer["name"] != name or not isinstance(value, cls):
+            raise BrokenSealError("it holds another result")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise DamagedEntryError("its layout is not this version's") from error
+        raise BrokenSealError("another version of dppserve wrote it") from error
     return value
 
 
-def _rebuild(tree: Any, arrays: list[NDArray[Any]], root: type) -> Any:
+def _rebuild(tree: Any, arrays: dict[str, NDArray[Any]], root: type) -> Any:
     if isinstance(tree, list):
         return [_rebuild(item, arrays, root) for item in tree]
     if not isinstance(tree, dict):
         return tree
     if "array" in tree:
-        return arrays[tree["array"]]
+        return arrays[tree["array"]].T if tree["transposed"] else arrays[tree["array"]]
     if "tuple" in tree:
         return tuple(_rebuild(tree["tuple"], arrays, root))
     if "dict" in tree:
         return dict(_rebuild(tree["dict"], arrays, root))
     module, name = tree["class"]
     if module != root.__module__ and module.partition(".")[0] not in _OWN_PACKAGES:
-        raise DamagedEntryError("it names a foreign class")
+        raise BrokenSealError("it names a foreign class")
     cls = getattr(sys.modules[module], name)
     if list(tree["fields"]) != [field.name for field in dataclasses.fields(cls)]:
-        raise DamagedEntryError("its fields are not this version's")
+        raise TypeError("The class has other fields now.")
     value = object.__new__(cls)
     for field, item in tree["fields"].items():
         object.__setattr__(value, field, _rebuild(item, arrays, root))
     return value
-
-
-def _padded(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
-
-
-def _order(array: NDArray[Any]) -> Any:
-    return "F" if np.isfortran(array) else "C"
 
 
 def _is_mapped(owner: Any) -> bool:

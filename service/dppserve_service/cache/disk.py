@@ -4,13 +4,13 @@ Whoever builds an entry holds a lock on its `.partial` file, so that other proce
 Nothing is synced: an entry torn by a power cut fails its checksum and is built again.
 """
 
-import fcntl
 import mmap
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 
 from dppserve.runtime.blocks import report
 from dppserve_service.cache.codec import Entry
+from dppserve_service.disk.files import BLOCK_BYTES, Allowance, is_unchanged, note_use, remove, stamp_of, try_lock
 
 MAPPED_FROM_BYTES = 16 << 20
 
 _MOST_ENTRIES = 1 << 15
-_BLOCK_BYTES = 4096
 _LEFT_FOR_DATASETS = 256 << 20
 
 
@@ -33,22 +33,15 @@ class Claim:
         """Raises BlockingIOError if someone else has it."""
         self.target = target
         self.path = target.with_suffix(".partial")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.parent.mkdir(exist_ok=True)
         self.file = self.path.open("ab", buffering=0)
-        try:
-            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if self.is_revoked():
-                raise BlockingIOError
-        except OSError:
+        if not try_lock(self.file) or self.is_revoked():
             self.file.close()
-            raise
+            raise BlockingIOError
 
     def is_revoked(self) -> bool:
         """Whether the file has gone from under its name, as it does when its dataset is deleted."""
-        try:
-            return not os.path.samestat(self.path.stat(), os.fstat(self.file.fileno()))
-        except OSError:
-            return True
+        return not is_unchanged(self.path, stamp_of(self.file.fileno()))
 
     def close(self) -> None:
         with self.file, suppress(OSError):
@@ -62,10 +55,11 @@ class DiskTier:
         """Removes what killed processes left half written, and the entries of every dataset that is not stored."""
         self._folder = folder
         self._capacity = capacity
+        self._allowance = Allowance(folder / "usage", capacity, self._evict_for)
         with suppress(OSError):
-            folder.mkdir(0o700, exist_ok=True)
-            for dataset_id in [path.name for path in folder.iterdir() if path.is_dir() and not is_stored(path.name)]:
-                self.drop(dataset_id)
+            for path in list(folder.iterdir()):
+                if path.name != "usage" and not is_stored(path.name):
+                    remove(path)
             for abandoned in folder.glob("*/*.partial"):
                 with suppress(BlockingIOError):
                     Claim(abandoned.with_suffix("")).close()
@@ -81,24 +75,22 @@ class DiskTier:
         except FileNotFoundError:
             return None
         with file:
-            status = os.fstat(file.fileno())
-            self.touch(dataset_id, name)
-            if status.st_size < MAPPED_FROM_BYTES:
+            note_use(path)
+            _, size, _ = stamp = stamp_of(file.fileno())
+            if size < MAPPED_FROM_BYTES:
                 return np.fromfile(file, np.uint8), None
             content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-        return content, lambda: _is_unchanged(path, status)
+        return content, partial(is_unchanged, path, stamp)
 
     def touch(self, dataset_id: str, name: str) -> None:
         """Count the entry as just read, so that it is the last to be evicted."""
-        with suppress(OSError):
-            path = self._folder / dataset_id / name
-            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+        note_use(self._folder / dataset_id / name)
 
     def claim(self, dataset_id: str, name: str) -> Claim:
         """Wait until no other process is building this entry."""
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
         while True:
-            # The folder vanishes whenever its last file does.
+            self._folder.mkdir(0o700, exist_ok=True)
+            # A dataset's folder vanishes whenever its last file does.
             with suppress(BlockingIOError, FileNotFoundError):
                 return Claim(self._folder / dataset_id / name)
             report("waiting for another worker", 0, 1)
@@ -106,45 +98,28 @@ class DiskTier:
 
     def write(self, claim: Claim, entry: Entry) -> None:
         """Store `entry`, unless it cannot fit or would take the disk's last free space."""
-        if self._charge(entry.size) > self._capacity or claim.is_revoked():
+        charge = self._charge(entry.size)
+        if charge > self._capacity or shutil.disk_usage(self._folder).free < entry.size + _LEFT_FOR_DATASETS:
             return
-        with self._usage() as usage:
-            claim.file.truncate(0)
-            used = int.from_bytes(os.pread(usage, 8, 0), "little") or self._capacity
-            if used + self._charge(entry.size) > self._capacity:
-                used = self._shrink_to(self._capacity * 7 // 8 - self._charge(entry.size))
-            if shutil.disk_usage(self._folder).free < entry.size + _LEFT_FOR_DATASETS:
-                return
-            os.pwrite(usage, (used + self._charge(entry.size)).to_bytes(8, "little"), 0)
-            claim.file.truncate(entry.size)
-        with claim.path.open("r+b") as file:
-            file.writelines(entry.chunks(4 << 20))
+        self._allowance.free(charge, take=True)
+        claim.file.truncate(entry.size)  # A recount during the write finds its full size.
+        if not claim.is_revoked():
+            with claim.path.open("r+b") as file:
+                file.writelines(entry.pieces(4 << 20))
+                file.truncate()
         if not claim.is_revoked():
             claim.path.rename(claim.target)
 
-    def discard(self, dataset_id: str, name: str) -> None:
-        with suppress(OSError):
-            (self._folder / dataset_id / name).unlink()
-
-    def drop(self, dataset_id: str) -> None:
-        shutil.rmtree(self._folder / dataset_id, ignore_errors=True)
+    def drop(self, dataset_id: str, name: str = "") -> None:
+        """Remove one entry, or all of a dataset's."""
+        remove(self._folder / dataset_id / name)
 
     def _charge(self, size: int) -> int:
         """Room for the file and its folder. The floor bounds the number of files, and so the cost of a scan."""
-        return max(size + 2 * _BLOCK_BYTES, self._capacity // _MOST_ENTRIES)
+        return max(size + 2 * BLOCK_BYTES, self._capacity // _MOST_ENTRIES)
 
-    @contextmanager
-    def _usage(self) -> Iterator[int]:
-        """The locked file that holds an upper bound on the bytes in use. While it is empty, they are counted anew."""
-        descriptor = os.open(self._folder / "usage", os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield descriptor
-        finally:
-            os.close(descriptor)
-
-    def _shrink_to(self, target: int) -> int:
-        """Remove the entries read longest ago, and return the bytes still in use."""
+    def _evict_for(self, n_bytes: int) -> int:
+        """Remove the entries read longest ago, with an eighth to spare. Returns the bytes still in use."""
         files = []
         for path in self._folder.glob("*/*"):
             with suppress(FileNotFoundError):
@@ -152,17 +127,9 @@ class DiskTier:
                 files.append((status.st_atime_ns, self._charge(status.st_size), path))
         used = sum(charge for _, charge, _ in files)
         for _, charge, path in sorted(files):
-            if used > target and not path.suffix:
+            if used + n_bytes > self._capacity * 7 // 8 and not path.suffix:
                 used -= charge
                 with suppress(OSError):
                     path.unlink()
                     path.parent.rmdir()
         return used
-
-
-def _is_unchanged(path: Path, before: os.stat_result) -> bool:
-    try:
-        now = path.stat()
-    except OSError:
-        return False
-    return (now.st_ino, now.st_size, now.st_mtime_ns) == (before.st_ino, before.st_size, before.st_mtime_ns)

@@ -26,6 +26,7 @@ _MAPPED_BRIEF_SECONDS = 2
 class _Held:
     value: Any
     charge: int
+    stored: bool
     is_mapped: bool
     is_intact: Callable[[], bool] | None
     used_at: float = field(default_factory=time.monotonic)
@@ -54,7 +55,14 @@ class MemoryTier:
         return None
 
     def put(
-        self, key: Key, value: Any, entry: Entry, is_intact: Callable[[], bool] | None = None, *, brief: bool = False
+        self,
+        key: Key,
+        value: Any,
+        entry: Entry,
+        is_intact: Callable[[], bool] | None = None,
+        *,
+        brief: bool = False,
+        stored: bool = True,
     ) -> None:
         """Keep `value` if it fits. `is_intact` is asked before each use of a value that is mapped from a file."""
         # The system reclaims mapped pages when it needs them, so a mapped entry of any size fits.
@@ -64,7 +72,9 @@ class MemoryTier:
             if key in self._lasting or key in self._brief or (victims := self._victims(charge, brief)) is None:
                 return
             evicted = self._pop(victims)
-            (self._brief if brief else self._lasting)[key] = _Held(value, charge, entry.mapped_bytes > 0, is_intact)
+            (self._brief if brief else self._lasting)[key] = _Held(
+                value, charge, stored, entry.mapped_bytes > 0, is_intact
+            )
             self._used += charge
             CACHE_MEMORY.set(self._used)
         del evicted  # Only now that the lock is released: unmapping is slow.
@@ -84,9 +94,14 @@ class MemoryTier:
         lives = {True: _MAPPED_BRIEF_SECONDS, False: BRIEF_SECONDS}
         self.remove([key for key, held in brief if now - held.used_at > lives[held.is_mapped]])
 
-    def drop(self, dataset_ids: set[str]) -> None:
+    def stored_ids(self) -> set[str]:
+        """The datasets that were stored when their entries were made."""
         with self._lock:
-            keys = [key for key in chain(self._lasting, self._brief) if key[0] in dataset_ids]
+            return {key[0] for key, held in chain(self._lasting.items(), self._brief.items()) if held.stored}
+
+    def drop(self, dataset_id: str) -> None:
+        with self._lock:
+            keys = [key for key in chain(self._lasting, self._brief) if key[0] == dataset_id]
         self.remove(keys)
 
     def _victims(self, charge: int, brief: bool) -> list[Key] | None:

@@ -6,28 +6,53 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from blake3 import blake3
 
+from dppserve.runtime.blocks import report
 from dppserve_service.base.metrics import CACHE_FAULTS, CACHE_FETCHES
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import leave_event_loop, on_event_loop
-from dppserve_service.cache.codec import DamagedEntryError, Entry, decode
-from dppserve_service.cache.deletions import WORK_START, Deletions
+from dppserve_service.cache.codec import Entry, decode
 from dppserve_service.cache.disk import Claim, DiskTier
-from dppserve_service.cache.flights import Flights
-from dppserve_service.cache.memory import MemoryTier
+from dppserve_service.cache.memory import Key, MemoryTier
+from dppserve_service.disk.sealed import BrokenSealError
 from dppserve_service.process.tuning import give_way
 
 Value = TypeVar("Value")
 
+# Part of every entry's name, beside the release. Raise it when the same key comes to mean another result or file.
+_GENERATION = 2
 _WRITTEN_BEHIND_FROM_BYTES = 1 << 20
 _MOST_WRITES_BEHIND = 4
 _UPKEEP_SECONDS = 0.5
 
 logger = logging.getLogger("dppserve")
+
+
+class Data(Protocol):
+    """What a result was computed from: a `Dataset`."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def stored(self) -> bool: ...
+
+
+@dataclass
+class _Flight:
+    """A value from when one thread starts to build it until it is stored. Other threads wait for it."""
+
+    value: Any = None
+    settled: threading.Event = field(default_factory=threading.Event)
+
+    def deliver(self, value: Any) -> None:
+        self.value = value
+        self.settled.set()
 
 
 class Cache:
@@ -42,13 +67,12 @@ class Cache:
         self._version = version("dppserve")
         self._memory = MemoryTier(settings.memory_cache_bytes)
         self._disk = DiskTier(settings.data_dir / "cache", settings.disk_cache_bytes, is_stored)
-        self._deletions = Deletions(settings.data_dir / "cache" / "deleted")
         self._redis = None
         if settings.redis_url:
-            from dppserve_service.cache.shared import RedisTier  # Importing redis slows every start.
+            from dppserve_service.cache.redis import RedisTier  # Importing redis slows every start.
 
             self._redis = RedisTier(settings.redis_url, settings.max_redis_entry_bytes)
-        self._flights = Flights()
+        self._flights: dict[Key, _Flight] = {}
         self._fetches = {tier: CACHE_FETCHES.labels(tier) for tier in ("memory", "disk", "redis", "computed")}
         self._writer = ThreadPoolExecutor(1, "cache-writer", give_way)
         self._writes_behind = threading.Semaphore(_MOST_WRITES_BEHIND)
@@ -57,40 +81,42 @@ class Cache:
         self._upkeep.start()
 
     def fetch(
-        self, dataset_id: str, key: str, cls: type[Value], compute: Callable[[], Value], *, memory_only: bool = False
+        self, data: Data, key: str, cls: type[Value], compute: Callable[[], Value], *, memory_only: bool = False
     ) -> tuple[Value, str]:
         """The value for `key`, and the tier it came from. Concurrent callers compute it once.
 
         `compute` may fetch other keys. `memory_only` suits what is cheaper to rebuild than to read.
         """
-        value, tier = self._memory.get((dataset_id, key)), "memory"
+        place = data.id, key
+        value, tier = self._memory.get(place), "memory"
         if value is None and memory_only and on_event_loop():
             value, tier = compute(), "computed"
-            self._memory.put((dataset_id, key), value, Entry(key, value), brief=True)
+            self._memory.put(place, value, Entry(key, value), brief=True, stored=data.stored)
         elif value is None:
             leave_event_loop()
-            value, tier = self._fetch_once(dataset_id, key, cls, compute, memory_only)
-        elif not memory_only and self._memory.is_brief((dataset_id, key)) and self._is_stored(dataset_id):
+            value, tier = self._fetch_once(data, key, cls, compute, memory_only)
+        elif data.stored and not memory_only and self._memory.is_brief(place):
             # The data came inline and has been stored since, so its result may now be kept like any other.
             leave_event_loop()
-            self._memory.remove([(dataset_id, key)])
-            self._fetch_once(dataset_id, key, cls, lambda: value, memory_only)
+            self._memory.remove([place])
+            self._fetch_once(data, key, cls, lambda: value, memory_only)
         self._fetches[tier].inc()
         return value, tier
 
-    def peek(self, dataset_id: str, key: str) -> Any:
+    def peek(self, data: Data, key: str) -> Any:
         """The value if it is in memory, otherwise None."""
-        return self._memory.get((dataset_id, key))
+        return self._memory.get((data.id, key))
 
-    def holds(self, dataset_id: str, key: str) -> bool:
+    def holds(self, data: Data, key: str) -> bool:
         """Whether the value is in memory or on disk, so that an estimate need not count on computing it."""
-        return self.peek(dataset_id, key) is not None or self._disk.holds(dataset_id, self._name(dataset_id, key))
+        return self.peek(data, key) is not None or self._disk.holds(data.id, self._name((data.id, key)))
 
-    def drop(self, *dataset_ids: str) -> None:
-        """Remove these datasets' entries from every tier and every worker, those being computed included."""
-        for dataset_id in dataset_ids:
-            self._deletions.announce(dataset_id)
-            self._remove(dataset_id)
+    def drop(self, dataset_id: str) -> None:
+        """Remove a deleted dataset's entries from every tier. Other workers clear their own memory within a second."""
+        self._disk.drop(dataset_id)
+        self._memory.drop(dataset_id)
+        if self._redis:
+            self._redis.drop(dataset_id)
 
     def close(self) -> None:
         """Finish the writes in progress."""
@@ -100,101 +126,102 @@ class Cache:
         if self._redis:
             self._redis.close()
 
-    def _name(self, dataset_id: str, key: str) -> str:
-        return blake3(repr((self._version, dataset_id, key)).encode()).hexdigest(16)
+    def _name(self, place: Key) -> str:
+        return blake3(repr((self._version, _GENERATION, *place)).encode()).hexdigest(16)
 
     def _fetch_once(
-        self, dataset_id: str, key: str, cls: type, compute: Callable[[], Any], memory_only: bool
+        self, data: Data, key: str, cls: type, compute: Callable[[], Any], memory_only: bool
     ) -> tuple[Any, str]:
-        flight = self._flights.join((dataset_id, key))
-        if flight.value is not None:
+        place = data.id, key
+        if (flight := self._join_flight(place)).value is not None:
             return flight.value, "memory"
-        name, claim, tier = self._name(dataset_id, key), None, "computed"
+        name, claim, tier, stored = self._name(place), None, "computed", self._is_stored(data.id)
         with ExitStack() as held:
-            held.callback(self._flights.end, (dataset_id, key))
-            held.callback(self._remove_if_deleted, dataset_id, WORK_START.get(time.time()))
-            if (value := self._memory.get((dataset_id, key))) is not None:
+            held.callback(lambda: self._flights.pop(place).settled.set())
+            if stored or data.stored:
+                held.callback(self._drop_if_deleted, data.id)
+            if (value := self._memory.get(place)) is not None:
                 return value, "memory"
-            if lasting := not memory_only and self._is_stored(dataset_id):
-                if (value := self._from_disk(dataset_id, key, cls)) is None:
+            if stored and not memory_only:
+                if (value := self._from_disk(place, cls)) is None:
                     with _tolerating("disk"):
-                        claim = held.enter_context(closing(self._disk.claim(dataset_id, name)))
-                        value = self._from_disk(dataset_id, key, cls)
+                        claim = held.enter_context(closing(self._disk.claim(data.id, name)))
+                        value = self._from_disk(place, cls)
                 if value is not None:
                     flight.deliver(value)
                     return value, "disk"
-            if not memory_only:
-                with _tolerating("redis"):
-                    if self._redis and (content := self._redis.read(dataset_id, name)) is not None:
-                        value, tier = decode(name, cls, content), "redis"
+            with _tolerating("redis"):
+                if self._redis and not memory_only and (content := self._redis.read(data.id, name)) is not None:
+                    value, tier = decode(name, cls, content), "redis"
             if value is None:
                 value = compute()
             entry = Entry(name, value)
             flight.deliver(value)
-            self._memory.put((dataset_id, key), value, entry, brief=not lasting)
+            self._memory.put(place, value, entry, brief=memory_only or not stored, stored=stored)
             if not memory_only:
-                self._store(dataset_id, key, cls, entry, claim, held.pop_all(), share=tier == "computed")
+                self._write(place, cls, entry, claim, held.pop_all(), share=tier == "computed")
         return value, tier
 
-    def _from_disk(self, dataset_id: str, key: str, cls: type) -> Any:
-        name = self._name(dataset_id, key)
+    def _join_flight(self, place: Key) -> _Flight:
+        """A flight that has delivered its value, or else a new one, which the caller must lead and end.
+
+        If a leader fails, as on its own deadline, one of those waiting takes over.
+        """
+        own = _Flight()
+        while (flight := self._flights.setdefault(place, own)) is not own:
+            while not flight.settled.wait(0.1):
+                report("waiting for another request", 0, 1)
+            if flight.value is not None:
+                return flight
+        return own
+
+    def _from_disk(self, place: Key, cls: type) -> Any:
+        dataset_id, name = place[0], self._name(place)
         with _tolerating("disk"):
             if (found := self._disk.read(dataset_id, name)) is None:
                 return None
             value = decode(name, cls, found[0])
-            self._memory.put((dataset_id, key), value, Entry(name, value), is_intact=found[1])
+            self._memory.put(place, value, Entry(name, value), is_intact=found[1])
             return value
-        self._disk.discard(dataset_id, name)
+        self._disk.drop(dataset_id, name)
         return None
 
-    def _store(
-        self, dataset_id: str, key: str, cls: type, entry: Entry, claim: Claim | None, held: ExitStack, *, share: bool
-    ) -> None:
+    def _write(self, place: Key, cls: type, entry: Entry, claim: Claim | None, held: ExitStack, *, share: bool) -> None:
         """Write `entry`, then release `held`. A large one is written after the answer, unless writes are piling up."""
-        name, redis = self._name(dataset_id, key), self._redis if share else None
+        dataset_id, redis = place[0], self._redis if share else None
         brief = not self._is_stored(dataset_id)
 
         def write() -> None:
             with held, _tolerating("disk"):
                 if redis:
-                    redis.write(dataset_id, name, entry, brief=brief)
+                    redis.write(dataset_id, entry, brief=brief)
                 if claim:
                     self._disk.write(claim, entry)
                 if claim and entry.mapped_bytes:
                     # Map the cache's file in place of the scratch file that the arrays were built in, and so free it.
-                    self._from_disk(dataset_id, key, cls)
+                    self._from_disk(place, cls)
 
         if entry.size < _WRITTEN_BEHIND_FROM_BYTES or not self._writes_behind.acquire(blocking=False):
             return write()
         held.callback(self._writes_behind.release)
         if redis:
-            redis.announce(dataset_id, name, entry, brief=brief)
+            redis.announce(dataset_id, entry, brief=brief)
         self._writer.submit(write)
 
-    def _remove(self, dataset_id: str) -> None:
-        self._disk.drop(dataset_id)
-        self._memory.drop({dataset_id})
-        if self._redis:
-            self._redis.drop(dataset_id)
-
-    def _remove_if_deleted(self, dataset_id: str, since: float) -> None:
-        self._follow_deletions()
-        if self._deletions.time_of(dataset_id) >= since:
-            self._remove(dataset_id)
-
-    def _follow_deletions(self) -> None:
-        if deleted := self._deletions.news():
-            self._memory.drop(deleted)
+    def _drop_if_deleted(self, dataset_id: str) -> None:
+        if not self._is_stored(dataset_id):
+            self.drop(dataset_id)
 
     def _keep_up(self) -> None:
         since = time.monotonic()
         while not self._closed.wait(_UPKEEP_SECONDS):
-            self._follow_deletions()
+            for dataset_id in self._memory.stored_ids():
+                self._drop_if_deleted(dataset_id)
             self._memory.drop_expired()
             # The other tiers never see a hit in memory, and would take the busiest entries for the least used.
             in_use, since = self._memory.used_since(since), time.monotonic()
-            for dataset_id, key in in_use:
-                self._disk.touch(dataset_id, self._name(dataset_id, key))
+            for place in in_use:
+                self._disk.touch(place[0], self._name(place))
             if self._redis:
                 self._redis.recover()
                 self._redis.touch({dataset_id for dataset_id, _ in in_use})
@@ -204,6 +231,6 @@ class Cache:
 def _tolerating(tier: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, DamagedEntryError) as error:
+    except (OSError, BrokenSealError) as error:
         CACHE_FAULTS.labels(tier).inc()
         logger.warning("A cache entry in the %s tier is unusable: %s.", tier, error)

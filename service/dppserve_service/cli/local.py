@@ -8,14 +8,10 @@ import orjson
 from numba.core import event
 
 from dppserve_service.base.settings import Settings
-from dppserve_service.cache.tiers import Cache
 from dppserve_service.cli.progress import Report
 from dppserve_service.cli.source import SourceFile, naming_flags
-from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.datasets.store import Store
 from dppserve_service.ingest.reading import read_file
-from dppserve_service.jobs.folder import JobFolder
-from dppserve_service.operations.context import Context
+from dppserve_service.operations.context import context_of
 from dppserve_service.operations.plan import require_memory, require_samples, to_json
 from dppserve_service.operations.table import Operation
 from dppserve_service.process.workspaces import Workspaces
@@ -35,24 +31,13 @@ def compute(
         source.notes += findings.notes
         report("working", 0, 0)
         with (
-            closing(Cache(settings, is_stored=lambda _: False)) as cache,
+            context_of(dataset, settings) as context,
             closing(Workspaces(settings)) as workspaces,
             workspaces.for_job(report).active(),
         ):
-            context = Context(settings, _OneDataset(dataset), cache, JobFolder(settings))
             plan = operation.plan(context, request)
             require_memory(settings, plan)
             return orjson.loads(to_json(plan.run()))
-
-
-class _OneDataset(Store):
-    """Stands in for a data folder. Operations that compute ask nothing else of one."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-
-    def open(self, reference: str) -> Dataset:
-        return self._dataset
 
 
 class _Compiling(event.Listener):

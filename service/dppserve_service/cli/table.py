@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dppserve_service.base.limits import Limits
-from dppserve_service.datasets.scratch import Scratch
+from dppserve_service.disk.scratch import Scratch
 from dppserve_service.ingest.csv_table import CsvTable
 from dppserve_service.ingest.parquet_table import ParquetTable
 from dppserve_service.ingest.table import Table, id_column, is_list, number_column, positions

@@ -13,8 +13,9 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Indices, frozen
 from dppserve_service.datasets.changed import PLACES, REMOVED, ChangedDataset
-from dppserve_service.datasets.content import Content, hash_of
+from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.disk.sealed import hash_of
 
 _GROWTH = 8
 # Rewriting a layer this small costs less than the syncs around it, and every layer adds to the time of a read.
@@ -83,7 +84,7 @@ def _require_fit(parent: Dataset, upserts: Dataset, removals: list[str]) -> None
 
 
 def _layer(items: Content, places: Indices, removed: Indices) -> Content:
-    return replace(items, numbers=items.numbers | {PLACES: frozen(places), REMOVED: frozen(removed)})
+    return replace(items, encoding=None, numbers=items.numbers | {PLACES: frozen(places), REMOVED: frozen(removed)})
 
 
 def _parts_to_keep(parts: tuple[Dataset, ...]) -> int:

@@ -1,16 +1,18 @@
-"""What a dataset holds, as named columns, and the hash that identifies it."""
+"""What a dataset holds, as named columns; the hash that identifies it; and the rules that it must meet."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
-import orjson
 from blake3 import blake3
 from numpy.typing import NDArray
 
+from dppserve.errors import BeyondLimitsError, InvalidInputError
 from dppserve.runtime.arrays import Floats, frozen
 from dppserve_service.datasets.texts import Texts
+from dppserve_service.disk.array_file import Fingerprint
+from dppserve_service.disk.sealed import hash_of
 
 Kind = Literal["features", "kernel_matrix", "marginal_kernel", "graph"]
 
@@ -18,17 +20,23 @@ Kind = Literal["features", "kernel_matrix", "marginal_kernel", "graph"]
 ATTRIBUTE, TAG, TARGET = "attribute:", "tag:", "target:"
 EDGES = ("sources", "targets", "weights")
 
-CACHED_BYTES = 1 << 19
+#: A piece of this size stays in the processor's cache between being hashed and being written.
+PIECE_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
 class Content:
-    """Columns with one row an item (for EDGES, one an edge). Without "ids", the ids are the row numbers."""
+    """Columns with one row an item (for EDGES, one an edge). Without "ids", the ids are the row numbers.
+
+    `encoding` says, in plain JSON, how the features were made from what was sent, so that later items can be made
+    alike: "table" for a table's columns, and "text_model" for texts. It counts towards the id only when present.
+    """
 
     kind: Kind
     n_items: int
     numbers: dict[str, NDArray[Any]]
     texts: dict[str, Texts] = field(default_factory=dict)
+    encoding: dict[str, Any] | None = None
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Every column as plain arrays: a column of strings is two."""
@@ -38,14 +46,16 @@ class Content:
         return {f"{key}/numbers": array for key, array in self.numbers.items()} | texts
 
     @classmethod
-    def of_arrays(cls, kind: Kind, n_items: int, arrays: dict[str, NDArray[Any]]) -> "Content":
+    def of_arrays(
+        cls, kind: Kind, n_items: int, arrays: dict[str, NDArray[Any]], encoding: dict[str, Any] | None
+    ) -> "Content":
         """The inverse of `arrays`."""
         places = [name.rpartition("/") for name in arrays]
         numbers = {key: arrays[f"{key}/numbers"] for key, _, half in places if half == "numbers"}
         texts = {
             key: Texts(arrays[f"{key}/text"], arrays[f"{key}/starts"]) for key, _, half in places if half == "text"
         }
-        return cls(kind, n_items, numbers, texts)
+        return cls(kind, n_items, numbers, texts, encoding)
 
     def hash(self) -> str:
         """The content id; O(size)."""
@@ -55,31 +65,19 @@ class Content:
             for block in canonical_blocks(array):
                 digest.update(block)
             prints[name] = Fingerprint(array.dtype.str, array.shape, digest.hexdigest())
-        return content_id(self.kind, self.n_items, prints)
+        return content_id(self.kind, self.n_items, prints, self.encoding)
 
 
-class Fingerprint(NamedTuple):
-    """An array's type, shape and BLAKE3 hash."""
-
-    dtype: str
-    shape: tuple[int, ...]
-    digest: str
-
-
-def content_id(kind: Kind, n_items: int, prints: dict[str, Fingerprint]) -> str:
+def content_id(kind: Kind, n_items: int, prints: dict[str, Fingerprint], encoding: dict[str, Any] | None) -> str:
     """The id of content whose arrays have these fingerprints."""
-    return hash_of([kind, n_items, sorted((name, *fingerprint) for name, fingerprint in prints.items())])
-
-
-def hash_of(value: Any) -> str:
-    """The BLAKE3 hash of a JSON value."""
-    return blake3(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()
+    arrays = sorted((name, *fingerprint) for name, fingerprint in prints.items())
+    return hash_of([kind, n_items, arrays, encoding] if encoding else [kind, n_items, arrays])
 
 
 def canonical_blocks(array: NDArray[Any]) -> Iterator[memoryview]:
-    """The bytes of `array` with -0.0 as 0.0, in pieces that stay in the processor's cache."""
+    """The bytes of `array` with -0.0 as 0.0, in pieces of PIECE_BYTES."""
     flat = array.reshape(-1)
-    step = CACHED_BYTES // flat.itemsize
+    step = PIECE_BYTES // flat.itemsize
     for start in range(0, len(flat), step):
         block = flat[start : start + step]
         yield (block + 0.0 if block.dtype.kind == "f" else block).view(np.uint8).data
@@ -94,3 +92,27 @@ def narrowed(values: Floats) -> Floats:
             return values
         single = values.astype(np.float32)
     return frozen(single) if np.array_equal(single, values) else values
+
+
+def require_shape(kind: Kind, shape: tuple[int, ...]) -> None:
+    """Refuse rows without numbers, and a kernel that is not square."""
+    n_items, dimension = shape
+    if kind != "features" and n_items != dimension:
+        raise InvalidInputError(f"A {kind} must be square, but this has {n_items} rows of {dimension} numbers.")
+    if n_items and not dimension:
+        raise InvalidInputError("The rows of features are empty; each item needs at least one number.")
+
+
+def require_distinct(attributes: list[str], tags: list[str]) -> None:
+    """Refuse a name that a cap could not tell the meaning of."""
+    if shared := sorted(set(attributes) & set(tags)):
+        raise InvalidInputError(f"{shared[0]!r} names both an attribute and a tag; rename one of them.")
+
+
+def require_nodes(n_nodes: int, limit: int) -> None:
+    """Refuse a node number that alone would ask for more memory than a graph may take."""
+    if n_nodes > limit:
+        raise BeyondLimitsError(
+            f"The graph has {n_nodes:,} nodes, but the limit is {limit:,} (max_nodes). "
+            "Number the nodes from 0 without gaps, and send their own labels as ids."
+        )

@@ -26,6 +26,11 @@ class Edges(NamedTuple):
 class Dataset:
     """Immutable items. Methods that take `rows` cost O(len(rows)), and row -1 stands for an id the dataset lacks."""
 
+    #: For a part, the size of its file.
+    file_bytes = 0
+    #: For an uploaded table and its versions, the role of each of the file's columns.
+    reading: dict[str, Any] | None = None
+
     def __init__(
         self,
         content: Content,
@@ -38,6 +43,7 @@ class Dataset:
         self.parts = tuple(parts)
         self.kind = content.kind
         self.n_items = content.n_items
+        self.encoding = content.encoding
         self.stored = stored_id is not None
         self._stored_id = stored_id
         self.index = IdIndex.of(content.texts["ids"]) if index is None and "ids" in content.texts else index
@@ -68,6 +74,14 @@ class Dataset:
     def has_quality(self) -> bool:
         """Whether the items came with a `quality`."""
         return "quality" in self.content.numbers
+
+    @property
+    def id_bytes(self) -> float:
+        """The mean length of an id, in O(1): for a version, that of its most wordy part."""
+        return max(
+            len(part.index.ids.text) / max(part.n_items, 1) if part.index else len(str(part.n_items))
+            for part in self.parts or [self]
+        )
 
     def gather(self, rows: Indices) -> tuple[Floats, Indices]:
         """(array, positions) with `array[positions[i]]` the values of `rows[i]`; -1 stays -1."""
@@ -134,9 +148,8 @@ class Dataset:
     def take(self, rows: Indices) -> Content:
         """A copy of the items in `rows`, with their ids. For features only."""
         numbers = {key: self.numbers(key, rows) for key in self.content.numbers}
-        return Content(
-            self.kind, len(rows), numbers, {key: self.texts(key, rows) for key in {"ids", *self.content.texts}}
-        )
+        texts = {key: self.texts(key, rows) for key in {"ids", *self.content.texts}}
+        return Content(self.kind, len(rows), numbers, texts, self.encoding)
 
     def row_blocks(self, count: int) -> Iterator[Indices]:
         """0, 1, ..., count - 1 in blocks of a few megabytes of items; one empty block if count is 0."""

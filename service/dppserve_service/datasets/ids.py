@@ -10,6 +10,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Indices, frozen
 from dppserve_service.datasets.hashing import (
     Bounds,
+    Bytes,
     Slots,
     find_numbers,
     find_words,
@@ -18,9 +19,12 @@ from dppserve_service.datasets.hashing import (
     slot_count,
 )
 from dppserve_service.datasets.texts import Texts
-from dppserve_service.datasets.words import Bytes
 
 Ids = Sequence[str | int]
+
+
+class DuplicateIdError(InvalidInputError):
+    """Two items have the same id."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class IdIndex:
         first, second = insert_words(ids.text, ids.starts, slots, salt)
         if first >= 0:
             (repeated,) = ids.take(np.array([first])).words()
-            raise InvalidInputError(
+            raise DuplicateIdError(
                 f"The id {repeated[:200]!r} names both item {first} and item {second} (from 0); ids must be unique."
             )
         return cls(ids, frozen(slots), salt)

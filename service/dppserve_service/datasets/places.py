@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from dppserve.runtime.arrays import Indices, frozen
 from dppserve.runtime.compiled import compiled, inlined_strictly, lean
-from dppserve_service.datasets.hashing import Bounds, Slots, find_word
-from dppserve_service.datasets.words import Bytes
+from dppserve_service.datasets.hashing import Bounds, Bytes, Slots, find_word
 
 Firsts = NDArray[np.int32]
 

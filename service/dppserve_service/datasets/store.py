@@ -1,42 +1,47 @@
-"""Datasets and names in the data folder, shared by every process that opens it."""
+"""Datasets and names, shared by every process that opens the same folder."""
 
-import shutil
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from dppserve_service.base.errors import ConflictError, DamagedDataError, NotFoundError
-from dppserve_service.base.settings import Settings
 from dppserve_service.datasets.changes import Change, Version, version_after
 from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.datasets.manifest import Manifest
-from dppserve_service.datasets.mapped import MappedDatasets
-from dppserve_service.datasets.names import Names, Pointer
-from dppserve_service.datasets.part_writer import write_part
-from dppserve_service.datasets.quota import Quota
-from dppserve_service.datasets.scratch import Scratch
-from dppserve_service.disk.folder import DATASET_ID, Folder, move, sync
+from dppserve_service.datasets.mapped import MANIFEST, Manifest, MappedDatasets
+from dppserve_service.datasets.names import NAME, Names, Pointer, key_of, mark_of
+from dppserve_service.datasets.part import write_part
+from dppserve_service.disk.files import BLOCK_BYTES
+from dppserve_service.disk.folder import Edits, File, Folder
+from dppserve_service.disk.scratch import Scratch
 
-# Left in a staging folder, it says that a version may have been put in place without its name having moved.
-_UNNAMED = ".unnamed"
+_DATASET_ID = re.compile(r"[0-9a-f]{64}")
+
+
+class _Staged(NamedTuple):
+    """A dataset that is ready to be committed. While `dataset` is held, its new part need not be checksummed."""
+
+    dataset: Dataset
+    manifest: Manifest
+    files: dict[str, File]
+    repairs: bool
 
 
 class Store:
-    """A write is on the disk when its method returns. A `Dataset` stays readable even after it is deleted."""
+    """A write is durable when its method returns. A `Dataset` stays readable even after it is deleted."""
 
-    def __init__(self, settings: Settings, pinned: Callable[[], set[str]] = set) -> None:
-        """`pinned()` gives the ids of versions that must not expire yet."""
-        self._pinned = pinned
-        self._folder = Folder(settings.data_dir)
-        self._keep_versions = settings.keep_versions
-        self._quota = Quota(self._folder, settings.max_disk_bytes)
-        self._mapped = MappedDatasets(self._folder)
-        self.names = Names(self._folder)
-        with self._folder.committing():
-            for stage in self._folder.abandoned():
-                self._undo(stage)
-                shutil.rmtree(stage, ignore_errors=True)
+    def __init__(self, folder: Folder, keep_versions: int) -> None:
+        self._folder, self._keep_versions = folder, keep_versions
+        self._mapped = MappedDatasets(folder)
+        self.names = Names(folder)
+        #: Told the id of each dataset that this process removes from the folder.
+        self.on_deleted: Callable[[str], None] = lambda dataset_id: None
+        folder.on_removed = self._removed
+        folder.commit(self.names.upgrade)
+        self.expire()
 
     def close(self) -> None:
         self._mapped.close()
@@ -53,161 +58,169 @@ class Store:
 
     def resolve(self, reference: str) -> str:
         """The id that an id or name stands for."""
-        return reference if DATASET_ID.fullmatch(reference) else self.names.get(reference).dataset
+        return reference if _DATASET_ID.fullmatch(reference) else self.pointer(reference).dataset
+
+    def pointer(self, name: str) -> Pointer:
+        if (pointer := self.names.find(name)) is None:
+            raise _no_such_name(name)
+        return pointer
 
     def exists(self, dataset_id: str) -> bool:
-        return bool(DATASET_ID.fullmatch(dataset_id)) and (self._folder.datasets / dataset_id).exists()
+        return bool(_DATASET_ID.fullmatch(dataset_id)) and self._folder.has(f"datasets/{dataset_id}")
 
     def ids(self) -> list[str]:
         """Every stored dataset, in order."""
-        return sorted(path.name for path in self._folder.datasets.iterdir() if DATASET_ID.fullmatch(path.name))
+        return sorted(filter(_DATASET_ID.fullmatch, self._folder.entries("datasets")))
 
     def manifest(self, dataset_id: str) -> Manifest:
         return self._mapped.manifest(dataset_id)
 
-    def add(self, read: Callable[[Scratch], Iterable[Content]]) -> Manifest:
-        """Store the blocks that `read` gives. A copy that is there already stays, unless it is damaged."""
+    def add(self, write: Callable[[Scratch], tuple[Path, dict[str, Any] | None]]) -> Manifest:
+        """Store the part that `write` makes, with its `reading`. A copy that is there stays, unless it is damaged."""
         with self._folder.stage() as stage:
-            scratch = self._quota.scratch(stage)
-            part = write_part(scratch, read(scratch))
-            manifest, _held_open = self._stage(stage, part.stem, [], part, None)
-            stored = self._intact(manifest.id)
-            with self._folder.committing():
-                self._publish(stage, manifest, part, stored)
-                self._mapped.load(manifest.id)
-        return stored or manifest
+            part, reading = write(Scratch(stage, self._folder.require_room))
+            with suppress(NotFoundError, DamagedDataError):
+                return self.manifest(self.open(part.stem).id)
+            staged = self._staged(part.stem, part, None, (), reading)
+            return self._opened(self._folder.commit(partial(self._publish, staged)))
+
+    def add_blocks(self, blocks: Iterable[Content]) -> Manifest:
+        return self.add(lambda scratch: (write_part(scratch, blocks), None))
 
     def delete(self, dataset_id: str) -> bool:
-        """Delete a dataset that no name points at. False if there is none with this id."""
-        with self._folder.committing():
-            if names := [name for name, pointer in self.names.all().items() if pointer.dataset == dataset_id]:
-                raise ConflictError(
-                    f"The name {names[0]!r} points at dataset {dataset_id}. Move or delete the name first."
-                )
+        """Delete a dataset that no name points at, and its jobs. False if there is none with this id."""
+
+        def decide(edits: Edits) -> bool:
+            for name, pointer in self.names.holders(dataset_id):
+                if pointer.dataset == dataset_id:
+                    raise ConflictError(
+                        f"The name {name!r} points at dataset {dataset_id}. Move or delete the name first."
+                    )
             if found := self.exists(dataset_id):
-                self._discard(dataset_id)
-        return found
+                keys = [*self._folder.jobs_on(dataset_id), f"datasets/{dataset_id}", f"expiring/{dataset_id}"]
+                edits += [(key, None) for key in keys]
+            return found
 
-    def point(self, name: str, reference: str) -> tuple[Pointer, list[str]]:
-        """Point `name` at a sound dataset. Returns the new pointer and the versions that expired."""
-        path = self.names.path(name)
+        return self._folder.commit(decide)
+
+    def point(self, name: str, reference: str) -> Pointer:
+        """Point `name` at a sound dataset."""
+        key_of(name)
+        with self._folder.turn_of(name):
+            dataset_id = self.open(reference).id
+
+            def decide(edits: Edits) -> Pointer:
+                self.manifest(dataset_id)  # It may have been deleted since it was opened.
+                return self._move(edits, name, dataset_id)
+
+            return self._folder.commit(decide)
+
+    def unname(self, name: str) -> None:
+        """Delete a name and the versions that it replaced. The dataset that it points at stays."""
+
+        def decide(edits: Edits) -> None:
+            if not (NAME.fullmatch(name) and self._folder.has(key_of(name))):
+                raise _no_such_name(name)
+            before = self.names.find_if_sound(name)
+            self._rewrite(edits, name, None, before.replaced if before else ())
+            edits += [(mark_of(name, before.dataset), None)] if before else []
+
+        with self._folder.turn_of(name):
+            self._folder.commit(decide)
+
+    def change(self, name: str, change: Change) -> tuple[Manifest, Version]:
+        """Make the next version of `name`, and move the name to it."""
         with self._folder.turn_of(name), self._folder.stage() as stage:
-            pointer = self._moved(name, self.open(reference).id)
-            record = pointer.write(stage)
-            with self._folder.committing():
-                self.manifest(pointer.dataset)  # It may have been deleted since it was opened.
-                move(record, path)
-                return pointer, self._expire(pointer)
-
-    def unname(self, name: str) -> list[str]:
-        """Delete a name and the versions that it replaced, which are returned. The dataset that it points at stays."""
-        with self._folder.turn_of(name), self._folder.committing():
-            with suppress(DamagedDataError):
-                self._mark(self.names.get(name).replaced)
-            self.names.remove(name)
-            return self._expire_marked()
-
-    def expire(self) -> list[str]:
-        """Delete the versions that only a job, or a crash, has kept until now, and return their ids."""
-        with self._folder.committing():
-            return self._expire_marked()
-
-    def change(self, name: str, change: Change) -> tuple[Manifest, Version, list[str]]:
-        """Make the next version of `name` and move the name to it. Also returns the versions that expired."""
-        with self._folder.turn_of(name), self._folder.stage() as stage:
-            parent = self.open(self.names.get(name).dataset)
+            parent = self.open(self.pointer(name).dataset)
             version = version_after(parent, change, stage)
-            part = write_part(self._quota.scratch(stage), version.blocks)
-            manifest, _held_open = self._stage(stage, version.id, version.kept, part, parent.id)
-            pointer, stored = self._moved(name, version.id), self._intact(version.id)
-            record = pointer.write(stage)
-            with self._folder.committing():
-                if not self.exists(version.id):
-                    (stage / f"{version.id}{_UNNAMED}").touch()
-                self._publish(stage, manifest, part, stored)
-                move(record, self.names.path(name))
-                expired = self._expire(pointer)
-                self._mapped.load(version.id)
-        return stored or manifest, version, expired
+            part = write_part(Scratch(stage, self._folder.require_room), version.blocks)
+            staged = self._staged(version.id, part, parent.id, version.kept, parent.reading)
 
-    def _stage(
-        self, stage: Path, dataset_id: str, kept: Sequence[Dataset], part: Path, parent: str | None
-    ) -> tuple[Manifest, Dataset]:
-        """Lay out a dataset's folder. While the returned dataset is held, `load` need not checksum the new part."""
-        folder = stage / "dataset"
-        folder.mkdir()
-        paths = [folder / f"{old.id}.part" for old in kept] + [folder / part.name]
-        for path in paths[:-1]:
-            path.hardlink_to(self._folder.datasets / str(parent) / path.name)
-        if not paths[-1].exists():
-            paths[-1].hardlink_to(part)
-            sync(part)
-        dataset = self._mapped.assemble(dataset_id, [*kept, self._mapped.part(paths[-1], verify=False)])
-        manifest = Manifest.of(dataset, paths, parent)
-        manifest.write(folder)
-        sync(folder)
-        return manifest, dataset
+            def decide(edits: Edits) -> Manifest:
+                if not self.exists(version.id):  # If a crash comes before the name has moved, the version goes again.
+                    edits.append((f"expiring/{version.id}", b""))
+                manifest = self._publish(staged, edits)
+                self._move(edits, name, version.id)
+                return manifest
 
-    def _intact(self, dataset_id: str) -> Manifest | None:
+            return self._opened(self._folder.commit(decide)), version
+
+    def expire(self) -> None:
+        """Delete the versions that only a job, or a crash, has kept until now."""
+        if not all(map(self._folder.jobs_on, self._folder.entries("expiring"))):
+            self._folder.commit(lambda edits: self._expire(edits, self._folder.entries("expiring")))
+
+    def _staged(
+        self, dataset_id: str, part: Path, parent: str | None, kept: Sequence[Dataset], reading: dict[str, Any] | None
+    ) -> _Staged:
+        """The dataset that is made of the parts `kept` from its parent, and then `part`."""
+        dataset = self._mapped.assemble(dataset_id, [*kept, self._mapped.part(part, verify=False)], reading)
+        manifest = Manifest.of(dataset, parent)
+        files: dict[str, File] = {name: self._folder.root / f"datasets/{parent}/{name}" for name in manifest.parts[:-1]}
+        if part.name not in files:
+            files[part.name] = self._folder.keep(part)
+        return _Staged(dataset, manifest, files | {MANIFEST: manifest.sealed()}, self._is_damaged(dataset_id))
+
+    def _is_damaged(self, dataset_id: str) -> bool:
         try:
-            return self.manifest(self.open(dataset_id).id)
-        except (NotFoundError, DamagedDataError):
-            return None
+            with suppress(NotFoundError):
+                if self.exists(dataset_id):
+                    self.open(dataset_id)
+        except DamagedDataError:
+            return True
+        return False
 
-    def _publish(self, stage: Path, manifest: Manifest, part: Path, stored: Manifest | None) -> None:
-        """Put a staged dataset in place, or over a damaged copy file by file, so that it never goes missing."""
-        destination = self._folder.datasets / manifest.id
-        if not destination.exists():
-            self._quota.scratch(stage).require_room(part.stat().st_size)
-            (stage / "dataset").rename(destination)
-        elif stored is None:
-            for path in sorted((stage / "dataset").iterdir(), key=lambda path: path.suffix != ".part"):
-                move(path, destination / path.name)
-        sync(self._folder.datasets)
+    def _publish(self, staged: _Staged, edits: Edits) -> Manifest:
+        if not self.exists(staged.manifest.id):
+            self._folder.require_room(staged.dataset.parts[-1].file_bytes + 2 * BLOCK_BYTES, take=True)
+        elif not staged.repairs:
+            return self.manifest(staged.manifest.id)
+        edits.append((f"datasets/{staged.manifest.id}", staged.files))
+        return staged.manifest
 
-    def _moved(self, name: str, dataset_id: str) -> Pointer:
-        """The pointer of `name` once it has moved to `dataset_id`."""
+    def _opened(self, manifest: Manifest) -> Manifest:
+        """Open a new dataset now, while that is cheap. Another process may have deleted it already."""
+        with suppress(NotFoundError):
+            self.open(manifest.id)
+        return manifest
+
+    def _move(self, edits: Edits, name: str, dataset_id: str) -> Pointer:
+        """Point `name` at `dataset_id`. It keeps the last few versions that it had, but never an upload."""
         earlier: list[str] = []
-        with suppress(NotFoundError, DamagedDataError):
-            before = self.names.get(name)
+        if before := self.names.find_if_sound(name):
             earlier = list(before.replaced)
-            if self.manifest(before.dataset).parent is not None:
-                earlier.insert(0, before.dataset)
-        return Pointer(dataset_id, tuple(old for old in earlier if old != dataset_id and self.exists(old)))
+            with suppress(NotFoundError, DamagedDataError):
+                earlier[:0] = [before.dataset] if self.manifest(before.dataset).parent else []
+        earlier = [version for version in earlier if version != dataset_id and self.exists(version)]
+        after = Pointer(dataset_id, tuple(earlier[: self._keep_versions]))
+        edits.append((mark_of(name, dataset_id), b""))
+        self._rewrite(edits, name, after, earlier[self._keep_versions :])
+        edits.append((f"expiring/{dataset_id}", None))
+        if before and before.dataset not in (dataset_id, *earlier):
+            edits.append((mark_of(name, before.dataset), None))
+        return after
 
-    def _expire(self, pointer: Pointer) -> list[str]:
-        self._mark(pointer.replaced[self._keep_versions :])
-        return self._expire_marked()
+    def _rewrite(self, edits: Edits, name: str, pointer: Pointer | None, let_go: Sequence[str]) -> None:
+        """Write or remove a name's file. The versions that it lets go are marked first, so no crash strands them."""
+        edits += [(f"expiring/{version}", b"") for version in let_go]
+        edits.append((key_of(name), pointer.sealed() if pointer else None))
+        edits += [(mark_of(name, version), None) for version in let_go]
+        self._expire(edits, let_go, name)
 
-    def _mark(self, versions: Sequence[str]) -> None:
-        """Note on disk that a name is letting go of `versions`, so that those that cannot go yet go later."""
+    def _expire(self, edits: Edits, versions: Sequence[str], former_holder: str | None = None) -> None:
+        """Delete those of `versions` that no name holds. One that a job uses stays marked as expiring."""
         for version in versions:
-            (self._folder.expiring / version).touch()
-
-    def _expire_marked(self) -> list[str]:
-        if not (marks := list(self._folder.expiring.iterdir())):
-            return []
-        held, pinned, expired = self._held(), self._pinned(), []
-        for mark in marks:
-            if mark.name not in held and self.exists(mark.name):
-                if mark.name in pinned:
+            if all(name == former_holder for name, _ in self.names.holders(version)):
+                if self._folder.jobs_on(version):
                     continue
-                self._discard(mark.name)
-                expired.append(mark.name)
-            mark.unlink(missing_ok=True)
-        return expired
+                edits.append((f"datasets/{version}", None))
+            edits.append((f"expiring/{version}", None))
 
-    def _undo(self, stage: Path) -> None:
-        for marker in stage.glob(f"*{_UNNAMED}"):
-            if (stage / "name").exists() and marker.stem not in self._held() and self.exists(marker.stem):
-                self._discard(marker.stem)
+    def _removed(self, key: str) -> None:
+        if _DATASET_ID.fullmatch(dataset_id := key.removeprefix("datasets/")):
+            self._mapped.forget(dataset_id)
+            self.on_deleted(dataset_id)
 
-    def _held(self) -> set[str]:
-        """The datasets that a name points at or keeps."""
-        pointers = self.names.all().values()
-        return {held for pointer in pointers for held in (pointer.dataset, *pointer.replaced[: self._keep_versions])}
 
-    def _discard(self, dataset_id: str) -> None:
-        self._folder.discard(dataset_id)
-        self._mapped.forget(dataset_id)
-        (self._folder.expiring / dataset_id).unlink(missing_ok=True)
+def _no_such_name(name: str) -> NotFoundError:
+    return NotFoundError(f"No dataset has the id or name {name[:100]!r}. GET /v1/names lists the names.")

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Indices, frozen
 from dppserve.runtime.compiled import compiled
-from dppserve_service.datasets.hashing import code_words, new_salt, slot_count
-from dppserve_service.datasets.words import Bytes
+from dppserve_service.datasets.hashing import Bytes, code_words, new_salt, slot_count
 
 
 class Texts(NamedTuple):

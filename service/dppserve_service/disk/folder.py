@@ -1,116 +1,178 @@
-"""The data folder's layout, and the locks and atomic steps by which several processes share it.
+"""The data folder, and the one way in which processes that share it change it: a commit.
 
-Nothing is ever changed in place: it is written under staging/, synced, and renamed to where readers look.
+    format.json          the format's version
+    datasets/<id>/       a manifest, its parts, and an empty file for each name that holds the dataset
+    names/<name>         where a name points
+    expiring/<id>        an empty file for a version that no name needs any longer
+    jobs/<job>.<id>/     a job on that dataset; <job> alone for one on inline data
+    staging/, locks/     work in progress
+
+A *key* is a path in the first five. Nothing is changed in place: it is written under staging/, synced, and renamed to
+where readers look, so readers take no lock.
 """
 
-import fcntl
 import os
-import re
 import secrets
-import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
-from dppserve_service.base.errors import DamagedDataError
+from dppserve_service.base.errors import DamagedDataError, StorageFullError
+from dppserve_service.base.settings import Settings
+from dppserve_service.disk.files import BLOCK_BYTES, Allowance, locked, make_private, remove, sync, try_lock
 from dppserve_service.disk.sealed import BrokenSealError, seal, unseal
 
-DATASET_ID = re.compile(r"[0-9a-f]{64}")
-#: Shorter than an id, so that a reference is never both.
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+Result = TypeVar("Result")
+
+#: A small file's bytes, or a large file: one that `keep` returned, or that is in the folder already.
+File = bytes | Path
+#: What a key becomes: a file, a folder of files, or nothing.
+Value = File | dict[str, File] | None
+#: The edits of one commit, which are made in order. A crash may leave only the first few made.
+Edits = list[tuple[str, Value]]
+
+SECTIONS = ("datasets", "names", "expiring", "jobs")
 
 _NAME_LOCKS = 16
+_DRAFT = ".draft"
 
 
 class Folder:
-    """Creates what is missing, and refuses a folder in another format."""
+    """Creates what is missing, removes what killed processes left, and refuses a folder in another format."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root = root.absolute()
-        self.datasets, self.names, self.staging = root / "datasets", root / "names", root / "staging"
-        self.expiring = root / "expiring"
-        for folder in (root, self.datasets, self.names, self.staging, self.expiring, root / "locks"):
+    def __init__(self, settings: Settings) -> None:
+        self.root = settings.data_dir.absolute()
+        self.staging, self._locks = self.root / "staging", self.root / "locks"
+        #: Told each key that this process removes.
+        self.on_removed: Callable[[str], None] = lambda key: None
+        self._limit = settings.max_disk_bytes
+        self._allowance = Allowance(self._locks / "usage", self._limit, self._recount)
+        for folder in (self.root, self.staging, self._locks, *(self.root / section for section in SECTIONS)):
             make_private(folder)
-        marker = root / "format.json"
-        if not marker.exists():
-            with self.stage() as stage:
-                move(write_synced(stage / marker.name, seal({})), marker)
-            sync(root.parent)
+        with self._committing():
+            self._clear_staging()
+            if not self.has("format.json"):
+                self._apply([("format.json", seal({}))])
+                sync(self.root.parent)
         try:
-            unseal(marker.read_bytes(), str(marker))
+            unseal((self.root / "format.json").read_bytes(), str(self.root / "format.json"))
         except BrokenSealError as error:
             raise DamagedDataError(f"The data folder cannot be used: {error}.") from None
 
-    def committing(self) -> AbstractContextManager[None]:
-        """The lock under which datasets and names appear and vanish. It is held briefly; readers never take it."""
-        return _locked(self.root / "locks" / "commit")
+    def has(self, key: str) -> bool:
+        return os.access(f"{self.root}/{key}", os.F_OK)
 
-    def turn_of(self, name: str) -> AbstractContextManager[None]:
-        """The lock by which the writers of one name take turns. Take it before `committing`."""
-        return _locked(self.root / "locks" / f"names-{zlib.crc32(name.encode()) % _NAME_LOCKS}")
+    def entries(self, key: str) -> list[str]:
+        """The file names in a folder, in no order."""
+        return os.listdir(f"{self.root}/{key}")  # noqa: PTH208  A Path for each would cost several times as much.
+
+    def jobs_on(self, dataset_id: str) -> list[str]:
+        """The keys of the jobs that use a dataset."""
+        return [f"jobs/{name}" for name in self.entries("jobs") if name.endswith(dataset_id)]
+
+    def turn_of(self, name: str) -> AbstractContextManager[object]:
+        """The lock by which the writers of one name take turns."""
+        return locked(self._locks / f"names-{zlib.crc32(name.encode()) % _NAME_LOCKS}")
 
     @contextmanager
     def stage(self) -> Iterator[Path]:
-        """A new folder for the `with` block, locked so that `abandoned` can tell whether its process lives."""
+        """A folder to write in during the `with` block. It holds a lock, which shows that its process lives."""
         stage = self.staging / secrets.token_hex(8)
         with ExitStack() as held:
-            held.callback(shutil.rmtree, stage, ignore_errors=True)
-            with self.committing():
+            held.callback(remove, stage)
+            with self._committing():
                 stage.mkdir()
-                held.enter_context(_locked(stage / "owner"))
+                held.enter_context(locked(stage / "owner"))
             yield stage
 
-    def abandoned(self) -> Iterator[Path]:
-        """The staging folders of processes that died. Call it while `committing`."""
-        for stage in list(self.staging.iterdir()):
+    def require_room(self, n_bytes: int, *, take: bool = False) -> None:
+        """Refuse `n_bytes` more of datasets if they would pass `max_disk_bytes`."""
+        if (free := self._allowance.free(n_bytes, take=take)) < n_bytes:
+            raise StorageFullError(
+                f"This needs {n_bytes:,} bytes or more, but only {max(free, 0):,} of the {self._limit:,} "
+                "allowed for datasets are free (max_disk_bytes). Delete datasets or raise the limit."
+            )
+
+    def keep(self, staged: Path) -> Path:
+        """Make a large file in a stage durable, which is too slow to do inside a commit."""
+        sync(staged)
+        return staged
+
+    def commit(self, decide: Callable[[Edits], Result]) -> Result:
+        """Make the edits that `decide` appends to the list it is given. They are durable when this returns.
+
+        No other commit comes between what `decide` reads and its edits. It must be quick, and may raise to refuse.
+        """
+        with self._committing():
+            result = decide(edits := Edits())
+            self._apply(edits)
+        return result
+
+    def _committing(self) -> AbstractContextManager[object]:
+        return locked(self._locks / "commit")
+
+    def _apply(self, edits: Edits) -> None:
+        """Every new file is written before any is put in place, so a full disk changes nothing."""
+        drafts = [self.staging / (secrets.token_hex(8) + _DRAFT) for _ in edits]
+        try:
+            for draft, (_, value) in zip(drafts, edits, strict=True):
+                self._write(draft, value)
+            for draft, (key, value) in zip(drafts, edits, strict=True):
+                self._swap(self.root / key, draft, value)
+        finally:
+            for draft in drafts:
+                remove(draft)
+        for key in [key for key, value in edits if value is None]:
+            self.on_removed(key)
+
+    def _write(self, path: Path, value: Value) -> None:
+        if isinstance(value, Path) and value.is_relative_to(self.staging):
+            value.rename(path)
+        elif isinstance(value, Path):
+            os.link(value, path, follow_symlinks=False)
+        elif isinstance(value, dict):
+            path.mkdir()
+            for name, file in value.items():
+                self._write(path / name, file)
+        elif value is not None:
+            path.write_bytes(value)
+        if value and not isinstance(value, Path):
+            sync(path)
+
+    def _swap(self, path: Path, draft: Path, value: Value) -> None:
+        """Put `draft` at `path`, or move `path` out of sight. Empty files only mark things, and are not synced."""
+        if value is None:
             try:
-                with (stage / "owner").open("r+b") as owner:
-                    fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, NotADirectoryError):
-                continue
+                is_mark = path.rename(draft).is_file() and not draft.stat().st_size
             except FileNotFoundError:
-                pass
-            yield stage
+                return
+        elif isinstance(value, dict) and path.exists():  # A repair: file by file, so that it never goes missing.
+            for name in value:
+                self._swap(path / name, draft / name, value[name])
+            return
+        else:
+            draft.replace(path)
+            is_mark = value == b""
+        if not is_mark:
+            sync(path.parent)
 
-    def discard(self, dataset_id: str) -> None:
-        """Remove a dataset in one step, which works on a full disk too. Call it while `committing`."""
-        doomed = self.staging / secrets.token_hex(8)
-        (self.datasets / dataset_id).rename(doomed)
-        sync(self.datasets)
-        shutil.rmtree(doomed, ignore_errors=True)
+    def _recount(self, n_bytes: int) -> int:
+        """The bytes that datasets take, in whole blocks, counting a file once however many versions share it."""
+        sizes = {}
+        for dataset_id in self.entries("datasets"):
+            with (
+                suppress(FileNotFoundError, NotADirectoryError),
+                os.scandir(self.root / "datasets" / dataset_id) as files,
+            ):
+                sizes.update({file.inode(): file.stat().st_size for file in files})
+        return sum(-(-size // BLOCK_BYTES) * BLOCK_BYTES for size in sizes.values())
 
-
-def make_private(folder: Path) -> None:
-    """Create a folder that only this user may enter. One that exists keeps its mode."""
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-
-
-def write_synced(path: Path, data: bytes) -> Path:
-    """Write a new file through to the disk."""
-    path.write_bytes(data)
-    sync(path)
-    return path
-
-
-def move(source: Path, destination: Path) -> None:
-    """Rename atomically and durably."""
-    source.replace(destination)
-    sync(destination.parent)
-
-
-def sync(path: Path) -> None:
-    """Put a file, or a folder's list of entries, on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Excludes other threads and processes alike. The system releases it if the holder is killed."""
-    with path.open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    def _clear_staging(self) -> None:
+        for path in list(self.staging.iterdir()):
+            with suppress(FileNotFoundError, NotADirectoryError), (path / "owner").open("r+b") as owner:
+                if not try_lock(owner):
+                    continue
+            if path.is_dir() or path.suffix == _DRAFT:
+                remove(path)

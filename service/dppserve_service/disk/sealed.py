@@ -3,8 +3,7 @@
 from typing import Any
 
 import orjson
-
-from dppserve_service.datasets.content import hash_of
+from blake3 import blake3
 
 FORMAT = 1
 
@@ -13,13 +12,18 @@ class BrokenSealError(Exception):
     """Stored bytes are not what was written. The message says which."""
 
 
+def hash_of(value: Any) -> str:
+    """The BLAKE3 hash of a JSON value."""
+    return blake3(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
 def seal(value: dict[str, Any]) -> bytes:
     """`value` as one line of JSON, with "format" and "checksum" added."""
     versioned = {"format": FORMAT, **value}
     return orjson.dumps({**versioned, "checksum": hash_of(versioned)}, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def unseal(text: bytes, what: str) -> dict[str, Any]:
+def unseal(text: bytes | memoryview, what: str) -> dict[str, Any]:
     """The inverse of `seal`. `what` is what an error calls the document."""
     try:
         value = orjson.loads(text)

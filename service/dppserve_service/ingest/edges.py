@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dppserve.errors import BeyondLimitsError, InvalidInputError
-from dppserve_service.datasets.checks import require_nodes
-from dppserve_service.datasets.content import Content
+from dppserve_service.datasets.content import Content, require_nodes
 from dppserve_service.ingest.csv_dialect import require_names
 from dppserve_service.ingest.table import (
     Batch,

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve_service.datasets.checks import require_distinct, require_shape
-from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content
+from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content, require_distinct, require_shape
 from dppserve_service.ingest.table import (
     Batch,
     NumberReader,

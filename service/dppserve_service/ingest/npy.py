@@ -14,8 +14,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, require_finite
 from dppserve.runtime.blocks import BLOCK_BYTES
 from dppserve_service.base.errors import TooLargeError
-from dppserve_service.datasets.checks import require_shape
-from dppserve_service.datasets.content import CACHED_BYTES
+from dppserve_service.datasets.content import PIECE_BYTES, require_shape
 from dppserve_service.ingest.upload import MAX_DIMENSION, Upload, require_upload_size
 
 _LONGEST_HEADER = 10_000
@@ -61,7 +60,7 @@ def finite_floats(blocks: Iterator[NDArray[Any]]) -> Iterator[Floats]:
 
 def _row_blocks(read: _Read, n_bytes: int, width: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
     row_bytes = width * dtype.itemsize
-    step = max(1, CACHED_BYTES // row_bytes) * row_bytes
+    step = max(1, PIECE_BYTES // row_bytes) * row_bytes
     for start in range(0, n_bytes, step):
         wanted = min(step, n_bytes - start)
         chunk = read(wanted)

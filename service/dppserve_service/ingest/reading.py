@@ -11,9 +11,8 @@ from dppserve.errors import InvalidInputError
 from dppserve_service.base.limits import Limits
 from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.datasets.part import read_part
-from dppserve_service.datasets.part_writer import write_part
-from dppserve_service.datasets.scratch import Scratch
+from dppserve_service.datasets.part import read_part, write_part
+from dppserve_service.disk.scratch import Scratch
 from dppserve_service.ingest.npy import finite_floats, npy_blocks
 from dppserve_service.ingest.upload import Findings, Upload
 from dppserve_service.schemas.files import FileOptions

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from dppserve_service.base.errors import TooLargeError
 from dppserve_service.base.limits import MIB, Limits
-from dppserve_service.datasets.scratch import Scratch
+from dppserve_service.disk.scratch import Scratch
 from dppserve_service.schemas.files import FileOptions
 
 MAX_COLUMNS = 50_000

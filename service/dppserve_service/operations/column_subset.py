@@ -15,9 +15,7 @@ def plan(context: Context, request: ColumnSubsetRequest) -> Plan:
     dataset = open_features(context, request)
 
     def run() -> dict[str, Any]:
-        selector, tier = context.cache.fetch(
-            dataset.id, _KEY, ColumnSelector, lambda: ColumnSelector.of(dataset.values)
-        )
+        selector, tier = context.cache.fetch(dataset, _KEY, ColumnSelector, lambda: ColumnSelector.of(dataset.values))
         seed = choose_seed(request.seed)
         subsets = selector.sample(request.size, request.n_samples, rng=seed)
         return {
@@ -35,6 +33,6 @@ def plan(context: Context, request: ColumnSubsetRequest) -> Plan:
         }
 
     cost = ColumnSelector.sample_cost(dataset.n_items, dataset.dimension, request.size, request.n_samples)
-    if not context.cache.holds(dataset.id, _KEY):
+    if not context.cache.holds(dataset, _KEY):
         cost += ColumnSelector.cost(dataset.n_items, dataset.dimension)
     return Plan(cost, run, "Send fewer columns, or ask for fewer samples.")

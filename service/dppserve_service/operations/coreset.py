@@ -39,7 +39,7 @@ def plan(context: Context, request: CoresetRequest) -> Plan:
         tiers: list[str] = []
 
         def memo(key: str, cls: type[Value], compute: Callable[[], Value]) -> Value:
-            value, tier = context.cache.fetch(dataset.id, prefix + key, cls, compute)
+            value, tier = context.cache.fetch(dataset, prefix + key, cls, compute)
             tiers.append(tier)
             return value
 
@@ -77,8 +77,8 @@ def plan(context: Context, request: CoresetRequest) -> Plan:
         with_error=request.with_error,
         method=request.method,
         kernel=kernel,
-        holds=lambda key: context.cache.holds(dataset.id, prefix + key),
-        peek=lambda key: context.cache.peek(dataset.id, prefix + key),
+        holds=lambda key: context.cache.holds(dataset, prefix + key),
+        peek=lambda key: context.cache.peek(dataset, prefix + key),
     )
     return Plan(cost, run, _ADVICE)
 

@@ -10,11 +10,11 @@ from dppserve.errors import InvalidInputError
 from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import DamagedDataError, NotFoundError
 from dppserve_service.datasets.content import Content
-from dppserve_service.datasets.manifest import Manifest
-from dppserve_service.datasets.mapped import no_such_dataset
+from dppserve_service.datasets.mapped import Manifest, no_such_dataset
+from dppserve_service.datasets.part import write_part
 from dppserve_service.ingest.reading import file_blocks
 from dppserve_service.ingest.upload import Findings, Stream, Upload
-from dppserve_service.operations.context import Context
+from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import inline_content
 from dppserve_service.schemas.datasets import DatasetRequest
@@ -24,29 +24,32 @@ _SYNC_SECONDS = 0.01
 _WRITTEN_BYTES_PER_SECOND = 2e8
 
 
-def plan(context: Context, request: DatasetRequest) -> Plan:
+def plan(context: ServerContext, request: DatasetRequest) -> Plan:
     """Store inline data."""
     content = inline_content(context, request)
     if not content.n_items:
         raise InvalidInputError("A stored dataset needs at least one item.")
-    return Plan(writing_cost(content), lambda: info(context.store.add(lambda _: [content])))
+    return Plan(writing_cost(content), lambda: info(context.store.add_blocks([content])))
 
 
-def upload(context: Context, source: Path | Stream, length: int | None, options: FileOptions) -> dict[str, Any]:
+def upload(context: ServerContext, source: Path | Stream, length: int | None, options: FileOptions) -> dict[str, Any]:
     """Store a file. It blocks until the file has been read, so call it in a thread."""
     findings = Findings()
     manifest = context.store.add(
-        lambda scratch: file_blocks(Upload(source, length, options, context.settings, scratch, findings))
+        lambda scratch: (
+            write_part(scratch, file_blocks(Upload(source, length, options, context.settings, scratch, findings))),
+            None,
+        )
     )
     return info(manifest) | asdict(findings)
 
 
-def describe(context: Context, reference: str) -> dict[str, Any]:
+def describe(context: ServerContext, reference: str) -> dict[str, Any]:
     """What a dataset holds, once its checksums are known to match."""
     return info(context.store.manifest(context.store.open(reference).id))
 
 
-def page(context: Context, after: str, limit: int) -> dict[str, Any]:
+def page(context: ServerContext, after: str, limit: int) -> dict[str, Any]:
     """The first `limit` datasets whose ids follow `after`."""
     ids = context.store.ids()
     ids = ids[bisect_right(ids, after) :]
@@ -60,20 +63,17 @@ def page(context: Context, after: str, limit: int) -> dict[str, Any]:
     return {"datasets": datasets, "damaged": damaged, "next": ids[limit - 1] if len(ids) > limit else None}
 
 
-def delete(context: Context, reference: str) -> None:
+def delete(context: ServerContext, reference: str) -> None:
     """Delete a dataset, its jobs and its caches."""
     dataset_id = context.store.resolve(reference)
-    found = context.store.delete(dataset_id)
-    # Also when it is gone already: a crash may have come between the two steps of an earlier try.
-    context.jobs.drop(dataset_id)
-    context.cache.drop(dataset_id)
-    if not found:
+    if not context.store.delete(dataset_id):
+        context.cache.drop(dataset_id)  # An earlier try may have crashed before it reached the cache.
         raise no_such_dataset(dataset_id)
 
 
 def info(manifest: Manifest) -> dict[str, Any]:
     """The fields of `DatasetInfo`."""
-    return {name: value for name, value in vars(manifest).items() if name != "parts"}
+    return {name: value for name, value in vars(manifest).items() if name not in ("parts", "encoding", "reading")}
 
 
 def writing_cost(content: Content | None = None) -> Cost:

@@ -78,7 +78,7 @@ class _GraphLaws:
                 return Band.of_filtered_signals(self._graph(), self.size, laplacian=self.laplacian)
             return Band.of_graph(self._graph(), self.size, laplacian=self.laplacian)
 
-        return self.context.cache.fetch(self.dataset.id, self._key, Band, compute)
+        return self.context.cache.fetch(self.dataset, self._key, Band, compute)
 
     def forest(self) -> tuple[Forest, str]:
         """The tuned forest, and the tier it came from."""
@@ -86,15 +86,15 @@ class _GraphLaws:
         def compute() -> Forest:
             return Forest.of_graph(self._graph(), self.size, laplacian=self.laplacian)
 
-        return self.context.cache.fetch(self.dataset.id, self._key, Forest, compute, memory_only=True)
+        return self.context.cache.fetch(self.dataset, self._key, Forest, compute, memory_only=True)
 
     def forest_spectrum(self, tuned: Forest) -> Spectrum:
         key = f"{self._key}/spectrum"
-        return self.context.cache.fetch(self.dataset.id, key, Spectrum, tuned.spectrum)[0]
+        return self.context.cache.fetch(self.dataset, key, Spectrum, tuned.spectrum)[0]
 
     def cost(self) -> Cost:
         """Of `band` or `forest`."""
-        if self.context.cache.holds(self.dataset.id, self._key):
+        if self.context.cache.holds(self.dataset, self._key):
             return Cost()
         reading = Graph.cost(self.dataset.n_items, self.n_edges)
         if self.method == "forest":

@@ -1,21 +1,18 @@
 """Runs queued jobs, one at a time in each server process. A lock on the job keeps other processes from running it."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 from dppserve.errors import DppError
 from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import DeadlineError, JobInterruptedError, problem_of
 from dppserve_service.base.metrics import JOBS
-from dppserve_service.cache.deletions import WORK_START
-from dppserve_service.jobs.files import JobFiles, Outcome
-from dppserve_service.jobs.requests import load_request
-from dppserve_service.operations.context import Context
+from dppserve_service.jobs.job import Job, Outcome, Run
+from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.jobs import checked_plan
 from dppserve_service.operations.plan import to_json
 from dppserve_service.operations.table import OPERATIONS
@@ -42,7 +39,7 @@ class Runner:
 
     def __init__(
         self,
-        context: Context,
+        context: ServerContext,
         workspaces: Workspaces,
         within_budget: Callable[[Cost, Callable[[], bytes]], bytes],
         is_ready: Callable[[], bool],
@@ -51,18 +48,19 @@ class Runner:
         self._workspaces, self._within_budget, self._is_ready = workspaces, within_budget, is_ready
         self._operations = {each.path: each for each in OPERATIONS if not each.writes}
         self._closed = threading.Event()
-        self._lock: IO[bytes] | None = None
+        self._running: Job | None = None
         self._worker = threading.Thread(target=self._work, name="jobs", daemon=True)
         self._worker.start()
         threading.Thread(target=self._sweep, name="jobs-upkeep", daemon=True).start()
 
     def close(self) -> None:
         """Leave the running job to another process, or the next start. This does not count as a crash."""
+        job = self._running
         self._closed.set()
         self._jobs.arrived.set()
-        if (lock := self._lock) is not None:
-            with suppress(OSError, ValueError):
-                lock.truncate(0)
+        if job is not None:
+            with suppress(OSError):
+                self._jobs.release(job)
         self._worker.join(_SHUTDOWN_SECONDS)
 
     def _work(self) -> None:
@@ -80,31 +78,33 @@ class Runner:
         while True:
             with suppress(OSError):
                 self._jobs.sweep()
-                self._context.cache.drop(*self._context.store.expire())
+                self._context.store.expire()
             if self._closed.wait(min(_SWEEP_SECONDS, max(self._settings.keep_job_seconds / 2, _POLL_SECONDS))):
                 return
 
-    def _try(self, job: JobFiles) -> bool:
+    def _try(self, job: Job) -> bool:
         """Run `job` unless another process is. True if it was this one's to run."""
-        if (lock := job.claim()) is None:
-            return False
-        self._lock = lock
-        REQUEST_ID.set(job.id.encode())
-        WORK_START.set(time.time())
-        with lock, suppress(_Stopped):
+        with self._jobs.claim(job) as run:
+            if run is None:
+                return False
+            self._running = job
+            REQUEST_ID.set(job.id.encode())
             try:
                 report = self._listener(job)
                 report("starting", 0, 1)
-                _count_run(lock)
+                _require_few_deaths(run)
                 with self._workspaces.for_job(report).active():
                     result = self._run(job)
                 JOBS.labels("succeeded").inc(self._jobs.succeed(job, result))
+            except _Stopped:
+                pass
             except Exception as error:
                 if not self._is_over(job):
                     self._fail(job, problem_of(error))
+            self._running = None
         return True
 
-    def _fail(self, job: JobFiles, problem: dict[str, Any]) -> None:
+    def _fail(self, job: Job, problem: dict[str, Any]) -> None:
         """On a full disk, wait until the failure can be written: running the job again would not help."""
         while not self._is_over(job):
             try:
@@ -112,15 +112,15 @@ class Runner:
             except OSError:
                 self._closed.wait(_POLL_SECONDS)
 
-    def _run(self, job: JobFiles) -> bytes:
+    def _run(self, job: Job) -> bytes:
         submission = job.submission()
         if (operation := self._operations.get(submission.call)) is None:
             raise DppError(f"This version of dppserve has no call {submission.call}.")
-        request = load_request(job, submission, operation.request_model)
+        request = job.request(submission, operation.request_model)
         plan = checked_plan(self._context, operation.plan, request, submission.parameters)
         return self._within_budget(plan.cost, lambda: to_json(plan.run()))
 
-    def _listener(self, job: JobFiles) -> Callable[[str, int, int], None]:
+    def _listener(self, job: Job) -> Callable[[str, int, int], None]:
         seconds = self._settings.max_job_seconds
         deadline, due = time.monotonic() + seconds, 0.0
 
@@ -137,16 +137,14 @@ class Runner:
 
         return report
 
-    def _is_over(self, job: JobFiles) -> bool:
-        return self._closed.is_set() or job.has_ended() or not job.path.exists()
+    def _is_over(self, job: Job) -> bool:
+        return self._closed.is_set() or not job.is_open()
 
 
-def _count_run(lock: IO[bytes]) -> None:
+def _require_few_deaths(run: Run) -> None:
     """A job that brings its server down must not do so for ever."""
-    runs = os.fstat(lock.fileno()).st_size
-    if runs >= MOST_RUNS:
+    if run.number > MOST_RUNS:
         raise JobInterruptedError(
-            f"The server died {runs} times while it ran this job, so it is not run again. If memory ran out, lower "
-            "memory_budget_bytes or ask for less; otherwise submit it again."
+            f"The server died {MOST_RUNS} times while it ran this job, so it is not run again. If memory ran out, "
+            "lower memory_budget_bytes or ask for less; otherwise submit it again."
         )
-    lock.truncate(runs + 1)

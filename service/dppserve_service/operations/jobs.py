@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 from typing import IO, Any
 
 from pydantic import BaseModel
@@ -11,14 +10,15 @@ from pydantic import BaseModel
 from dppserve.errors import BeyondLimitsError
 from dppserve_service.base.errors import NotFoundError
 from dppserve_service.base.metrics import JOBS
-from dppserve_service.jobs.files import RESULT, JobFiles, Outcome, Submission
-from dppserve_service.jobs.requests import save_request
-from dppserve_service.operations.context import Context
+from dppserve_service.jobs.job import RESULT, Job, Outcome, Submission
+from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.datasets import writing_cost
 from dppserve_service.operations.plan import Plan, choose_seed, require_memory
 
 
-def plan_submit(call: str, plan: Callable[..., Plan], context: Context, request: BaseModel, **parameters: str) -> Plan:
+def plan_submit(
+    call: str, plan: Callable[..., Plan], context: ServerContext, request: BaseModel, **parameters: str
+) -> Plan:
     """Queue `call`, with its seed and its dataset's version fixed. What its `plan` would refuse is refused now."""
     fields, pinned = vars(request), dict[str, Any]()
     if "seed" in fields:
@@ -32,13 +32,15 @@ def plan_submit(call: str, plan: Callable[..., Plan], context: Context, request:
     checked_plan(context, plan, request, parameters)
 
     def run() -> dict[str, Any]:
-        job, submission = context.jobs.add(dataset_id, partial(save_request, call, parameters, request))
+        job, submission = context.jobs.add(dataset_id, call, parameters, request)
         return _described(context, job, submission, None, None)
 
     return Plan(writing_cost(), run)
 
 
-def checked_plan(context: Context, plan: Callable[..., Plan], request: BaseModel, parameters: dict[str, str]) -> Plan:
+def checked_plan(
+    context: ServerContext, plan: Callable[..., Plan], request: BaseModel, parameters: dict[str, str]
+) -> Plan:
     """The plan of a job, if it is within a job's limits."""
     planned, limit = plan(context, request, **parameters), context.settings.max_job_seconds
     require_memory(context.settings, planned)
@@ -50,7 +52,7 @@ def checked_plan(context: Context, plan: Callable[..., Plan], request: BaseModel
     return planned
 
 
-def describe(context: Context, job_id: str, call: str | None = None) -> tuple[dict[str, Any], IO[bytes] | None]:
+def describe(context: ServerContext, job_id: str, call: str | None = None) -> tuple[dict[str, Any], IO[bytes] | None]:
     """A job's fields, and the open file that holds its `result` if it has one. With `call`, only a job of that call."""
     job = context.jobs.find(job_id)
     submission, progress, outcome = job.submission(), job.progress(), job.outcome()
@@ -60,7 +62,7 @@ def describe(context: Context, job_id: str, call: str | None = None) -> tuple[di
     return _described(context, job, submission, progress, outcome), result
 
 
-def delete(context: Context, job_id: str) -> None:
+def delete(context: ServerContext, job_id: str) -> None:
     """Cancel a job that has not ended; remove one that has."""
     job = context.jobs.find(job_id)
     try:
@@ -70,11 +72,11 @@ def delete(context: Context, job_id: str) -> None:
     JOBS.labels("cancelled").inc(cancelled)
     if not cancelled:
         context.jobs.remove(job)
-        context.cache.drop(*context.store.expire())
+        context.store.expire()
 
 
 def _described(
-    context: Context, job: JobFiles, submission: Submission, progress: dict[str, Any] | None, outcome: Outcome | None
+    context: ServerContext, job: Job, submission: Submission, progress: dict[str, Any] | None, outcome: Outcome | None
 ) -> dict[str, Any]:
     return {
         "id": job.id,

@@ -31,7 +31,7 @@ def plan(context: Context, request: LayoutRequest) -> Plan:
         lay_out = _nodes if dataset.kind == "graph" else _rows
         return lay_out(context, dataset, key, request.max_items, included)
 
-    return Plan(_cost(dataset, request, context.cache.holds(dataset.id, key)), run, "Lower max_items.")
+    return Plan(_cost(dataset, request, context.cache.holds(dataset, key)), run, "Lower max_items.")
 
 
 def _rows(context: Context, dataset: Dataset, key: str, max_items: int, included: Indices) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def _rows(context: Context, dataset: Dataset, key: str, max_items: int, included
         places = np.pad(vectors, [(0, 0), (0, 2 - dataset.dimension)])
         return _answer(dataset, rows, places, "identity", "computed", notes) | {"variance_kept": 1.0}
     plane, tier = context.cache.fetch(
-        dataset.id, key, Plane, lambda: Plane.of_rows(vectors[np.searchsorted(rows, sample)]), memory_only=True
+        dataset, key, Plane, lambda: Plane.of_rows(vectors[np.searchsorted(rows, sample)]), memory_only=True
     )
     what = f"the {dataset.dimension:,} features" if dataset.kind == "features" else "the items' similarities"
     notes.append(
@@ -69,7 +69,7 @@ def _nodes(context: Context, dataset: Dataset, key: str, max_items: int, include
         graph = Graph.of_edges(*dataset.edges, n_nodes=dataset.n_items, component="largest")
         return GraphLayout.of_graph(graph, max_items)
 
-    layout, tier = context.cache.fetch(dataset.id, key, GraphLayout, compute)
+    layout, tier = context.cache.fetch(dataset, key, GraphLayout, compute)
     if len(outside := included[positions_among(layout.nodes, included) < 0]):
         raise InvalidInputError(
             f"include holds {name_ids(dataset.ids_of(outside))}, outside the largest component. Leave them out."

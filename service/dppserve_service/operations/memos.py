@@ -21,7 +21,7 @@ class CacheMemo:
         self._rotation_tier = self.tier = "computed"
 
     def __call__(self, key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value:
-        value, tier = self._cache.fetch(self._dataset.id, key, cls, compute, memory_only=self._memory_only)
+        value, tier = self._cache.fetch(self._dataset, key, cls, compute, memory_only=self._memory_only)
         if cls is Rotation:  # Too large a spectrum is not shared, but the eigenproblem inside it is.
             self._rotation_tier = tier
         elif cls in (Spectrum, Prepared, Sequence):
@@ -43,7 +43,7 @@ class PeekingMemo:
         self._cache, self._dataset = cache, dataset
 
     def __call__(self, key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value:
-        value: Value | None = self._cache.peek(self._dataset.id, key)
+        value: Value | None = self._cache.peek(self._dataset, key)
         if value is None:
-            raise NotInMemoryError(on_disk=self._cache.holds(self._dataset.id, key))
+            raise NotInMemoryError(on_disk=self._cache.holds(self._dataset, key))
         return value

@@ -6,7 +6,7 @@ from dppserve.errors import InvalidInputError
 from dppserve_service.datasets.changes import Change
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.names import Pointer
-from dppserve_service.operations.context import Context
+from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.datasets import info, writing_cost
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import inline_content
@@ -14,26 +14,19 @@ from dppserve_service.schemas.names import ChangeRequest, NameRequest
 from dppserve_service.schemas.source import ItemFields
 
 
-def plan_point(context: Context, request: NameRequest, name: str) -> Plan:
+def plan_point(context: ServerContext, request: NameRequest, name: str) -> Plan:
     """Point `name` at a dataset."""
-
-    def run() -> dict[str, Any]:
-        pointer, expired = context.store.point(name, request.dataset)
-        context.cache.drop(*expired)
-        return _name_info(context, name, pointer)
-
-    return Plan(writing_cost(), run)
+    return Plan(writing_cost(), lambda: _name_info(context, name, context.store.point(name, request.dataset)))
 
 
-def plan_change(context: Context, request: ChangeRequest, name: str) -> Plan:
+def plan_change(context: ServerContext, request: ChangeRequest, name: str) -> Plan:
     """Upsert and remove items, and move `name` to the version that this makes."""
     change = Change(_upserts(context, request), request.remove or [])
     if change.upserts is None and not change.removals:
         raise InvalidInputError("The change is empty. Send ids with features to upsert, or remove, or both.")
 
     def run() -> dict[str, Any]:
-        manifest, version, expired = context.store.change(name, change)
-        context.cache.drop(*expired)
+        manifest, version = context.store.change(name, change)
         counts = {"n_added": version.n_added, "n_replaced": version.n_replaced, "n_removed": version.n_removed}
         notes = []
         if version.absent:
@@ -43,20 +36,20 @@ def plan_change(context: Context, request: ChangeRequest, name: str) -> Plan:
     return Plan(writing_cost(change.upserts.content if change.upserts else None), run)
 
 
-def delete(context: Context, name: str) -> None:
+def delete(context: ServerContext, name: str) -> None:
     """Delete a name, and the replaced versions that it keeps."""
-    context.cache.drop(*context.store.unname(name))
+    context.store.unname(name)
 
 
-def describe(context: Context, name: str) -> dict[str, Any]:
-    return _name_info(context, name, context.store.names.get(name))
+def describe(context: ServerContext, name: str) -> dict[str, Any]:
+    return _name_info(context, name, context.store.pointer(name))
 
 
-def describe_all(context: Context) -> dict[str, Any]:
+def describe_all(context: ServerContext) -> dict[str, Any]:
     return {"names": [_name_info(context, name, pointer) for name, pointer in context.store.names.all().items()]}
 
 
-def _upserts(context: Context, request: ChangeRequest) -> Dataset | None:
+def _upserts(context: ServerContext, request: ChangeRequest) -> Dataset | None:
     if all(getattr(request, field) is None for field in ItemFields.model_fields):
         return None
     if request.ids is None:
@@ -65,6 +58,6 @@ def _upserts(context: Context, request: ChangeRequest) -> Dataset | None:
     return upserts if upserts.n_items else None
 
 
-def _name_info(context: Context, name: str, pointer: Pointer) -> dict[str, Any]:
+def _name_info(context: ServerContext, name: str, pointer: Pointer) -> dict[str, Any]:
     kept = [version for version in pointer.replaced if context.store.exists(version)]
     return {"name": name, "dataset": pointer.dataset, "previous_versions": kept}

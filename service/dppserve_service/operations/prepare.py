@@ -16,7 +16,7 @@ from dppserve_service.schemas.query import QueryFields
 
 
 def plan_prepare(context: Context, request: PrepareRequest, id: str) -> Plan:
-    dataset = context.store.open(id)
+    dataset = context.datasets.open(id)
     if dataset.kind == "graph":
         graph = plan_graph_prepare(context, request, dataset)
         return Plan(graph.cost, lambda: {"dataset": dataset.id} | graph.run(), graph.advice)

@@ -78,10 +78,10 @@ def similarity_cost(context: Context, dataset: Dataset, spec: KernelSpec | None,
     """What `similarity_of` costs for this many rows."""
     kernel, n, d = asked_kernel(dataset, spec), dataset.n_items, dataset.dimension
     if kernel is None:
-        known = dataset.stored and context.cache.holds(dataset.id, "repair")
+        known = dataset.stored and context.cache.holds(dataset, "repair")
         return _FREE if known else Cost(*decomposition_cost(n, n)) if n > 30 else Cost(5e-4)
     cost = _FREE
-    if kernel.lacks_bandwidth and not (dataset.stored and context.cache.holds(dataset.id, f"{kernel}/resolved")):
+    if kernel.lacks_bandwidth and not (dataset.stored and context.cache.holds(dataset, f"{kernel}/resolved")):
         cost = Cost(min(n, 1000) ** 2 * (1e-8 + 1e-10 * d), 8 * min(n, 1000) * (d + 2000))
     if kernel.type in ("jaccard", "polynomial"):
         cost += Cost(n_rows * d * 2e-9 * (1 + (kernel.degree or 0)))

@@ -9,8 +9,17 @@ from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, as_matrix, as_vector, frozen
-from dppserve_service.datasets.checks import require_distinct, require_nodes, require_shape
-from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content, Kind, narrowed
+from dppserve_service.datasets.content import (
+    ATTRIBUTE,
+    TAG,
+    TARGET,
+    Content,
+    Kind,
+    narrowed,
+    require_distinct,
+    require_nodes,
+    require_shape,
+)
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.ids import are_default
 from dppserve_service.datasets.texts import Texts
@@ -25,7 +34,7 @@ _INLINE = frozenset(InlineFields.model_fields)
 def open_source(context: Context, request: SourceFields) -> Dataset:
     """The stored or inline data that `request` names."""
     if request.dataset is not None and _INLINE.isdisjoint(request.model_fields_set):
-        return context.store.open(request.dataset)
+        return context.datasets.open(request.dataset)
     if _source_of(request) != "dataset":
         return Dataset(inline_content(context, request))
     for name in _BESIDE_INLINE:
@@ -34,7 +43,7 @@ def open_source(context: Context, request: SourceFields) -> Dataset:
                 f"{name} goes with inline data, not with dataset: a stored dataset keeps what it was uploaded with. "
                 "To choose or weigh its items, send candidates and scores."
             )
-    return context.store.open(cast(str, request.dataset))
+    return context.datasets.open(cast(str, request.dataset))
 
 
 def inline_content(context: Context, request: ItemFields) -> Content:

@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from time import perf_counter, time
+from time import perf_counter
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,7 +13,6 @@ from pydantic import BaseModel
 from dppserve.runtime.blocks import Workspace
 from dppserve.runtime.cost import Cost
 from dppserve_service.base.waiting import COMPUTES_ONLY, MustWait
-from dppserve_service.cache.deletions import WORK_START
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import (
     QUICK_SECONDS,
@@ -66,7 +65,6 @@ class Dispatcher:
             call = _Call(self._context, exchange, operation, parameters, body)
             pieces = self._try_on_loop(call) if body.size <= SMALL_BYTES and not operation.writes else None
             while pieces is None:
-                WORK_START.set(time() - (perf_counter() - exchange.start))
                 pieces = await self._lanes.run(
                     exchange, call.cost, partial(self._try_in_thread, call), storage=call.for_storage
                 )

@@ -15,7 +15,7 @@ from dppserve_service.base.errors import NotReadyError
 from dppserve_service.base.limits import Limits
 from dppserve_service.base.metrics import exposition
 from dppserve_service.operations import datasets, jobs, names
-from dppserve_service.operations.context import Context
+from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.table import JOB_SUBMISSIONS, JobSubmission
 from dppserve_service.schemas.datasets import DatasetInfo, DatasetPage, UploadedDataset
 from dppserve_service.schemas.files import FileOptions
@@ -28,11 +28,11 @@ from dppserve_service.web.bodies import body_stream
 router = APIRouter()
 
 
-async def _context(request: Request) -> Context:
+async def _context(request: Request) -> ServerContext:
     return request.app.state.context
 
 
-ContextDep = Annotated[Context, Depends(_context)]
+ContextDep = Annotated[ServerContext, Depends(_context)]
 _Reference = Annotated[str, Path(description="A dataset's id or name.")]
 _Name = Annotated[str, Path(description="A name such as `catalog`.")]
 _JobId = Annotated[str, Path(description="The job's id.")]
@@ -123,7 +123,7 @@ for _submission in JOB_SUBMISSIONS:
     _add_typed_reader(_submission)
 
 
-def _job_answer(context: Context, job_id: str, call: str | None) -> Response:
+def _job_answer(context: ServerContext, job_id: str, call: str | None) -> Response:
     """A result may be large, so it goes from its file to the client without being parsed."""
     fields, result = jobs.describe(context, job_id, call)
     if result is None:

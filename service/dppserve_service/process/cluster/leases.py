@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from dppserve.runtime.blocks import Rows
-from dppserve_service.disk.locks import try_lock
+from dppserve_service.disk.files import try_lock
 
 
 class Lease:

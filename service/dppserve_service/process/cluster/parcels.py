@@ -13,7 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from dppserve.runtime.blocks import Task
-from dppserve_service.disk.large_arrays import named_array
+from dppserve_service.disk.scratch import named_array
 
 _SENT_WHOLE_BYTES = 64 << 10
 # On these, one machine does not see another's writes to a mapped file, and whole pages overwrite each other.

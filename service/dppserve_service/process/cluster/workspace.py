@@ -13,8 +13,9 @@ from typing import Any
 
 from dppserve.runtime.blocks import BLOCK_BYTES, Rows, Task, Workspace, in_order
 from dppserve_service.base.metrics import CLUSTER_STAGES
+from dppserve_service.base.settings import Settings
 from dppserve_service.disk.folder import Folder
-from dppserve_service.disk.large_arrays import named_array
+from dppserve_service.disk.scratch import named_array
 from dppserve_service.process.cluster.connection import Connection
 from dppserve_service.process.cluster.leases import Lease, own_version, run_blocks
 from dppserve_service.process.cluster.parcels import Parcel
@@ -37,7 +38,7 @@ class Cluster:
         self._opened = ExitStack()
         self._connection = self._opened.enter_context(closing(Connection(address)))
         self._data_dir = data_dir.resolve()
-        self._scratch = self._opened.enter_context(Folder(self._data_dir).stage())
+        self._scratch = self._opened.enter_context(Folder(Settings(data_dir=self._data_dir)).stage())
         self.allocate = partial(named_array, self._scratch)
         # Even small results are mapped here, and each that the cache keeps holds a file descriptor.
         with suppress(ValueError, OSError):

@@ -1,4 +1,4 @@
-"""Arrays that live in files, whose pages the system can reclaim, so that the heap does not grow with the data."""
+"""Working files, and arrays that live in them. The system can reclaim their pages, so the heap stays small."""
 
 import errno
 import math
@@ -7,6 +7,8 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +19,18 @@ from dppserve.runtime.blocks import BLOCK_BYTES
 from dppserve_service.base.errors import StorageFullError
 
 HEAP_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A private folder to write a dataset in. `require_room(n_bytes)` refuses one that would be too large to keep."""
+
+    folder: Path
+    require_room: Callable[[int], None] = lambda n_bytes: None
+
+    def unnamed_file(self) -> IO[bytes]:
+        """A file that is gone once it is closed and no longer mapped."""
+        return tempfile.TemporaryFile(dir=self.folder)
 
 
 class HeapThenDisk:

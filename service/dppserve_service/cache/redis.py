@@ -18,8 +18,9 @@ from redis.retry import Retry
 
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.metrics import CACHE_FAULTS
-from dppserve_service.cache.codec import DamagedEntryError, Entry
+from dppserve_service.cache.codec import Entry
 from dppserve_service.cache.memory import BRIEF_SECONDS
+from dppserve_service.disk.sealed import BrokenSealError
 
 # Larger values stall other clients, and a full power of two would take a quarter more memory.
 _CHUNK_BYTES = (256 << 10) - 64
@@ -53,24 +54,24 @@ class RedisTier:
             return None if manifest is None else self._gather(dataset_id, name, manifest)
         return None
 
-    def announce(self, dataset_id: str, name: str, entry: Entry, *, brief: bool) -> None:
+    def announce(self, dataset_id: str, entry: Entry, *, brief: bool) -> None:
         """Say that `entry` is about to be written, so that another replica gives it a moment to arrive."""
         with self._tolerating(dataset_id):
             if self._takes(entry, brief):
-                self._set_expiring(dataset_id, name, _COMING, brief)
+                self._set_expiring(dataset_id, entry.name, _COMING, brief)
 
-    def write(self, dataset_id: str, name: str, entry: Entry, *, brief: bool) -> None:
+    def write(self, dataset_id: str, entry: Entry, *, brief: bool) -> None:
         """A `brief` entry expires soon, and is written only if Redis need evict nothing for it."""
         with self._tolerating(dataset_id):
             if not self._takes(entry, brief):
                 return
-            self._set_expiring(dataset_id, name, _COMING, brief)
-            count = 0
+            self._set_expiring(dataset_id, entry.name, _COMING, brief)
+            name, count, size = entry.name, 0, 0
             try:
-                for chunk in entry.chunks(_CHUNK_BYTES):
+                for chunk in entry.pieces(_CHUNK_BYTES):
                     self._set_expiring(dataset_id, f"{name}:{count}", chunk, brief)
-                    count += 1
-                self._set_expiring(dataset_id, name, b"%d %d" % (count, entry.size), brief)
+                    count, size = count + 1, size + len(chunk)
+                self._set_expiring(dataset_id, name, b"%d %d" % (count, size), brief)
             except redis.OutOfMemoryError:
                 self._client.hdel(_key(dataset_id), name, *(f"{name}:{number}" for number in range(count)))
                 raise
@@ -128,7 +129,7 @@ class RedisTier:
                 content[end : end + len(chunk)] = np.frombuffer(chunk, np.uint8)
                 end += len(chunk)
         except ValueError:
-            raise DamagedEntryError("its chunks do not add up") from None
+            raise BrokenSealError("its chunks do not add up") from None
         return content
 
     @contextmanager

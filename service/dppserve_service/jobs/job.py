@@ -1,0 +1,191 @@
+"""One job's files.
+
+job.json        what was submitted, written once
+request.json    the body, and matrix.npy if it had a large matrix; both go when the job ends
+run.json        who runs it, and how many runs have been cut short
+lock            held by the process that runs it
+progress.json   that process's latest stage
+result.json     the answer
+outcome.json    how the job ended, written once and last
+"""
+
+import fcntl
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from hashlib import file_digest
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import numpy as np
+import orjson
+from blake3 import blake3
+from pydantic import BaseModel
+
+from dppserve_service.base.errors import DamagedJobError, NotFoundError
+from dppserve_service.disk.files import try_lock
+from dppserve_service.disk.folder import Edits, Folder
+from dppserve_service.disk.sealed import BrokenSealError, seal, unseal
+
+REQUEST, MATRIX, RESULT, LOCK = "request.json", "matrix.npy", "result.json", "lock"
+
+_PROGRESS = "progress.json"
+
+
+@dataclass(frozen=True)
+class Submission:
+    """`call` is the plain call's path, `matrix` the field that matrix.npy fills, and `digests` the files' hashes."""
+
+    call: str
+    parameters: dict[str, str]
+    seed: int | None
+    submitted_at: float
+    matrix: str | None
+    digests: dict[str, str]
+
+    FILE = "job.json"
+
+    @classmethod
+    def save(cls, call: str, parameters: dict[str, str], request: BaseModel, stage: Path) -> "Submission":
+        """Write the fields that were sent. A matrix that was parsed into an array is saved as one."""
+        matrix = next((name for name, value in vars(request).items() if isinstance(value, np.ndarray)), None)
+        if matrix is not None:
+            np.save(stage / MATRIX, getattr(request, matrix), allow_pickle=False)
+            request = request.model_copy(update={matrix: [[0.0]]})
+        (stage / REQUEST).write_bytes(request.model_dump_json(exclude_unset=True, warnings=False).encode())
+        digests = {}
+        for name in (REQUEST, MATRIX) if matrix else (REQUEST,):
+            with (stage / name).open("rb") as file:
+                digests[name] = _digest_of(file)
+        return cls(call, parameters, getattr(request, "seed", None), time.time(), matrix, digests)
+
+
+@dataclass(frozen=True)
+class Run:
+    """`number` counts the runs since the last one that stopped in good order, this one included."""
+
+    number: int = 0
+
+    FILE = "run.json"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`error` is a problem document, and `digest` the result's hash."""
+
+    status: str
+    finished_at: float
+    error: dict[str, Any] | None = None
+    digest: str | None = None
+
+    FILE = "outcome.json"
+
+
+Document = TypeVar("Document", Submission, Run, Outcome)
+
+
+class Job:
+    """Its folder's `name` is `<job id>.<dataset id>`, or the job's id alone. Any process may remove it at any time."""
+
+    def __init__(self, folder: Folder, name: str) -> None:
+        self._folder, self.key = folder, f"jobs/{name}"
+        self.path = folder.root / self.key
+        self.id, _, dataset = name.partition(".")
+        self.dataset = dataset or None
+
+    def submission(self) -> Submission:
+        return self._read(Submission)
+
+    def request(self, submission: Submission, model: type[BaseModel]) -> BaseModel:
+        with self.open(REQUEST, submission.digests[REQUEST]) as file:
+            request = model.model_validate_json(file.read())
+        if submission.matrix is None:
+            return request
+        with self.open(MATRIX, submission.digests[MATRIX]) as file:
+            return request.model_copy(update={submission.matrix: np.load(file, allow_pickle=False)})
+
+    def run(self) -> Run:
+        with suppress(DamagedJobError, NotFoundError):
+            return self._read(Run)
+        return Run()
+
+    def has_ended(self) -> bool:
+        return self._folder.has(f"{self.key}/{Outcome.FILE}")
+
+    def is_open(self) -> bool:
+        """Whether it has neither ended nor been removed."""
+        return not self.has_ended() and self._folder.has(self.key)
+
+    def outcome(self) -> Outcome | None:
+        return self._read(Outcome) if self.has_ended() else None
+
+    def ended_at(self) -> float | None:
+        with suppress(NotFoundError, FileNotFoundError):
+            try:
+                return outcome.finished_at if (outcome := self.outcome()) else None
+            except DamagedJobError:
+                return (self.path / Outcome.FILE).stat().st_mtime
+        return None
+
+    def write(self, edits: Edits, document: Run | Outcome) -> None:
+        edits.append((f"{self.key}/{document.FILE}", seal(asdict(document))))
+
+    def end(self, edits: Edits, outcome: Outcome) -> None:
+        self.write(edits, outcome)
+        spent = (REQUEST, MATRIX, _PROGRESS, Run.FILE, *([] if outcome.digest else [RESULT]))
+        edits += [(f"{self.key}/{name}", None) for name in spent]
+
+    def progress(self) -> dict[str, Any] | None:
+        """The latest stage, if a living process is running the job."""
+        with suppress(OSError, orjson.JSONDecodeError), (self.path / LOCK).open("rb") as lock:
+            progress = orjson.loads((self.path / _PROGRESS).read_bytes())
+            return None if try_lock(lock, fcntl.LOCK_SH) else progress
+        return None
+
+    def note_progress(self, stage: str, done: int, total: int) -> None:
+        with suppress(OSError):
+            partial = self.path / "progress.partial"
+            partial.write_bytes(orjson.dumps({"stage": stage, "done": int(done), "total": int(total)}))
+            partial.replace(self.path / _PROGRESS)
+
+    def open(self, name: str, digest: str | None = None) -> IO[bytes]:
+        """One of the files, checked against `digest`."""
+        try:
+            file = (self.path / name).open("rb")
+        except FileNotFoundError:
+            raise (self._damaged(f"{name} is missing") if self.path.exists() else no_such_job(self.id)) from None
+        if digest is not None and _digest_of(file) != digest:
+            file.close()
+            raise self._damaged(f"{name} does not match its checksum")
+        return file
+
+    def size(self) -> int:
+        total = 0
+        for name in (Submission.FILE, REQUEST, MATRIX, RESULT, Outcome.FILE):
+            with suppress(FileNotFoundError):
+                total += (self.path / name).stat().st_size
+        return total
+
+    def _read(self, cls: type[Document]) -> Document:
+        with self.open(cls.FILE) as file:
+            try:
+                return cls(**unseal(file.read(), cls.FILE))
+            except BrokenSealError as error:
+                raise self._damaged(str(error)) from None
+
+    def _damaged(self, cause: str) -> DamagedJobError:
+        return DamagedJobError(f"Job {self.id} is damaged: {cause}. Delete it and submit it again.")
+
+
+def no_such_job(job_id: str) -> NotFoundError:
+    return NotFoundError(
+        f"No job has the id {job_id!r}. A job goes when it or its dataset is deleted, and after keep_job_seconds."
+    )
+
+
+def _digest_of(file: Any) -> str:
+    """The hash of an open file, which is left at its start."""
+    hasher: Any = blake3
+    digest = file_digest(file, hasher).hexdigest()
+    file.seek(0)
+    return digest
