@@ -228,7 +228,7 @@ def test_a_timestamp_column_does_not_hide_the_others(unit):
 def test_every_kernel_gives_the_law_of_its_matrix(kind):
     features, quality = np.random.default_rng(8).random((7, 4)), np.linspace(0.5, 3, 7)
     law = DPP.of_features(features, Kernel(kind), quality=quality).law(3)
-    similarity, items = law.similarity(), np.arange(7)
+    similarity, items = law.target.similarity(), np.arange(7)
     weights = quality * np.exp(similarity.log_diagonal() / 2)
     exact = enumerate_law(similarity.correlations(items, items) * weights * weights[:, None], 3)
     np.testing.assert_allclose(law.inclusion_probabilities(), marginals(exact, 7), rtol=1e-9)
@@ -254,7 +254,29 @@ def test_the_default_bandwidth_is_halved_until_the_size_fits():
     dpp = DPP.of_features(points)
     halvings = [np.log2(dpp.law().kernel.bandwidth / dpp.law(size).kernel.bandwidth) for size in (2, 20, 60)]
     assert halvings == sorted(np.round(halvings)) and halvings[0] == 0 < halvings[1]
-    assert dpp.law(20).whole_spectrum.rank >= 40
+    assert dpp.law(20).target.whole_spectrum.rank >= 40
     np.testing.assert_allclose(dpp.law(60).inclusion_probabilities(), 0.5, rtol=1e-5)
     with pytest.raises(RankError, match="rank of 60"):
         dpp.sample(61)
+
+
+@pytest.mark.parametrize(
+    ("columns", "rank", "sizes"), [(32, 32, {"size": 50}), (40, 20, {"size": 25}), (40, 20, {"expected_size": 25})]
+)
+def test_auto_leaves_cosine_for_a_size_above_its_rank(columns, rank, sizes):
+    rng = np.random.default_rng(10)
+    features = rng.standard_normal((200, rank)) @ rng.standard_normal((rank, columns))
+    asked = DPP.of_features(features, Kernel("gaussian")).law(**sizes)
+    drawing, reading = (DPP.of_features(features).law(**sizes) for _ in range(2))
+    assert drawing.sample(rng=1)[0].tolist() == asked.sample(rng=1)[0].tolist()
+    np.testing.assert_array_equal(reading.inclusion_probabilities(), asked.inclusion_probabilities())
+    assert drawing.kernel == reading.kernel == asked.kernel and "gaussian kernel was used" in drawing.notes[0]
+    assert DPP.of_features(features).law(rank).ensemble.spectrum.rank == rank
+    with pytest.raises(RankError, match=f"rank of {rank}"):
+        DPP.of_features(features, Kernel("cosine")).law(**sizes).sample()
+
+
+def test_a_law_is_not_exact_once_it_has_drawn_a_sample_of_probability_zero():
+    law = DPP.of_features([[0.0], [0.0], [1.0]]).law(2)
+    assert np.isfinite(law.propensities(law.sample(5, rng=0))[0]).all() and law.exact
+    assert law.propensities([np.array([0, 1])])[0] == [-np.inf] and not law.exact

@@ -5,7 +5,6 @@ import pytest
 
 from dppserve import DPP, Kernel
 from dppserve.errors import RankError
-from dppserve.laws.routes import sample_exactly
 from dppserve.runtime.streams import new_stream
 from dppserve.samplers import batched
 from dppserve.samplers.pinned import sample_pinned
@@ -55,7 +54,7 @@ def test_batched_sampler_over_several_rounds(monkeypatch):
 
 
 def test_conditioned_spectrum_on_borrowed_tables():
-    spectrum = conditioned(LINEAR.law().whole_spectrum, np.array([7]), np.array([0]))
+    spectrum = conditioned(LINEAR.law().target.whole_spectrum, np.array([7]), np.array([0]))
     samples = [batched.draw_batched(spectrum, np.array([0, 3]), new_stream(6, index)) for index in range(6000)]
     vectors = spectrum.rows(np.arange(8))[:, [0, 3]]
     assert_follows(samples, enumerate_law(vectors @ vectors.T, 2))
@@ -68,7 +67,7 @@ def test_dominant_items_with_a_tail_that_matters(include):
     law = DPP.of_features(features, Kernel("cosine"), scores=scores, diversity=0.5).law(
         2 + len(include), include=include
     )
-    samples, method, _ = sample_exactly(law, 60_000, 8)
+    samples, method, _ = law.draw(60_000, rng=8)
     assert method == "rejection"
     assert np.mean([sample[0] < 20 for sample in samples]) > 0.1
     weighted = features * (np.exp((scores - 0.5) / scores.std() / 2) / np.linalg.norm(features, axis=1))[:, None]
@@ -80,7 +79,7 @@ def test_one_cholesky_factor(size, include):
     include, quality = np.array(include, np.int64), np.array([1, 2, 0.5, 1, 0, 3, 1, 0.7]) + (size == 3) * 0.3
     free = ANY_SIZE if size is None else size - len(include)
     with np.errstate(divide="ignore"):
-        sequence = Sequence.of(LINEAR.law().similarity(), np.log(quality), free, include)
+        sequence = Sequence.of(LINEAR.law().target.similarity(), np.log(quality), free, include)
     samples = [[*sample, *include] for sample in sequence.sample(free, 30_000, 12)]
     assert_follows(samples, enumerate_law(MATRIX * np.outer(quality, quality), size, include.tolist()))
 
@@ -89,7 +88,7 @@ def test_flat_scores_need_no_eigenvalues():
     rng = np.random.default_rng(13)
     features, scores = rng.standard_normal((120, 80)) + 1, rng.standard_normal(120)
     law = DPP.of_features(features, scores=scores, diversity=0.9).law(9, include=[3], exclude=[4])
-    drawn = [sample_exactly(law, 10, seed) for seed in range(200)]
+    drawn = [law.draw(10, rng=seed) for seed in range(200)]
     assert {each.method for each in drawn} == {"cholesky"}
     counts = np.bincount(np.concatenate([sample for each in drawn for sample in each.samples]))
     assert counts[3:5].tolist() == [2000, 0]
@@ -104,7 +103,7 @@ def test_many_unlike_candidates_need_no_matrix(boost):
     features[:100] = features[0]  # Independent draws would take more of these copies.
     scores[-1] -= boost
     law = DPP.of_features(features, scores=scores, diversity=0.9).law(9, include=[400], exclude=[401])
-    drawn = [sample_exactly(law, 10, seed) for seed in range(150)]
+    drawn = [law.draw(10, rng=seed) for seed in range(150)]
     assert {each.method for each in drawn} == {"intermediate"}
     counts = np.bincount(np.concatenate([sample for each in drawn for sample in each.samples]), minlength=700)
     chances = law.inclusion_probabilities()
@@ -118,13 +117,13 @@ def test_the_cholesky_route_declines_what_rounding_would_decide():
     features = np.tile(np.random.default_rng(14).standard_normal((8, 80)), (15, 1))
     with pytest.raises(RankError, match="rank of 8"):
         DPP.of_features(features, scores=np.arange(120.0), diversity=0.95).sample(9, rng=0)
-    similarity = DPP.of_features(features).law().similarity()
+    similarity = DPP.of_features(features).law().target.similarity()
     assert Sequence.of(similarity, np.full(120, 20.0), ANY_SIZE, np.arange(0)).triangle is None
 
 
 @pytest.mark.parametrize(("size", "include"), [(ANY_SIZE, [0]), (2, [7]), (5, [0, 3, 4]), (6, [1, 2])])
 def test_included_items_need_no_new_spectrum(size, include):
-    samples = sample_pinned(LINEAR.law().whole_spectrum, size, np.array(include), 30_000, 15)
+    samples = sample_pinned(LINEAR.law().target.whole_spectrum, size, np.array(include), 30_000, 15)
     law = enumerate_law(MATRIX, None if size == ANY_SIZE else size, include)
     assert_follows([[*sample, *include] for sample in samples], law)
 

@@ -16,16 +16,16 @@ _GAP = 2000.0
 
 
 @dataclass(frozen=True)
-class Tiers:
-    """`log_quality` with narrowed gaps. Tier t starts at `starts[t]` there, and truly lies `shifts[t]` higher."""
+class NarrowedGaps:
+    """`log_quality` with narrowed gaps. Group g starts at `starts[g]` there, and truly lies `shifts[g]` higher."""
 
     log_quality: Floats
     starts: Floats
     shifts: Floats
 
     @classmethod
-    def of(cls, log_quality: Floats) -> "Tiers":
-        """Narrow the gaps, leaving the tier that holds log q = 0 where it is."""
+    def of(cls, log_quality: Floats) -> "NarrowedGaps":
+        """Narrow the gaps, leaving the group that holds log q = 0 where it is."""
         live = log_quality > -np.inf
         if np.abs(log_quality).max(initial=0.0, where=live) <= _GAP:
             return cls(log_quality, np.zeros(1), np.zeros(1))
@@ -35,8 +35,8 @@ class Tiers:
         starts = np.append(0.0, np.cumsum(highs - lows + _GAP)[:-1])
         home = np.searchsorted(lows, 0.0, side="right") - 1
         starts += lows[home] - starts[home]
-        tier = np.maximum(np.searchsorted(lows, log_quality, side="right") - 1, 0)
-        return cls(log_quality - lows[tier] + starts[tier], starts, np.where(lows == lows[home], 0.0, lows - starts))
+        group = np.maximum(np.searchsorted(lows, log_quality, side="right") - 1, 0)
+        return cls(log_quality - lows[group] + starts[group], starts, np.where(lows == lows[home], 0.0, lows - starts))
 
     def log_probability_shift(self, items: Indices, log_values: Floats, size: int | None) -> float:
         """What log P(items) lacks, for a law with these eigenvalues whose typical sample has `size` items.
@@ -45,11 +45,11 @@ class Tiers:
         """
         if len(self.starts) == 1 or size == 0:
             return 0.0
-        edge = self._tier(np.zeros(1) if size is None else log_values[size - 1 : size] / 2)[0]
-        held = np.bincount(self._tier(self.log_quality[items]), minlength=len(self.starts))
-        typical = np.bincount(self._tier(log_values / 2), minlength=len(self.starts))
+        edge = self._group(np.zeros(1) if size is None else log_values[size - 1 : size] / 2)[0]
+        held = np.bincount(self._group(self.log_quality[items]), minlength=len(self.starts))
+        typical = np.bincount(self._group(log_values / 2), minlength=len(self.starts))
         typical[: edge + 1] = 0
         return float(2 * (held - typical) @ (self.shifts - self.shifts[edge]))
 
-    def _tier(self, levels: Floats) -> Indices:
+    def _group(self, levels: Floats) -> Indices:
         return np.maximum(np.searchsorted(self.starts - _GAP / 2, levels) - 1, 0)

@@ -4,16 +4,16 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from hashlib import blake2b
 
 import numpy as np
 
 from dppserve.kernels import Kernel, Similarity, fixed_sample
-from dppserve.laws.items import GroundSet
+from dppserve.kernels.conditions import Conditions
+from dppserve.laws.items import Items
 from dppserve.laws.sensitivity import Probe
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
 from dppserve.runtime.arrays import Indices
-from dppserve.runtime.memo import Memo, within
+from dppserve.runtime.memo import forgetful
 from dppserve.spectra.long import long_cost
 
 _MOST_HALVINGS = 10
@@ -24,7 +24,8 @@ _RESOLVED = 1e-8
 # Errors in a probability: one that needs no closer look, and the largest that is left as it is.
 _STURDY, _TOLERATED = 1e-8, 2e-7
 # A small probe clears most laws at once. It may miss rare outliers, so a large one judges the others.
-_SMALL_PROBE, _LARGE_PROBE = 100, 2000
+_SMALL_PROBE, _LARGE_PROBE = 50, 2000
+# Up to this size, a small probe is quicker than keeping its result for one query's conditions.
 _QUICKLY_PROBED = 40
 # 32 digits are used if they take no more than this; beyond it a default bandwidth is narrowed instead.
 _LONG_SECONDS, _MOST_LONG_PIVOTS = 10.0, 600
@@ -43,65 +44,51 @@ class Resolution:
     long_rank: int = 0
 
 
-def resolve(items: GroundSet, include: Indices, exclude: Indices, size: float | None, *, fixed: bool) -> Resolution:
-    """For samples of exactly `size` items if that is `fixed`, else of about so many. None stands for a plain DPP.
-
-    It depends only on the items that can be drawn, so `exclude`, quality 0 and candidates all give the same.
-    """
-    kernel = _with_rank(items, exclude, math.ceil(size)) if size and items.default_bandwidth else items.kernel
-    if size == 0 or not _needs_probe(items, include, exclude):
+def resolve(items: Items, conditions: Conditions) -> Resolution:
+    """It depends only on the items that can be drawn, so `exclude`, quality 0 and candidates all give the same."""
+    kernel, places = kernel_with_rank(items, conditions), conditions.places
+    if conditions.target_size == 0 or not _needs_probe(items, conditions, kernel):
         return Resolution(kernel)
-    # A DPP's scale is set by the first eigenvalue that it tends to leave out.
-    places = None if size is None else math.floor(size) + (not fixed)
+    key = f"{kernel}/{conditions.items_key()}/{places}"
+    # Explicit features can lose digits only beside the included items, which the first free place shows.
+    first_look = len(conditions.include) + 1 if items.rank_bound < math.inf else places
 
     def compute() -> Resolution:
-        if places and Probe.of(items, include, exclude, places, _SMALL_PROBE).error(kernel) < _STURDY:
+        if first_look and Probe.of(items, conditions, first_look, _SMALL_PROBE).error(kernel) < _STURDY:
             return Resolution(kernel)
-        return memo(
-            f"{kernel}/delicate/{places}", Resolution, lambda: _resolved(items, include, exclude, places, kernel)
-        )
+        return items.memo(f"{key}/delicate", Resolution, lambda: _resolved(items, conditions, kernel))
 
-    memo = _given(items.memo, include, exclude)
-    one_query = len(include) + len(exclude) > 0 and (places or 0) <= _QUICKLY_PROBED
-    return compute() if one_query or not places else memo(f"{kernel}/resolution/{places}", Resolution, compute)
+    quick = not first_look or (conditions.name_items and first_look <= _QUICKLY_PROBED)
+    return (forgetful if quick else items.memo)(f"{key}/resolution", Resolution, compute)
 
 
-def _given(memo: Memo, include: Indices, exclude: Indices) -> Memo:
-    """`memo`, for results that depend on these conditions."""
-    if not len(include) + len(exclude):
-        return memo
-    return within(memo, blake2b(np.concatenate([include, [-1], exclude]).tobytes(), digest_size=16).hexdigest())
-
-
-def _needs_probe(items: GroundSet, include: Indices, exclude: Indices) -> bool:
+def _needs_probe(items: Items, conditions: Conditions, kernel: Kernel | None) -> bool:
     """Other kernels' decompositions judge their own rounding, but not what conditions or shortcuts add to it."""
-    if items.marginal is not None or not items.n_items:
+    if items.is_marginal or not items.n_items:
         return False
-    if items.kernel is not None and items.kernel.has_long_form:
+    if kernel is not None and kernel.has_long_form:
         return True
-    if (rank := items.rank_bound(items.kernel)) == math.inf:
-        return len(include) + len(exclude) > 0
-    return len(include) > 0 and (items.one_off or items.narrowed or rank > items.n_items)
+    if not conditions.name_items or items.rank_bound == math.inf:
+        return conditions.name_items
+    return len(conditions.include) > 0 and (items.one_off or items.narrowed or items.rank_bound > items.n_items)
 
 
-def _resolved(
-    items: GroundSet, include: Indices, exclude: Indices, size: int | None, kernel: Kernel | None
-) -> Resolution:
+def _resolved(items: Items, conditions: Conditions, kernel: Kernel | None) -> Resolution:
     """The first of these that resolves the law: 16 digits, one halving, 32 digits, and more halvings."""
-    probe = Probe.of(items, include, exclude, size, _LARGE_PROBE)
+    probe = Probe.of(items, conditions, conditions.places, _LARGE_PROBE)
     error = probe.error(kernel)
     if kernel is None or not kernel.has_long_form:  # Explicit features hold the digits that their products lose.
-        return Resolution(kernel, error if items.rank_bound(kernel) == math.inf else 0.0, error > _STURDY)
+        return Resolution(kernel, error if items.rank_bound == math.inf else 0.0, error > _STURDY)
     if error <= _TOLERATED:
         return Resolution(kernel, error)
     if items.default_bandwidth and (error := probe.error(_halved(kernel, 1))) <= _TOLERATED:
         return Resolution(_halved(kernel, 1), error)
 
     def affordable(rank: int) -> bool:
-        return long_cost(items.n_items - len(exclude), rank, items.dimension)[0] < _LONG_SECONDS
+        return long_cost(items.n_items - len(conditions.exclude), rank, items.dimension)[0] < _LONG_SECONDS
 
     most = bisect_left(range(_MOST_LONG_PIVOTS), True, key=lambda rank: not affordable(rank))
-    if (size or len(include)) < most:
+    if (conditions.places or len(conditions.include)) < most:
         wide = _halved_until(kernel, lambda k: probe.error(k, long=True)) if items.default_bandwidth else kernel
         if (rank := probe.long_rank(wide, most)) < most:
             return Resolution(wide, probe.error(wide, long=True), True, max(rank, 1))
@@ -126,25 +113,26 @@ def _halved(kernel: Kernel, times: int) -> Kernel:
     return replace(kernel, bandwidth=max(math.ldexp(kernel.bandwidth or 1.0, -times), 1e-300))
 
 
-def _with_rank(items: GroundSet, exclude: Indices, size: int) -> Kernel:
-    """The default bandwidth halved, at most 10 times, until the numerical rank is twice `size` or all distinct items.
+def kernel_with_rank(items: Items, conditions: Conditions) -> Kernel | None:
+    """A default bandwidth halved, at most 10 times, until the numerical rank is twice the size or all distinct items.
 
-    The rank is that of the items that can be drawn, or of their whole dataset if they are at least half of it.
+    The rank is that of the items that can be drawn, or of the whole data if they are at least half of it.
     """
-    whole, live = items.whole or items, items.live
+    kernel, size, exclude = items.resolved_kernel, math.ceil(conditions.target_size or 0), conditions.exclude
+    if kernel is None or not items.default_bandwidth or not size:
+        return kernel
+    whole, key = items.of_query(None, None, items.data_memo), f"{kernel}/halved/{size}"
     if 2 * items.count_drawable(exclude) >= whole.n_items:
-        return whole.memo(f"{items.kernel}/halved/{size}", Kernel, lambda: _halved_to_rank(whole, None, size))
+        return whole.memo(key, Kernel, lambda: _halved_to_rank(whole, kernel, np.arange(whole.n_items), size))
 
     def compute() -> Kernel:
-        drawable = np.setdiff1d(np.arange(items.n_items) if live is None else live, exclude)
-        return _halved_to_rank(whole, np.sort(drawable if items.rows is None else items.rows[drawable]), size)
+        rows = np.sort(items.drawable(exclude) if items.rows is None else items.rows[items.drawable(exclude)])
+        return _halved_to_rank(whole, kernel, rows[rows >= 0], size)
 
-    return _given(items.memo, exclude[:0], exclude)(f"{items.kernel}/halved/{size}", Kernel, compute)
+    return items.memo(f"{key}/{Conditions(exclude=exclude).items_key()}", Kernel, compute)
 
 
-def _halved_to_rank(whole: GroundSet, rows: Indices | None, size: int) -> Kernel:
-    assert whole.kernel is not None and whole.kernel.bandwidth is not None
-    rows = np.arange(whole.n_items) if rows is None else rows[rows >= 0]
+def _halved_to_rank(whole: Items, kernel: Kernel, rows: Indices, size: int) -> Kernel:
     most = min(max(1000, 4 * size), _LARGEST_POOL)
     for count in (most, len(rows)):  # The distinct items of a sample, unless those are too few.
         pool = rows[fixed_sample(len(rows), count)]
@@ -152,14 +140,13 @@ def _halved_to_rank(whole: GroundSet, rows: Indices | None, size: int) -> Kernel
         if len(pool) >= min(2 * size, most) or count >= len(rows):
             break
     pool = pool[fixed_sample(len(pool), most)]
-    wanted, bandwidth = min(2 * size, len(pool)), whole.kernel.bandwidth
+    wanted = min(2 * size, len(pool))
     trials = [fixed_sample(len(pool), count) for count in sorted({min(2 * wanted, len(pool)), len(pool)})]
-    for _ in range(_MOST_HALVINGS):
-        similarity = whole.similarity(Kernel(whole.kernel.type, bandwidth), pool)
-        if bandwidth < 1e-299 or any(_has_rank(similarity, trial, wanted, min(size, wanted)) for trial in trials):
-            break
-        bandwidth /= 2
-    return replace(whole.kernel, bandwidth=bandwidth)
+    for times in range(_MOST_HALVINGS):
+        similarity = whole.similarity(pool, _halved(Kernel(kernel.type, kernel.bandwidth), times))
+        if any(_has_rank(similarity, trial, wanted, min(size, wanted)) for trial in trials):
+            return _halved(kernel, times)
+    return _halved(kernel, _MOST_HALVINGS)
 
 
 def _has_rank(similarity: Similarity, items: Indices, rank: int, size: int) -> bool:

@@ -1,20 +1,19 @@
 """The library's front door for sampling and probabilities."""
 
-from collections.abc import Callable
-from functools import cache, lru_cache
-
-import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels import Kernel
+from dppserve.kernels.conditions import Conditions
+from dppserve.kernels.kernel import AUTO
 from dppserve.kernels.scores import ScoreType, higher_is_better, log_quality_from_scores
-from dppserve.laws.items import GroundSet
+from dppserve.laws.items import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.laws.law import Law
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_matrix, as_vector
 from dppserve.runtime.memo import remembering
-from dppserve.spectra.marginal import marginal_spectrum, similarity_of_spectrum
 
 SAMPLING_DIVERSITY = 0.2
+
+_LAWS_KEPT = 16
 
 
 class DPP:
@@ -31,9 +30,9 @@ class DPP:
     5.0
     """
 
-    def __init__(self, items: GroundSet) -> None:
-        self.items = items
-        self._plain_law = lru_cache(maxsize=16)(lambda size, expected: Law(items, size=size, expected_size=expected))
+    def __init__(self, items: Items, *, auto: bool = False) -> None:
+        self.items, self._auto = items, auto
+        self._laws: dict[tuple[int | None, float | None], Law] = {}
 
     @classmethod
     def of_features(
@@ -47,27 +46,10 @@ class DPP:
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S from `features` (n, d) and a `kernel`. Under cosine, linear and polynomial kernels it is never formed."""
-        matrix = as_matrix(features, "features")
-        asked = (kernel or Kernel()).for_dimension(matrix.shape[1])
-
-        def similarity(kernel: Kernel | None, rows: Indices | None) -> Similarity:
-            return Similarity.of_checked_features(matrix, kernel or asked, rows)
-
-        scores = higher_is_better(scores, score_type, len(matrix))
-        weights = _log_quality(len(matrix), quality, scores, diversity)
-        resolved, one_off = asked.resolved(matrix), scores is not None
-        return cls(
-            GroundSet(
-                len(matrix),
-                matrix.shape[1],
-                resolved,
-                similarity,
-                weights,
-                remembering(),
-                asked.lacks_bandwidth,
-                one_off,
-            )
-        )
+        data, kernel, memo = _Arrays(as_matrix(features, "features"), quality), kernel or AUTO, remembering()
+        factors = _log_factors(data.n_items, scores, score_type, diversity)
+        items = FeatureItems(data, memo, memo, kernel.for_dimension(data.dimension), None, factors)
+        return cls(items, auto=kernel.type == "auto")
 
     @classmethod
     def of_matrix(
@@ -80,24 +62,18 @@ class DPP:
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S given as a symmetric, positive semi-definite `matrix` (n, n)."""
-        whole = Similarity.of_matrix(matrix)
-        scores = higher_is_better(scores, score_type, whole.n_items)
-        weights = _log_quality(whole.n_items, quality, scores, diversity)
-        return cls(
-            GroundSet(
-                whole.n_items, 0, None, _part_of(lambda: whole), weights, remembering(), False, scores is not None
-            )
-        )
+        data, memo = _Arrays(as_matrix(matrix, "kernel_matrix"), quality), remembering()
+        items = MatrixItems(data, memo, memo, log_factors=_log_factors(data.n_items, scores, score_type, diversity))
+        items.check()
+        return cls(items)
 
     @classmethod
     def of_marginal_kernel(cls, matrix: ArrayLike, *, quality: ArrayLike | None = None) -> "DPP":
         """The DPP with P(S ⊆ X) = det K_S, for `matrix` K (n, n) with eigenvalues in [0, 1]."""
-        spectrum = marginal_spectrum(as_matrix(matrix, "marginal_kernel"))
-        similarity = _part_of(cache(lambda: similarity_of_spectrum(spectrum)))
-        weights = _log_quality(spectrum.n_items, quality, None, SAMPLING_DIVERSITY)
-        return cls(
-            GroundSet(spectrum.n_items, 0, None, similarity, weights, remembering(), marginal=lambda: (spectrum, None))
-        )
+        memo = remembering()
+        items = MarginalItems(_Arrays(as_matrix(matrix, "marginal_kernel"), quality), memo, memo)
+        items.check()
+        return cls(items)
 
     def law(
         self,
@@ -108,10 +84,13 @@ class DPP:
         exclude: ArrayLike | None = None,
     ) -> Law:
         """The m-DPP of this `size`, or else the DPP. It gives many samples at once, and probabilities."""
-        if include is None and exclude is None:
-            return self._plain_law(size, expected_size)
-        include, exclude = () if include is None else include, () if exclude is None else exclude
-        return Law(self.items, size=size, expected_size=expected_size, include=include, exclude=exclude)
+        plain = include is None and exclude is None
+        if plain and (law := self._laws.get((size, expected_size))) is not None:
+            return law
+        law = Law(self.items, Conditions.of(self.items.n_items, size, expected_size, include, exclude), auto=self._auto)
+        if plain:
+            self._laws = dict(list(self._laws.items())[1 - _LAWS_KEPT :]) | {(size, expected_size): law}
+        return law
 
     def sample(
         self,
@@ -126,19 +105,20 @@ class DPP:
         return self.law(size, expected_size=expected_size, include=include, exclude=exclude).sample(rng=rng)[0]
 
 
-def _part_of(whole: Callable[[], Similarity]) -> Callable[[Kernel | None, Indices | None], Similarity]:
-    return lambda _, positions: whole() if positions is None else whole().take(positions)
+class _Arrays:
+    """`Data` in memory."""
+
+    def __init__(self, values: Floats, quality: ArrayLike | None) -> None:
+        self.values, (self.n_items, self.dimension) = values, values.shape
+        self._quality = None if quality is None else as_vector(quality, "quality", len(values), non_negative=True)
+
+    def gather(self, rows: Indices) -> tuple[Floats, Indices]:
+        return self.values, rows
+
+    def quality(self, rows: Indices | None = None) -> Floats | None:
+        return self._quality if self._quality is None or rows is None else self._quality[rows]
 
 
-def _log_quality(
-    n_items: int, quality: ArrayLike | None, scores: ArrayLike | None, diversity: float
-) -> Callable[[Indices | None], Floats | None]:
-    if quality is None and scores is None:
-        return lambda _: None
-    total = np.zeros(n_items)
-    if quality is not None:
-        with np.errstate(divide="ignore"):
-            total += np.log(as_vector(quality, "quality", n_items, non_negative=True))
-    if scores is not None:
-        total += log_quality_from_scores(as_vector(scores, "scores", n_items), diversity)
-    return lambda positions: total if positions is None else total[positions]
+def _log_factors(n_items: int, scores: ArrayLike | None, score_type: ScoreType, diversity: float) -> Floats | None:
+    scores = higher_is_better(scores, score_type, n_items)
+    return None if scores is None else log_quality_from_scores(as_vector(scores, "scores", n_items), diversity)

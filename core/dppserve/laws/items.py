@@ -1,20 +1,47 @@
-"""The items that a law is about, described lazily, so that a cached spectrum is served without touching them."""
+"""The items that a law is about: rows of features, of a matrix or of a marginal kernel, each with a quality.
+
+Nothing is read until it is needed, so a cached spectrum is served without touching the data.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
 
 import numpy as np
 
-from dppserve.kernels import Kernel, Similarity
+from dppserve.errors import InvalidInputError
+from dppserve.kernels import Kernel, Similarity, fixed_sample
+from dppserve.kernels.conditions import NO_ITEMS
+from dppserve.kernels.matrices import MatrixRepair, repair_matrix
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.memo import Memo, forgetful
-from dppserve.spectra import decompose
+from dppserve.runtime.memo import Memo, cached_property, forgetful
+from dppserve.spectra.decomposition import decompose
 from dppserve.spectra.determinants import log_det_similarity, log_det_spectrum
-from dppserve.spectra.marginal import reweighted
+from dppserve.spectra.marginal import marginal_spectrum, reweighted, similarity_of_spectrum
 from dppserve.spectra.spectrum import Spectrum
 
-_QUICKLY_READ = 4096
+# Up to this many items, a pass over their qualities is quicker than looking its result up in a memo.
+QUICKLY_READ = 4096
+# The same for the median distance, in numbers of the data.
+_QUICKLY_MEASURED = 2000
+
+
+class Data(Protocol):
+    """Checked rows that never change. Row -1 is a missing item, which is unlike every other."""
+
+    n_items: int
+    dimension: int
+
+    @property
+    def values(self) -> Floats:
+        """All the rows."""
+
+    def gather(self, rows: Indices) -> tuple[Floats, Indices]:
+        """An array and positions, with `array[positions[i]]` the values of `rows[i]`."""
+
+    def quality(self, rows: Indices | None = None) -> Floats | None:
+        """The quality of `rows` (default: all), or None if the data has none."""
 
 
 @dataclass(frozen=True)
@@ -24,101 +51,200 @@ class Live:
     positions: Indices | None
 
 
-@dataclass(frozen=True)
-class GroundSet:
-    """`similarity(kernel, positions)` and `log_quality(positions)` give S and log q; None stands for all positions.
+@dataclass(eq=False)
+class Items:
+    """Some `rows` of the `data` (None: all), with L_ij = q_i S_ij q_j. A subclass says what S is.
 
-    `kernel` is resolved, or None for a matrix. `default_bandwidth` says that the user did not choose it.
-    `one_off` says that the qualities serve one query, so that a decomposition will not be used again.
-    `narrowed` says that the items are one query's candidates, so that it will seldom be.
-    `marginal` gives a marginal kernel's own spectrum, and the items' rows in it (None: all, in order).
-    `whole` is the dataset that the items are `rows` of (-1 if missing); both are None if they are all of it.
+    q is the data's quality times exp(`log_factors`), which come from one query's scores. `kernel` has every default but
+    the bandwidth, and is None for a matrix. `data_memo` keeps results on all the data, `memo` those on these items.
     """
 
-    n_items: int
-    dimension: int
-    kernel: Kernel | None
-    similarity: Callable[[Kernel | None, Indices | None], Similarity]
-    log_quality: Callable[[Indices | None], Floats | None]
+    data: Data
+    data_memo: Memo
     memo: Memo
-    default_bandwidth: bool = False
-    one_off: bool = False
-    marginal: Callable[[], tuple[Spectrum, Indices | None]] | None = None
-    narrowed: bool = False
-    whole: "GroundSet | None" = None
+    kernel: Kernel | None = None
     rows: Indices | None = None
+    log_factors: Floats | None = None
+
+    is_marginal = False
+
+    def of_query(self, rows: Indices | None, log_factors: Floats | None, memo: Memo) -> Self:
+        """Other items of the same data. With `log_factors` their results serve one query, so `memo` is not used."""
+        memo = memo if log_factors is None else forgetful
+        return type(self)(self.data, self.data_memo, memo, self.kernel, rows, log_factors)
+
+    def take(self, positions: Indices, memo: Memo) -> Self:
+        """Some of these items."""
+        log_factors = None if self.log_factors is None else self.log_factors[positions]
+        return self.of_query(self.rows_at(positions), log_factors, memo)
 
     @property
+    def n_items(self) -> int:
+        """n."""
+        return self.data.n_items if self.rows is None else len(self.rows)
+
+    @property
+    def dimension(self) -> int:
+        """The length of a row of the data."""
+        return self.data.dimension
+
+    @property
+    def one_off(self) -> bool:
+        """Whether the qualities serve one query, so that a decomposition will not be used again."""
+        return self.log_factors is not None
+
+    @property
+    def narrowed(self) -> bool:
+        """Whether the items are a part of the data, so that a decomposition will seldom be used again."""
+        return self.rows is not None
+
+    @property
+    def rank_bound(self) -> float:
+        """The number of explicit features; infinite if the kernel has none."""
+        return math.inf if self.kernel is None else self.kernel.feature_count(self.dimension)
+
+    @property
+    def default_bandwidth(self) -> bool:
+        """Whether the kernel has a bandwidth that the user did not choose."""
+        return self.kernel is not None and self.kernel.lacks_bandwidth
+
+    @cached_property
+    def resolved_kernel(self) -> Kernel | None:
+        """`kernel` with its default bandwidth, which is that of the whole data."""
+        data, kernel = self.data, self.kernel
+        if kernel is None or not kernel.lacks_bandwidth:
+            return kernel
+
+        def resolve() -> Kernel:
+            values, positions = data.gather(fixed_sample(data.n_items))
+            return kernel.resolved(values[positions])
+
+        memo = self.data_memo if data.n_items * (data.dimension + 20) > _QUICKLY_MEASURED else forgetful
+        return memo(f"{kernel}/resolved", Kernel, resolve)
+
+    def rows_at(self, positions: Indices | None) -> Indices | None:
+        """The rows of the items at `positions`. None stands for all, in both."""
+        return self.rows if positions is None else positions if self.rows is None else self.rows[positions]
+
+    def similarity(self, positions: Indices | None = None, kernel: Kernel | None = None) -> Similarity:
+        """S among `positions` (default: all), under `kernel` (default: the `resolved_kernel`)."""
+        raise NotImplementedError
+
+    def log_quality(self, positions: Indices | None = None) -> Floats | None:
+        """log q at `positions` (default: all), or None if every q is 1."""
+        quality, factors = self.data.quality(self.rows_at(positions)), self.log_factors
+        factors = factors if factors is None or positions is None else factors[positions]
+        if quality is None:
+            return factors
+        with np.errstate(divide="ignore"):
+            return np.log(quality, dtype=np.float64) + (0.0 if factors is None else factors)
+
+    @cached_property
     def live(self) -> Indices | None:
         """The positions of the items whose quality is above 0; None if that is all of them."""
 
         def find() -> Live:
-            log_quality = self.log_quality(None)
-            if log_quality is None or log_quality.min(initial=0.0) > -np.inf:
-                return Live(None)
-            return Live(np.flatnonzero(log_quality > -np.inf))
+            quality = self.data.quality(self.rows)
+            return Live(None if quality is None or quality.all() else np.flatnonzero(quality))
 
-        if self.log_quality(np.empty(0, np.int64)) is None:
+        if self.data.quality(NO_ITEMS) is None:
             return None
-        return (self.memo if self.n_items > _QUICKLY_READ else forgetful)("live", Live, find).positions
+        return (self.memo if self.n_items > QUICKLY_READ else forgetful)("live", Live, find).positions
 
     def count_drawable(self, exclude: Indices) -> int:
         """How many items have a quality above 0 and are not in `exclude`, which repeats none."""
-        if (live := self.live) is None:
+        if self.live is None:
             return self.n_items - len(exclude)
-        log_quality = self.log_quality(exclude)
-        return len(live) - int(np.count_nonzero(log_quality != -np.inf))
+        return len(self.live) - int(np.count_nonzero(self.log_quality(exclude) != -np.inf))
 
-    def take(self, kept: Indices, memo: Memo, *, narrowed: bool) -> "GroundSet":
-        """The items at the positions `kept`."""
-        return replace(
-            self,
-            n_items=len(kept),
-            similarity=lambda kernel, positions: self.similarity(
-                kernel, kept if positions is None else kept[positions]
-            ),
-            log_quality=lambda positions: self.log_quality(kept if positions is None else kept[positions]),
-            memo=memo,
-            narrowed=narrowed or self.narrowed,
-            whole=self.whole or self,
-            rows=kept if self.rows is None else self.rows[kept],
-        )
+    def drawable(self, exclude: Indices) -> Indices:
+        """Their sorted positions."""
+        live = np.arange(self.n_items) if self.live is None else self.live
+        return live[~np.isin(live, exclude)] if len(exclude) else live
 
     def distinct(self, positions: Indices) -> Indices:
-        """The places in `positions` of the items that are no exact copy of an earlier one."""
-        if self.kernel is None or not self.dimension:
-            return np.arange(len(positions))
-        form = self.similarity(Kernel("linear"), positions).form
-        values = form.data[form.rows] + 0.0  # -0.0 becomes 0.0
-        known = np.flatnonzero(form.rows >= 0)
-        firsts = np.unique(values[known].view(f"V{values.shape[1] * values.itemsize}"), return_index=True)[1]
-        return np.union1d(known[firsts], np.flatnonzero(form.rows < 0))
-
-    def rank_bound(self, kernel: Kernel | None) -> float:
-        """The number of explicit features under `kernel`; infinite if it has none."""
-        return math.inf if kernel is None else kernel.feature_count(self.dimension)
+        """The places in `positions` of the items that are not known to be an exact copy of an earlier one."""
+        return np.arange(len(positions))
 
     def spectrum(
         self, kernel: Kernel | None, log_quality: Floats | None, memo: Memo = forgetful, *, delicate: bool = False
     ) -> Spectrum:
         """The spectrum of L under `kernel`, with these qualities in place of the items' own."""
-        if self.marginal is None:
-            return decompose(self.similarity(kernel, None), log_quality, memo, delicate=delicate)
-        spectrum, rows = self.marginal()
-        if rows is None and log_quality is None:
-            return spectrum
-        return reweighted(spectrum, np.arange(spectrum.n_items) if rows is None else rows, log_quality)
+        return decompose(self.similarity(None, kernel), log_quality, memo, delicate=delicate)
 
     def log_dets(self, kernel: Kernel | None, stacks: Sequence[Indices], *, whole_samples: bool) -> list[Floats]:
         """log det S among each row of each stack. Reads only the items in them."""
-        if self.marginal is not None:
-            spectrum, rows = self.marginal()
-            return [
-                np.array([log_det_spectrum(spectrum, s[s >= 0], whole_sample=whole_samples) for s in sets])
-                for sets in (stacks if rows is None else [rows[sets] for sets in stacks])
-            ]
         if not stacks:
             return []
         touched, places = np.unique(np.concatenate([sets.ravel() for sets in stacks]), return_inverse=True)
-        similarity, parts = self.similarity(kernel, touched), np.split(places, np.cumsum([s.size for s in stacks]))
+        similarity, parts = self.similarity(touched, kernel), np.split(places, np.cumsum([s.size for s in stacks]))
         return [log_det_similarity(similarity, part.reshape(s.shape)) for s, part in zip(stacks, parts, strict=False)]
+
+
+class FeatureItems(Items):
+    """S is the `kernel` of the rows."""
+
+    def similarity(self, positions: Indices | None = None, kernel: Kernel | None = None) -> Similarity:
+        kernel, rows = kernel or self.resolved_kernel, self.rows_at(positions)
+        assert kernel is not None
+        if rows is None or kernel.approximation is not None:  # An approximation is fitted to the whole data.
+            return Similarity.of_checked_features(self.data.values, kernel, rows)
+        values, places = self.data.gather(rows)
+        return Similarity.of_checked_features(values, kernel, places)
+
+    def distinct(self, positions: Indices) -> Indices:
+        values, places = self.data.gather(positions if self.rows is None else self.rows[positions])
+        known = np.flatnonzero(places >= 0)
+        rows = values[places[known]] + 0.0  # -0.0 becomes 0.0
+        keys = rows.view(f"V{rows.shape[1] * rows.itemsize}") if rows.shape[1] else np.zeros(len(rows))
+        return np.union1d(known[np.unique(keys, return_index=True)[1]], np.flatnonzero(places < 0))
+
+
+class MatrixItems(Items):
+    """S is the data, repaired as far as rounding explains its faults."""
+
+    def similarity(self, positions: Indices | None = None, kernel: Kernel | None = None) -> Similarity:
+        rows = self.rows_at(positions)
+        return self._whole if rows is None else self._whole.take(rows)
+
+    def check(self) -> None:
+        """Refuse a faulty matrix now, and not on first use."""
+        self.similarity(NO_ITEMS)
+
+    @cached_property
+    def _whole(self) -> Similarity:
+        repair = self.data_memo("repair", MatrixRepair, lambda: repair_matrix(self.data.values))
+        return Similarity.of_checked_matrix(self.data.values, repair)
+
+
+class MarginalItems(MatrixItems):
+    """The data is a marginal kernel K, and S = K (I - K)⁻¹. An eigenvalue of 1 leaves it a spectrum but no matrix."""
+
+    is_marginal = True
+
+    def check(self) -> None:
+        self.of_query(None, None, forgetful).spectrum(None, None)
+
+    @cached_property
+    def own_spectrum(self) -> Spectrum:
+        """That of S on the whole data."""
+        return self.data_memo("marginal", Spectrum, lambda: marginal_spectrum(self.data.values))
+
+    @cached_property
+    def _whole(self) -> Similarity:
+        if self.own_spectrum.n_certain:
+            raise InvalidInputError("This call needs L, which a marginal_kernel with an eigenvalue of 1 does not have.")
+        return similarity_of_spectrum(self.own_spectrum)
+
+    def spectrum(
+        self, kernel: Kernel | None, log_quality: Floats | None, memo: Memo = forgetful, *, delicate: bool = False
+    ) -> Spectrum:
+        if self.rows is None and log_quality is None:
+            return self.own_spectrum
+        return reweighted(self.own_spectrum, np.arange(self.n_items) if self.rows is None else self.rows, log_quality)
+
+    def log_dets(self, kernel: Kernel | None, stacks: Sequence[Indices], *, whole_samples: bool) -> list[Floats]:
+        return [
+            np.array([log_det_spectrum(self.own_spectrum, s[s >= 0], whole_sample=whole_samples) for s in sets])
+            for sets in (stacks if self.rows is None else [self.rows[sets] for sets in stacks])
+        ]

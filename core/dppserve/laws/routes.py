@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.errors import BeyondLimitsError, InvalidInputError
-from dppserve.laws.law import Law
-from dppserve.runtime.arrays import Indices, Seed
+from dppserve.errors import BeyondLimitsError
+from dppserve.laws.target import Target
+from dppserve.runtime.arrays import Indices
 from dppserve.runtime.memo import Memo, forgetful
-from dppserve.runtime.streams import key_of, other_key
+from dppserve.runtime.streams import other_key
 from dppserve.runtime.threads import one_blas_thread
 from dppserve.samplers import intermediate
 from dppserve.samplers.dominant import sample_dominant
@@ -39,25 +39,21 @@ class Drawn(NamedTuple):
     exact: bool = True
 
 
-def sample_exactly(law: Law, n_samples: int, rng: Seed) -> Drawn:
+def sample_exactly(law: Target, n_samples: int, key: int) -> Drawn:
     """Independent sorted samples."""
-    if n_samples < 0:
-        raise InvalidInputError(f"n_samples must be 0 or more; got {n_samples}.")
-    law.require_resolved()
-    key = key_of(rng)
-    samples, method, exact = _by_spectrum(law, n_samples, key) if law.delicate else _by_quickest(law, n_samples, key)
-    return Drawn(law.sent_positions(samples), method, exact and law.exact)
+    law.require_possible()
+    return _by_spectrum(law, n_samples, key) if law.delicate else _by_quickest(law, n_samples, key)
 
 
-def _by_spectrum(law: Law, n_samples: int, key: int) -> Drawn:
+def _by_spectrum(law: Target, n_samples: int, key: int) -> Drawn:
     return Drawn(_with_included(law, law.ensemble.sample(n_samples, rng=key)), "spectral")
 
 
-def _with_included(law: Law, samples: list[Indices]) -> list[Indices]:
+def _with_included(law: Target, samples: list[Indices]) -> list[Indices]:
     return [np.sort(np.concatenate([sample, law.include])) for sample in samples] if len(law.include) else samples
 
 
-def _by_quickest(law: Law, n_samples: int, key: int) -> Drawn:
+def _by_quickest(law: Target, n_samples: int, key: int) -> Drawn:
     method = "rejection"
     seconds = _sequence_seconds(law, n_samples)
     samples = _by_dominant_items(law, n_samples, key, seconds / 2)
@@ -74,13 +70,13 @@ def _by_quickest(law: Law, n_samples: int, key: int) -> Drawn:
     return Drawn(_with_included(law, samples), method)
 
 
-def intermediate_route(law: Law, n_samples: int) -> intermediate.Prepared | None:
+def intermediate_route(law: Target, n_samples: int) -> intermediate.Prepared | None:
     """What intermediate sampling needs, for a kernel whose decomposition would cost more than that; otherwise None."""
     n = law.items.n_items
     if law.delicate:
         return None
     dense_seconds = decomposition_cost(n, n)[0]
-    if dense_seconds < _QUICK_SECONDS or law.items.marginal is not None or law.items.rank_bound(law.kernel) <= n:
+    if dense_seconds < _QUICK_SECONDS or law.items.is_marginal or law.items.rank_bound <= n:
         return None
     if (quick := _independent(law)) is not None and n_samples * quick.seconds_per_sample < _QUICK_SECONDS:
         return quick
@@ -93,7 +89,7 @@ def intermediate_route(law: Law, n_samples: int) -> intermediate.Prepared | None
     def prepare() -> intermediate.Prepared:
         return intermediate.prepare(
             law.similarity(),
-            law.items.log_quality(None),
+            law.items.log_quality(),
             law.size,
             expected_size=law.target_size if rescaled else None,
             include=law.include,
@@ -107,12 +103,12 @@ def intermediate_route(law: Law, n_samples: int) -> intermediate.Prepared | None
     return prepared if n_samples * prepared.seconds_per_sample < dense_seconds else None
 
 
-def _memo(law: Law) -> Memo:
+def _memo(law: Target) -> Memo:
     """For results that depend on what is included and excluded."""
     return forgetful if len(law.include) or len(law.exclude) else law.memo
 
 
-def _independent(law: Law) -> intermediate.Prepared | None:
+def _independent(law: Target) -> intermediate.Prepared | None:
     """Independent proposals, if a pilot shows that they give an m-DPP sample quickly."""
     if (size := law.size) is None:
         return None
@@ -125,36 +121,35 @@ def _independent(law: Law) -> intermediate.Prepared | None:
     return prepared if prepared.seconds_per_sample < _QUICK_DRAW_SECONDS else None
 
 
-def _by_intermediate(law: Law, prepared: intermediate.Prepared, n_samples: int, key: int) -> Drawn:
+def _by_intermediate(law: Target, prepared: intermediate.Prepared, n_samples: int, key: int) -> Drawn:
     similarity = law.similarity()
     law.note(*similarity.notes, *prepared.notes)
     return Drawn(intermediate.sample(prepared, similarity, n_samples, rng=key), "intermediate", prepared.exact)
 
 
-def _by_dominant_items(law: Law, n_samples: int, key: int, most_seconds: float) -> list[Indices] | None:
-    if not law.items.one_off or law.items.marginal is not None or law.tiers is None:
+def _by_dominant_items(law: Target, n_samples: int, key: int, most_seconds: float) -> list[Indices] | None:
+    if not law.items.one_off or law.items.is_marginal or law.gaps is None:
         return None
     if law.size is None or law.size == len(law.include):
         return None
-    _ = law.log_det_included
     similarity = law.similarity()
     law.note(*similarity.notes)
     size = int(law.size) - len(law.include)
-    return sample_dominant(similarity, law.tiers.log_quality, size, law.include, n_samples, key, most_seconds)
+    return sample_dominant(similarity, law.gaps.log_quality, size, law.include, n_samples, key, most_seconds)
 
 
-def _sequence_seconds(law: Law, n_samples: int) -> float:
+def _sequence_seconds(law: Target, n_samples: int) -> float:
     """What the Cholesky route would take; infinite if it does not apply, or a decomposition is the better buy."""
     items = law.items
-    if not (items.one_off or items.narrowed) or items.marginal is not None or law.target_size != law.size:
+    if not (items.one_off or items.narrowed) or items.is_marginal or law.target_size != law.size:
         return math.inf
-    rank = min(items.rank_bound(law.kernel), items.n_items)
+    rank = min(items.rank_bound, items.n_items)
     size = rank / 2 if law.size is None else law.size - len(law.include)
     seconds = sequence_seconds(items.n_items, items.dimension, size, n_samples, redrawn=law.size is not None)
     return seconds if size > 0 and seconds < decomposition_cost(items.n_items, rank)[0] else math.inf
 
 
-def _by_sequence(law: Law, n_samples: int, key: int) -> list[Indices] | None:
+def _by_sequence(law: Target, n_samples: int, key: int) -> list[Indices] | None:
     size = ANY_SIZE if law.size is None else int(law.size) - len(law.include)
 
     def factorise() -> Sequence:
@@ -169,13 +164,12 @@ def _by_sequence(law: Law, n_samples: int, key: int) -> list[Indices] | None:
     return sequence.sample(size, n_samples, key)
 
 
-def _by_whole_spectrum(law: Law, n_samples: int, key: int) -> list[Indices] | None:
+def _by_whole_spectrum(law: Target, n_samples: int, key: int) -> list[Indices] | None:
     """Condition with no new decomposition: start from the included items, and redraw until no excluded one turns up."""
     if not len(law.exclude) + len(law.include) or law.items.one_off or law.target_size != law.size:
         return None
-    _ = law.log_det_included
     spectrum, size = law.whole_spectrum, ANY_SIZE if law.size is None else int(law.size)
-    if size > spectrum.rank or size == len(law.include) or (len(law.include) and law.items.marginal is not None):
+    if size > spectrum.rank or size == len(law.include) or (len(law.include) and law.items.is_marginal):
         return None
     ensemble = Ensemble(spectrum, law.size)
     if spectrum.uncertainty[: math.ceil(ensemble.expected_size) + len(law.include)].max(initial=0.0) > _NEGLIGIBLE:

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels.conditions import Conditions
 from dppserve.kernels.novelty.stepwise import LONG_ZERO, StepwiseFactor
-from dppserve.kernels.quality_gaps import Tiers
-from dppserve.laws.items import GroundSet
+from dppserve.kernels.quality_gaps import NarrowedGaps
+from dppserve.laws.items import QUICKLY_READ, Items
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, solve_rows
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.memo import forgetful
@@ -41,16 +42,17 @@ class Probe:
     `size` is the number of places to fill, included items too, or None for a DPP that is not rescaled.
     """
 
-    items: GroundSet
+    items: Items
     positions: Indices
     log_weights: Floats
     n_included: int
     size: int | None
 
     @classmethod
-    def of(cls, items: GroundSet, include: Indices, exclude: Indices, size: int | None, spare: int) -> "Probe":
+    def of(cls, items: Items, conditions: Conditions, size: int | None, spare: int) -> "Probe":
         """With `spare` items more than twice the size, by priority sampling (Duffield, Lund and Thorup, 2007)."""
-        barred, places = np.concatenate([include, exclude]), min(size or 0, MOST_PIVOTS)
+        include = conditions.include
+        barred, places = np.concatenate([include, conditions.exclude]), min(size or 0, MOST_PIVOTS)
         count = 2 * places + spare
         while True:
             ranking = _ranking(items, count + 1 + len(barred))
@@ -63,7 +65,7 @@ class Probe:
             kept = items.distinct(positions)
             if len(kept) > places or len(free) <= count:
                 size = None if size is None else min(size, len(kept))
-                return cls(items, positions[kept], log_weights[kept], np.count_nonzero(kept < len(include)), size)
+                return cls(items, positions[kept], log_weights[kept], int(np.sum(kept < len(include))), size)
             count *= 4
 
     def error(self, kernel: Kernel | None, *, long: bool = False) -> float:
@@ -71,7 +73,7 @@ class Probe:
 
         Under a matrix or the Jaccard kernel there are no more digits to be had, so a novelty that rounds to 0 is 0.
         """
-        factor, log_weights, log_level = self._likely_sample(self.items.similarity(kernel, self.positions), long)
+        factor, log_weights, log_level = self._likely_sample(self.items.similarity(self.positions, kernel), long)
         pivots, zero_is_zero = factor.pivots, kernel is None or kernel.type == "jaccard"
         if log_level == -math.inf:  # The pivots ran out.
             return 0.0 if zero_is_zero else math.inf
@@ -85,7 +87,7 @@ class Probe:
 
     def long_rank(self, kernel: Kernel, most: int) -> int:
         """How many pivots a decomposition in 32 digits takes, or `most` if it takes more."""
-        factor, log_weights, log_level = self._likely_sample(self.items.similarity(kernel, self.positions), True)
+        factor, log_weights, log_level = self._likely_sample(self.items.similarity(self.positions, kernel), True)
         pivot_to_the_end(factor, log_weights, log_level, most)
         return len(factor.pivots)
 
@@ -96,13 +98,13 @@ class Probe:
         return factor, log_weights, -math.inf
 
 
-def _ranking(items: GroundSet, count: int) -> Ranking:
+def _ranking(items: Items, count: int) -> Ranking:
     """The first `count` or more. With a dataset's many items it is kept, so that later laws need no pass over them."""
-    count = max(1 << count.bit_length(), 4096)
+    count = max(1 << count.bit_length(), 256)
 
     def rank() -> Ranking:
-        log_quality = items.log_quality(None)
-        log_weights = np.zeros(items.n_items) if log_quality is None else 2 * Tiers.of(log_quality).log_quality
+        log_quality = items.log_quality()
+        log_weights = np.zeros(items.n_items) if log_quality is None else 2 * NarrowedGaps.of(log_quality).log_quality
         priorities = log_weights - np.log(_scrambled(np.arange(items.n_items) if items.rows is None else items.rows))
         first = np.flatnonzero(priorities > -np.inf)
         if len(first) > count:
@@ -110,7 +112,7 @@ def _ranking(items: GroundSet, count: int) -> Ranking:
         first = first[np.argsort(-priorities[first], kind="stable")]
         return Ranking(first, log_weights[first], priorities[first])
 
-    return (items.memo if items.n_items > 4096 else forgetful)(f"ranking/{count}", Ranking, rank)
+    return (items.memo if items.n_items > QUICKLY_READ else forgetful)(f"ranking/{count}", Ranking, rank)
 
 
 def _scrambled(rows: Indices) -> Floats:

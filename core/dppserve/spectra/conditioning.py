@@ -14,6 +14,18 @@ from dppserve.spectra.spectrum import Spectrum, make_ties_canonical
 # If excluded items hold more of some direction than this, what the others hold is better computed afresh.
 _MOST_EXCLUDED = 0.9
 _LIKE_SCALES = math.log(1e3)
+# Across a wider range of log eigenvalues, what a light item has of a heavy eigenvector underflows.
+_WIDEST_SPECTRUM = 1000.0
+
+
+def can_include(spectrum: Spectrum, include: Indices) -> bool:
+    """Whether `conditioned` can include these items accurately: their rows of U must not have underflowed."""
+    if not len(include):
+        return True
+    return bool(
+        np.abs(spectrum.rows(include)).max(axis=1, initial=0.0).min() >= 1e-100
+        and np.ptp(spectrum.log_values) <= _WIDEST_SPECTRUM
+    )
 
 
 def can_exclude(spectrum: Spectrum, exclude: Indices) -> bool:

@@ -24,21 +24,21 @@ def plan_prepare(context: Context, request: PrepareRequest, id: str) -> Plan:
     question = Question.of(context, dataset, QueryFields.model_construct(kernel=request.kernel), request.size, None)
 
     def run() -> dict[str, Any]:
-        law, memo = question.law()
-        prepared = None if request.size is None else intermediate_route(law, 1)
+        law = question.law
+        prepared = None if request.size is None else intermediate_route(law.target, 1)
         try:
-            spectrum = law.ensemble.spectrum if request.size is not None else law.whole_spectrum
+            spectrum = law.ensemble.spectrum if request.size is not None else law.target.whole_spectrum
         except BeyondLimitsError:
             if prepared is None:
                 raise
-            law.note(
+            law.target.note(
                 "The kernel is too large to decompose. Exact samples of this size are ready; probabilities are not."
             )
-            return {"dataset": dataset.id, "rank": None, "spectrum": []} | question.answer(law, memo, "intermediate")
+            return {"dataset": dataset.id, "rank": None, "spectrum": []} | question.answer("intermediate")
         with np.errstate(over="ignore"):
             eigenvalues = np.exp(spectrum.log_values)
         eigenvalues[: spectrum.n_certain] = np.inf
         answer = {"dataset": dataset.id, "rank": spectrum.rank, "spectrum": eigenvalues}
-        return answer | question.answer(law, memo, "spectral")
+        return answer | question.answer("spectral")
 
     return Plan(question.spectrum_cost()[0] + Cost(0.01), run, ADVICE)

@@ -26,13 +26,13 @@ def plan_inclusion(context: Context, request: InclusionRequest) -> Plan:
     saddlepoint = request.method == "saddlepoint" and request.size is not None
 
     def run() -> dict[str, Any]:
-        law, memo = question.law()
+        law = question.law
         if request.subsets is None:
             probabilities = _per_candidate(question.query, law.inclusion_probabilities(saddlepoint=saddlepoint))
         else:
             probabilities = law.subset_probabilities(subsets, saddlepoint=saddlepoint) * possible
         answer = {"probabilities": probabilities, "expected_size": law.expected_size}
-        return answer | question.answer(law, memo, "saddlepoint" if saddlepoint else "exact", exact=not saddlepoint)
+        return answer | question.answer("saddlepoint" if saddlepoint else "exact", exact=not saddlepoint)
 
     cost, rank = question.spectrum_cost()
     n, sizes = question.query.n_items, Counter(map(len, request.subsets or ()))
@@ -52,9 +52,9 @@ def plan_log_probability(context: Context, request: LogProbabilityRequest) -> Pl
     subsets, possible = question.subsets(request.subsets)
 
     def run() -> dict[str, Any]:
-        law, memo = question.law()
+        law = question.law
         log_probabilities = np.where(possible, law.log_probabilities(subsets), -np.inf)
-        return {"log_probabilities": log_probabilities} | question.answer(law, memo, "exact")
+        return {"log_probabilities": log_probabilities} | question.answer("exact")
 
     sizes = Counter(map(len, request.subsets))
     return Plan(question.spectrum_cost()[0] + determinants_cost(sizes, question.query.dataset), run, ADVICE)

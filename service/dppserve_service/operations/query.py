@@ -61,18 +61,12 @@ class Query:
             self._positions = dict(zip(self.ids, range(len(self.ids)), strict=True))
         return np.array([self._positions.get(id_, -1) for id_ in ids], np.int64)
 
-    def log_quality(self, diversity: float) -> Floats | None:
-        """log q_i + z_i (1 - δ) / (2δ) for every item, -inf where q_i is 0; None without quality and scores."""
-        quality = self.dataset.quality(self.rows)
-        if quality is None and self.scores is None:
+    def log_factors(self, diversity: float) -> Floats | None:
+        """What the scores add to each item's log quality, if there are any."""
+        if self.scores is None:
             return None
-        with np.errstate(divide="ignore"):
-            log_quality = np.zeros(self.n_items) if quality is None else np.log(quality, dtype=np.float64)
-        if quality is not None and self.rows is not None and self.keeps_missing:
-            log_quality[self.rows < 0] = np.median(log_quality[self.rows >= 0])
-        if self.scores is not None:
-            log_quality[: self.n_candidates] += log_quality_from_scores(self.scores, diversity)
-        return log_quality
+        factors, unscored = log_quality_from_scores(self.scores, diversity), self.n_items - self.n_candidates
+        return np.append(factors, np.zeros(unscored)) if unscored else factors
 
 
 def resolve_query(dataset: Dataset, request: CandidateFields, shown: Sequence[str] = ()) -> Query:

@@ -1,71 +1,56 @@
 """Re-rank one query, or a batch of them."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels import Similarity
+from dppserve.laws.items import Items
 from dppserve.reranking import Cap, Labels, rerank
-from dppserve.runtime.arrays import Indices
 from dppserve.runtime.blocks import report
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.memos import CacheMemo
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.query import resolve_query, score_notes
 from dppserve_service.operations.rerank_cost import cost_of
-from dppserve_service.operations.similarity import asked_kernel, resolved_kernel, similarity_of, similarity_under
+from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.rerank import RerankBatchRequest, RerankQuery, RerankRequest
-
-Among = Callable[[Indices | None], Similarity]
 
 _ADVICE = "Send fewer candidates, a smaller size, a shorter shown or a window."
 
 
 def plan(context: Context, request: RerankRequest) -> Plan:
     dataset = open_source(context, request)
-    kernel = asked_kernel(dataset, request.kernel)
+    items = items_of(context, dataset, request.kernel)
 
     def run() -> dict[str, Any]:
-        return _described(*_ranked_list(dataset, _similarities(context, dataset, kernel), request))
+        return _described(*_ranked_list(dataset, items, request))
 
-    return Plan(cost_of(context, dataset, request.kernel, kernel, (request,)), run, _ADVICE)
+    return Plan(cost_of(context, dataset, request.kernel, items.kernel, (request,)), run, _ADVICE)
 
 
 def plan_batch(context: Context, request: RerankBatchRequest) -> Plan:
     dataset = open_source(context, request)
-    kernel = asked_kernel(dataset, request.kernel)
+    items = items_of(context, dataset, request.kernel)
 
     def run() -> dict[str, Any]:
-        among, lists = _similarities(context, dataset, kernel), []
-        shared = among(np.empty(0, np.int64))
+        shared, lists = items.similarity(np.empty(0, np.int64)), []
         for number, fields in enumerate(request.queries):
             report("queries", number, len(request.queries))
             try:
-                lists.append(_ranked_list(dataset, among, fields)[0])
+                lists.append(_ranked_list(dataset, items, fields)[0])
             except InvalidInputError as error:
                 raise type(error)(f"In queries[{number}], {error}") from None
         return _described({"lists": lists, "notes": shared.notes}, shared)
 
-    return Plan(cost_of(context, dataset, request.kernel, kernel, request.queries), run, _ADVICE)
+    return Plan(cost_of(context, dataset, request.kernel, items.kernel, request.queries), run, _ADVICE)
 
 
-def _similarities(context: Context, dataset: Dataset, kernel: Kernel | None) -> Among:
-    """A function from rows to S among them. What does not depend on the rows is done here, once."""
-    if kernel is None:
-        whole = similarity_of(context, dataset, None)
-        return lambda rows: whole if rows is None else whole.take(rows)
-    memo = CacheMemo(context.cache, dataset)
-    return partial(similarity_under, memo, dataset, resolved_kernel(memo, dataset, kernel))
-
-
-def _ranked_list(dataset: Dataset, among: Among, fields: RerankQuery) -> tuple[dict[str, Any], Similarity]:
+def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[dict[str, Any], Similarity]:
     query = resolve_query(dataset, fields, fields.shown or ())
-    similarity = among(query.rows)
+    similarity = items.similarity(query.rows)
     caps = [Cap(Labels(*dataset.labels(cap.attribute, query.rows)), cap.max, cap.window) for cap in fields.caps or ()]
     if query.scores is None:
         query.notes += score_notes(query, fields)

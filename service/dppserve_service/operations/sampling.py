@@ -6,7 +6,6 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.laws.law import Law
-from dppserve.laws.routes import sample_exactly
 from dppserve.runtime.arrays import Indices
 from dppserve.runtime.cost import Cost
 from dppserve.samplers.chains import chain_seconds
@@ -39,16 +38,16 @@ def _plan(question: Question, request: SampleFields, chain: str | None) -> Plan:
     seed = choose_seed(request.seed)
 
     def run() -> dict[str, Any]:
-        law, memo = question.law()
+        law = question.law
         answer: dict[str, Any] = {"seed": seed}
         if request.method == "mcmc":
             chains = law.sample_by_chain(request.n_samples, chain=chain, steps=request.steps, rng=seed)
             drawn, method, exact = list(chains.samples), "mcmc", False
             answer |= {"chain": chains.chain, "steps": chains.steps, "acceptance_rate": chains.acceptance_rate}
         else:
-            drawn, method, exact = sample_exactly(law, request.n_samples, seed)
+            drawn, method, exact = law.draw(request.n_samples, rng=seed)
         samples = _described(law, question.query, drawn, with_probabilities=request.with_probabilities)
-        return {"samples": samples} | answer | question.answer(law, memo, method, exact=exact)
+        return {"samples": samples} | answer | question.answer(method, exact=exact)
 
     return Plan(_cost(question, request, chain), run, ADVICE)
 
@@ -60,8 +59,8 @@ def _cost(question: Question, request: SampleFields, chain: str | None) -> Cost:
         seconds = chain_seconds(
             n_items,
             dataset.dimension if dataset.kind == "features" else 1,
-            size=question.size,
-            expected_size=question.expected_size,
+            size=question.conditions.size,
+            expected_size=question.conditions.expected_size,
             chain=chain,
             steps=request.steps,
             n_samples=request.n_samples,
@@ -70,7 +69,7 @@ def _cost(question: Question, request: SampleFields, chain: str | None) -> Cost:
             cost if request.with_probabilities else similarity_cost(question.context, dataset, request.kernel, n_items)
         )
         cost = needed + Cost(seconds + 2e-3, 64 * n_items)
-    target = question.size if question.size is not None else question.expected_size
+    target = question.conditions.target_size
     size = min(rank, _GUESSED_SIZE if target is None else target)
     cost += Cost(request.n_samples * draw_seconds(size, rank), request.n_samples * (400 + 120 * size) + 64 * size**2)
     if request.with_probabilities:
@@ -85,13 +84,6 @@ def _described(law: Law, query: Query, drawn: list[Indices], *, with_probabiliti
         drawn = [sample[np.argsort(ranks[sample], kind="stable")] for sample in drawn]
     samples: list[dict[str, Any]] = [{"indices": query.indices_of(s), "ids": query.ids_of(s)} for s in drawn]
     if with_probabilities:
-        items = np.unique(np.concatenate(drawn))
-        chances = law.inclusion_probabilities(items)
-        log_probabilities = law.log_probabilities(drawn)
-        if log_probabilities.min() == -np.inf:
-            law.exact = False
-            law.note("Rounding let a sample through whose own probability is 0; ask for fewer items.")
-        for sample, positions, log_probability in zip(samples, drawn, log_probabilities, strict=True):
-            sample["log_probability"] = log_probability
-            sample["inclusion_probabilities"] = chances[np.searchsorted(items, positions)]
+        for sample, log_probability, chances in zip(samples, *law.propensities(drawn), strict=True):
+            sample |= {"log_probability": log_probability, "inclusion_probabilities": chances}
     return samples

@@ -1,23 +1,19 @@
-"""From a dataset and a request's `kernel` to a similarity."""
+"""From a dataset and a request's `kernel` to the core's items."""
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Kernel, Similarity, fixed_sample
+from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.kernel import AUTO
-from dppserve.kernels.matrices import MatrixRepair, repair_matrix
-from dppserve.runtime.arrays import Indices
+from dppserve.laws.items import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.runtime.cost import Cost
-from dppserve.runtime.memo import Memo, forgetful
+from dppserve.runtime.memo import Memo
 from dppserve.spectra.decomposition import decomposition_cost
-from dppserve.spectra.marginal import marginal_spectrum, similarity_of_spectrum
-from dppserve.spectra.spectrum import Spectrum
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo
 from dppserve_service.schemas.base import KernelSpec
 
 _FREE = Cost()
-# With inline data this small, the median distance is quicker to compute than to look up.
-_FEW_NUMBERS = 2000
+_ITEMS_OF_KIND = {"features": FeatureItems, "kernel_matrix": MatrixItems, "marginal_kernel": MarginalItems}
 
 
 def asked_kernel(dataset: Dataset, spec: KernelSpec | None) -> Kernel | None:
@@ -32,46 +28,15 @@ def asked_kernel(dataset: Dataset, spec: KernelSpec | None) -> Kernel | None:
     return None
 
 
-def resolved_kernel(memo: Memo, dataset: Dataset, kernel: Kernel | None) -> Kernel | None:
-    """`kernel` with its default bandwidth, which is the whole dataset's whatever the candidates."""
-    if kernel is None or not kernel.lacks_bandwidth:
-        return kernel
-
-    def resolve() -> Kernel:
-        values, positions = dataset.gather(fixed_sample(dataset.n_items))
-        return kernel.resolved(values[positions])
-
-    few = not dataset.stored and dataset.n_items * (dataset.dimension + 20) < _FEW_NUMBERS
-    return (forgetful if few else memo)(f"{kernel}/resolved", Kernel, resolve)
+def items_of(context: Context, dataset: Dataset, spec: KernelSpec | None, memo: Memo | None = None) -> Items:
+    """All the dataset's items. Results on them go to `memo`, by default the cache. Computes nothing."""
+    kernel, memo = asked_kernel(dataset, spec), memo or CacheMemo(context.cache, dataset)
+    return _ITEMS_OF_KIND[dataset.kind](dataset, memo, memo, kernel)
 
 
-def similarity_under(memo: Memo, dataset: Dataset, kernel: Kernel | None, rows: Indices | None) -> Similarity:
-    """S among `rows` (default: all) under a resolved kernel."""
-    if kernel is None:
-        if dataset.kind == "marginal_kernel":
-            whole = similarity_of_spectrum(spectrum_of_marginal(memo, dataset))
-        else:
-            repair = memo("repair", MatrixRepair, lambda: repair_matrix(dataset.values))
-            whole = Similarity.of_checked_matrix(dataset.values, repair)
-        return whole if rows is None else whole.take(rows)
-    if rows is None or kernel.approximation is not None:
-        return Similarity.of_checked_features(dataset.values, kernel, rows)
-    values, positions = dataset.gather(rows)
-    return Similarity.of_checked_features(values, kernel, positions)
-
-
-def spectrum_of_marginal(memo: Memo, dataset: Dataset) -> Spectrum:
-    return memo("marginal", Spectrum, lambda: marginal_spectrum(dataset.values))
-
-
-def similarity_of(
-    context: Context, dataset: Dataset, spec: KernelSpec | None, rows: Indices | None = None
-) -> Similarity:
-    """S among `rows` (default: all), with the kernel's defaults resolved."""
-    memo = CacheMemo(context.cache, dataset)
-    if dataset.kind == "marginal_kernel" and spectrum_of_marginal(memo, dataset).n_certain:
-        raise InvalidInputError("This call needs L, which a marginal_kernel with an eigenvalue of 1 does not have.")
-    return similarity_under(memo, dataset, resolved_kernel(memo, dataset, asked_kernel(dataset, spec)), rows)
+def similarity_of(context: Context, dataset: Dataset, spec: KernelSpec | None) -> Similarity:
+    """S among all items, with the kernel's defaults resolved."""
+    return items_of(context, dataset, spec).similarity()
 
 
 def similarity_cost(context: Context, dataset: Dataset, spec: KernelSpec | None, n_rows: int) -> Cost:

@@ -9,9 +9,9 @@ from numba.extending import register_jitable
 
 from dppserve.errors import ImpossibleConditionError
 from dppserve.kernels import Similarity
+from dppserve.kernels.conditions import rounding_notes
 from dppserve.kernels.entries import Form
 from dppserve.kernels.novelty.pool import Pool
-from dppserve.kernels.rank_advice import rounding_notes
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import map_blocks

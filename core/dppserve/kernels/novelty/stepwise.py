@@ -7,10 +7,10 @@ kernel have novelties far below 1e-16, and a large weight or an `include` can ma
 import numpy as np
 
 from dppserve.kernels import Similarity
-from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, MATERN52
+from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, MATERN52, correlations
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.linalg.double_double import Long, add, decay, divide, multiply, root, subtract
-from dppserve.runtime.arrays import Floats
+from dppserve.runtime.arrays import Floats, frozen
 from dppserve.runtime.blocks import report
 from dppserve.runtime.compiled import compiled, inlined_strictly
 
@@ -26,7 +26,7 @@ class StepwiseFactor:
     Once an item's novelty is rounding error, it and its later coordinates are 0: no weight makes a copy count twice.
     """
 
-    def __init__(self, similarity: Similarity, *, long: bool) -> None:
+    def __init__(self, similarity: Similarity, *, long: bool = False) -> None:
         self.pivots: list[int] = []
         self._similarity, form = similarity, similarity.form
         self._zero = LONG_ZERO if long else NUMERICAL_ZERO
@@ -62,7 +62,7 @@ class StepwiseFactor:
             self._columns = np.concatenate([self._columns, np.empty_like(self._columns)])
         spanned = novelty == 0
         if self._points is None:
-            column = self._similarity.correlations(np.array([pivot]), np.arange(len(novelty)))[0]
+            column = correlations(form, frozen(np.array([pivot])), frozen(np.arange(len(novelty))))[0]
             self._columns[step, 0] = (column - self.columns[:, pivot] @ self.columns) / np.sqrt(novelty[pivot])
             novelty -= np.square(self._columns[step, 0])
         else:
