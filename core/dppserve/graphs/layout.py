@@ -8,9 +8,8 @@ from scipy.sparse.csgraph import dijkstra
 
 from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import Graph
-from dppserve.kernels import fixed_sample
 from dppserve.linalg.plane import Plane
-from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.blocks import report
 from dppserve.runtime.cost import Cost
 

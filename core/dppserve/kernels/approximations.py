@@ -9,10 +9,9 @@ import numpy as np
 
 from dppserve.kernels import entries
 from dppserve.kernels.entries import Form
-from dppserve.kernels.kernel import Kernel, fixed_sample
+from dppserve.kernels.kernel import Kernel
 from dppserve.kernels.landmarks import Landmarks
-from dppserve.kernels.similarity import Similarity
-from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
 from dppserve.runtime.blocks import allocate, for_blocks
 from dppserve.runtime.compiled import compiled
 
@@ -20,27 +19,27 @@ _ERROR_SAMPLE = 300
 _LANDMARK_TOLERANCE = 1e-10
 
 
-def approximate(exact: Similarity, kernel: Kernel) -> Similarity:
-    """The stand-in that `kernel.approximation` names, as a linear kernel on (n, rank) features, with its error."""
-    known = exact.form.rows >= 0
-    rows = exact.form.rows[known]
+def approximate(exact: Form, kernel: Kernel) -> tuple[Form, str, float]:
+    """The stand-in that `kernel.approximation` names, as a linear kernel on (n, rank) features; a note; its error."""
+    known = exact.rows >= 0
+    rows = exact.rows[known]
     if kernel.approximation == "fourier":
-        features = fourier_features(exact.form.data, kernel, rows)
+        features = fourier_features(exact.data, kernel, rows)
     else:
         features = _nystrom_features(exact, kernel, rows)
     form = Form(entries.LINEAR, frozen(features), frozen(np.where(known, np.cumsum(known) - 1, -1)), 0.0)
 
     sample = fixed_sample(len(rows), _ERROR_SAMPLE)
-    probe = exact.take(np.flatnonzero(known)[sample])
-    scaled = features[sample] * np.exp(-0.5 * np.nan_to_num(probe.log_diagonal(), neginf=0.0))[:, None]
+    probe = exact._replace(rows=frozen(rows[sample]))
+    scaled = features[sample] * np.exp(-0.5 * np.nan_to_num(entries.log_diagonals(probe), neginf=0.0))[:, None]
     everything = np.arange(len(sample))
-    errors = scaled @ scaled.T - probe.correlations(everything, everything)
+    errors = scaled @ scaled.T - entries.block(probe, everything, everything)
     error = float(np.sqrt(np.mean(errors**2))) if len(sample) else 0.0
     note = (
         f"The kernel is a {kernel.approximation} approximation of rank {features.shape[1]}; on {len(sample)} items "
         f"its similarities have a root mean square error of {error:.2g} (at most {np.abs(errors).max(initial=0):.2g})."
     )
-    return Similarity(form, kernel, (note,), error)
+    return form, note, error
 
 
 def fourier_features(features: Floats, kernel: Kernel, rows: Indices | None = None) -> Floats:
@@ -86,13 +85,13 @@ def _write_waves(angles: Floats, waves: Floats) -> None:
                 waves[i, 2 * j + 1] = scale * sine
 
 
-def _nystrom_features(exact: Similarity, kernel: Kernel, rows: Indices) -> Floats:
+def _nystrom_features(exact: Form, kernel: Kernel, rows: Indices) -> Floats:
     """F with F Fᵀ = S[:, Z] S[Z, Z]⁻¹ S[Z, :]; the landmarks Z are the greedy pivots of a fixed sample."""
     assert kernel.rank is not None
-    pool = fixed_sample(len(exact.form.data), max(1000, 3 * kernel.rank))
-    landmarks = Landmarks.among(exact.form._replace(rows=frozen(pool)), _LANDMARK_TOLERANCE, kernel.rank)
+    pool = fixed_sample(len(exact.data), max(1000, 3 * kernel.rank))
+    landmarks = Landmarks.among(exact._replace(rows=frozen(pool)), _LANDMARK_TOLERANCE, kernel.rank)
     result = allocate((len(rows), len(landmarks.rows)))
-    form = exact.form._replace(rows=frozen(rows))
+    form = exact._replace(rows=frozen(rows))
     for_blocks("nystrom", _nystrom_block, len(rows), 8 * len(landmarks.rows), form, landmarks, result)
     return result
 

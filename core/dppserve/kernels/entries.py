@@ -1,4 +1,4 @@
-"""Single entries of a similarity matrix, compiled. Each kernel's formula is written here, once.
+"""Entries and blocks of a similarity matrix. Each kernel's formula is written here.
 
 S_ij = C_ij sqrt(S_ii S_jj), where the correlation C has a unit diagonal. All arithmetic is in float64.
 """
@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.blocks import allocate
 from dppserve.runtime.compiled import compiled, inlined, inlined_strictly, lean, lean_vectorised
 
 COSINE, LINEAR, GAUSSIAN, MATERN32, MATERN52, LAPLACIAN, JACCARD, POLYNOMIAL, MATRIX = range(9)
@@ -16,6 +17,11 @@ COSINE, LINEAR, GAUSSIAN, MATERN32, MATERN52, LAPLACIAN, JACCARD, POLYNOMIAL, MA
 # Products of lengths between these bounds neither overflow nor lose digits to underflow.
 TINY, HUGE = 1e-280, 1e280
 LARGEST = float(np.finfo(np.float64).max)
+# Blocks with more multiplications than this are worth a matrix product.
+_PRODUCT_FROM = 200_000
+# Beyond this many squared bandwidths from the centre, expanding ‖x - y‖² would cancel too many digits.
+_EXPANDABLE_SQUARES = 16.0
+_LISTED_AT_ONCE = 1 << 18
 
 
 class Form(NamedTuple):
@@ -196,8 +202,96 @@ def correlations(form: Form, rows: Indices, columns: Indices) -> Floats:
 
 
 @compiled
-def apply_radial(kind: int, products: Floats, row_squares: Floats, column_squares: Floats) -> None:
+def _apply_radial(kind: int, products: Floats, row_squares: Floats, column_squares: Floats) -> None:
     """Turn inner products into radial kernel values, in place."""
     for a in range(products.shape[0]):
         for b in range(products.shape[1]):
             products[a, b] = radial(kind, max(row_squares[a] + column_squares[b] - 2.0 * products[a, b], 0.0))
+
+
+def block(form: Form, rows: Indices, columns: Indices) -> Floats:
+    """`correlations`, by a matrix product where that is quicker and as accurate."""
+    if _suits_product(form, len(rows) * len(columns)):
+        left, right = form.rows[rows], form.rows[columns]
+        if min(left.min(), right.min()) >= 0 and (product := _by_product(form, left, right)) is not None:
+            return product
+    if rows is columns:
+        return _symmetric_blocks(form, frozen(rows[None]))[0]
+    return correlations(form, frozen(rows), frozen(columns))
+
+
+def blocks_among(form: Form, sets: Indices) -> Floats:
+    """The blocks (k, m, m) of C among each row of `sets` (k, m)."""
+    if _suits_product(form, sets.shape[1] ** 2):
+        return np.stack([block(form, items, items) for items in sets])
+    return _symmetric_blocks(form, frozen(sets))
+
+
+def _suits_product(form: Form, n_entries: int) -> bool:
+    return form.kind <= MATERN52 and n_entries * (form.data.shape[1] - 8) > _PRODUCT_FROM
+
+
+@compiled
+def _symmetric_blocks(form: Form, sets: Indices) -> Floats:
+    size = sets.shape[1]
+    blocks, lengths = np.empty((len(sets), size, size)), np.empty(size)
+    for k in range(len(sets)):
+        for a in range(size):
+            lengths[a] = length(form, sets[k, a])
+            for b in range(a + 1):
+                entry = correlation(form, sets[k, a], sets[k, b], lengths[a], lengths[b])
+                blocks[k, a, b] = blocks[k, b, a] = entry
+    return blocks
+
+
+def unit_rows(form: Form) -> Floats:
+    """The items' feature vectors at unit length, in float64. Zero vectors and missing items are all zero."""
+    return scaled_rows(form, np.zeros(len(form.rows)), True)
+
+
+@compiled
+def scaled_rows(form: Form, log_factors: Floats, unit: bool) -> Floats:
+    """The items' directions times exp(log_factors), and unless `unit` times sqrt(S_ii)."""
+    block = np.zeros((len(form.rows), form.data.shape[1]))
+    for i in range(len(block)):
+        size = length(form, i)
+        if form.rows[i] >= 0 and size > 0:
+            weight = math.exp(log_factors[i] + (0.0 if unit else 0.5 * log_diagonal(form, size)))
+            source, row, shift = form.data[form.rows[i]], block[i], 1.0
+            if not TINY < size < HUGE:  # So far out, the length has lost digits.
+                shift = 2.0**600 if size < 1 else 2.0**-600
+                for c in range(len(row)):
+                    row[c] = source[c] * shift
+                size = math.sqrt(dot(row, row))
+            inverse = 1.0 / size
+            for c in range(len(row)):
+                row[c] = source[c] * shift * inverse * weight
+    return block
+
+
+def _by_product(form: Form, left: Indices, right: Indices) -> Floats | None:
+    """A block of C through one matrix product, or None where that would lose accuracy."""
+    square = np.array_equal(left, right)
+    if form.kind <= LINEAR:
+        units = unit_rows(form._replace(rows=frozen(left)))
+        return units @ (units if square else unit_rows(form._replace(rows=frozen(right)))).T
+    with np.errstate(over="ignore", invalid="ignore"):
+        centre = form.data[right].mean(axis=0, dtype=np.float64)
+        a = (form.data[left] - centre) * form.parameter
+        b = a if square else (form.data[right] - centre) * form.parameter
+        a_squares, b_squares = np.einsum("ij,ij->i", a, a), np.einsum("ij,ij->i", b, b)
+    if not (a_squares.max() <= _EXPANDABLE_SQUARES and b_squares.max() <= _EXPANDABLE_SQUARES):
+        return None
+    block = a @ b.T
+    _apply_radial(form.kind, block, a_squares, b_squares)
+    return block
+
+
+def every_row(n_items: int) -> Indices:
+    """0 to n - 1, in the workspace's memory if they are many."""
+    if n_items <= _LISTED_AT_ONCE:
+        return np.arange(n_items)
+    rows = allocate((n_items,), np.int64)
+    for start in range(0, n_items, _LISTED_AT_ONCE):
+        rows[start : start + _LISTED_AT_ONCE] = np.arange(start, min(start + _LISTED_AT_ONCE, n_items))
+    return rows

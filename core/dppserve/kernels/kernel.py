@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.arrays import Floats, fixed_sample
 from dppserve.runtime.compiled import vectorised
 
 WITH_BANDWIDTH = ("gaussian", "laplacian", "matern32", "matern52")
@@ -18,13 +18,6 @@ MAX_DEGREE = 100
 _COSINE_FROM_DIMENSION = 32
 _DEFAULT_DEGREE = 2
 _DEFAULT_RANK = 256
-
-
-def fixed_sample(n_items: int, size: int = 1000) -> Indices:
-    """Up to `size` sorted row numbers, always the same for one `n_items`."""
-    if n_items <= size:
-        return np.arange(n_items)
-    return np.sort(np.random.default_rng(0).choice(n_items, size, replace=False))
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,12 @@ from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import entries
+from dppserve.kernels.approximations import approximate
 from dppserve.kernels.entries import Form
 from dppserve.kernels.kernel import AUTO, Kernel
 from dppserve.kernels.matrices import MatrixRepair, repair_matrix
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices, as_matrix, frozen
-from dppserve.runtime.blocks import allocate
-from dppserve.runtime.compiled import compiled
 
 _KINDS = {
     "cosine": entries.COSINE,
@@ -26,11 +25,6 @@ _KINDS = {
     "jaccard": entries.JACCARD,
     "polynomial": entries.POLYNOMIAL,
 }
-# Blocks with more multiplications than this are worth a matrix product.
-_PRODUCT_FROM = 200_000
-# Beyond this many squared bandwidths from the centre, expanding ‖x - y‖² would cancel too many digits.
-_EXPANDABLE_SQUARES = 16.0
-_LISTED_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -61,15 +55,14 @@ class Similarity:
         kernel = kernel.resolved(features)
         parameter = 1.0 / kernel.bandwidth if kernel.bandwidth else float(kernel.degree or 0)
         form = Form(
-            _KINDS[kernel.type], features, frozen(every_row(len(features)) if rows is None else rows), parameter
+            _KINDS[kernel.type], features, frozen(entries.every_row(len(features)) if rows is None else rows), parameter
         )
         if kernel.type in ("jaccard", "polynomial"):
             _check_domain(form)
         if kernel.approximation is None:
             return cls(form, kernel)
-        from dppserve.kernels.approximations import approximate  # it builds on this module
-
-        return approximate(cls(form, kernel), kernel)
+        stand_in, note, error = approximate(form, kernel)
+        return cls(stand_in, kernel, (note,), error)
 
     @classmethod
     def of_matrix(cls, matrix: ArrayLike) -> "Similarity":
@@ -104,91 +97,11 @@ class Similarity:
 
     def correlations(self, rows: Indices, columns: Indices) -> Floats:
         """The block C[rows, columns] of the unit-diagonal matrix C_ij = S_ij / sqrt(S_ii S_jj), in float64."""
-        form = self.form
-        if _suits_product(form, len(rows) * len(columns)):
-            left, right = form.rows[rows], form.rows[columns]
-            block = _by_product(form, left, right) if min(left.min(), right.min()) >= 0 else None
-            if block is not None:
-                return block
-        if rows is columns:
-            return _symmetric_blocks(form, frozen(rows[None]))[0]
-        return entries.correlations(form, frozen(rows), frozen(columns))
+        return entries.block(self.form, rows, columns)
 
     def correlations_among(self, sets: Indices) -> Floats:
         """The blocks (k, m, m) of C among each row of `sets` (k, m)."""
-        if _suits_product(self.form, sets.shape[1] ** 2):
-            return np.stack([self.correlations(items, items) for items in sets])
-        return _symmetric_blocks(self.form, frozen(sets))
-
-
-def _suits_product(form: Form, n_entries: int) -> bool:
-    return form.kind <= entries.MATERN52 and n_entries * (form.data.shape[1] - 8) > _PRODUCT_FROM
-
-
-@compiled
-def _symmetric_blocks(form: Form, sets: Indices) -> Floats:
-    size = sets.shape[1]
-    blocks, lengths = np.empty((len(sets), size, size)), np.empty(size)
-    for k in range(len(sets)):
-        for a in range(size):
-            lengths[a] = entries.length(form, sets[k, a])
-            for b in range(a + 1):
-                entry = entries.correlation(form, sets[k, a], sets[k, b], lengths[a], lengths[b])
-                blocks[k, a, b] = blocks[k, b, a] = entry
-    return blocks
-
-
-def unit_rows(form: Form) -> Floats:
-    """The items' feature vectors at unit length, in float64. Zero vectors and missing items are all zero."""
-    return scaled_rows(form, np.zeros(len(form.rows)), True)
-
-
-@compiled
-def scaled_rows(form: Form, log_factors: Floats, unit: bool) -> Floats:
-    """The items' directions times exp(log_factors), and unless `unit` times sqrt(S_ii)."""
-    block = np.zeros((len(form.rows), form.data.shape[1]))
-    for i in range(len(block)):
-        size = entries.length(form, i)
-        if form.rows[i] >= 0 and size > 0:
-            weight = math.exp(log_factors[i] + (0.0 if unit else 0.5 * entries.log_diagonal(form, size)))
-            source, row, shift = form.data[form.rows[i]], block[i], 1.0
-            if not entries.TINY < size < entries.HUGE:  # So far out, the length has lost digits.
-                shift = 2.0**600 if size < 1 else 2.0**-600
-                for c in range(len(row)):
-                    row[c] = source[c] * shift
-                size = math.sqrt(entries.dot(row, row))
-            inverse = 1.0 / size
-            for c in range(len(row)):
-                row[c] = source[c] * shift * inverse * weight
-    return block
-
-
-def every_row(n_items: int) -> Indices:
-    """0 to n - 1, in the workspace's memory if they are many."""
-    if n_items <= _LISTED_AT_ONCE:
-        return np.arange(n_items)
-    rows = allocate((n_items,), np.int64)
-    for start in range(0, n_items, _LISTED_AT_ONCE):
-        rows[start : start + _LISTED_AT_ONCE] = np.arange(start, min(start + _LISTED_AT_ONCE, n_items))
-    return rows
-
-
-def _by_product(form: Form, left: Indices, right: Indices) -> Floats | None:
-    """A block of C through one matrix product, or None where that would lose accuracy."""
-    square = np.array_equal(left, right)
-    if form.kind <= entries.LINEAR:
-        units = unit_rows(form._replace(rows=frozen(left)))
-        return units @ (units if square else unit_rows(form._replace(rows=frozen(right)))).T
-    with np.errstate(over="ignore", invalid="ignore"):
-        centre = form.data[right].mean(axis=0, dtype=np.float64)
-        a = (form.data[left] - centre) * form.parameter
-        b = a if square else (form.data[right] - centre) * form.parameter
-        a_squares, b_squares = np.einsum("ij,ij->i", a, a), np.einsum("ij,ij->i", b, b)
-    if not (a_squares.max() <= _EXPANDABLE_SQUARES and b_squares.max() <= _EXPANDABLE_SQUARES):
-        return None
-    block = a @ b.T
-    entries.apply_radial(form.kind, block, a_squares, b_squares)
-    return block
+        return entries.blocks_among(self.form, sets)
 
 
 def _check_domain(form: Form) -> None:

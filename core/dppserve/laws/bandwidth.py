@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dppserve.kernels import Kernel, Similarity, fixed_sample
+from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import Conditions
 from dppserve.laws.items import Items
 from dppserve.laws.sensitivity import Probe
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
-from dppserve.runtime.arrays import Indices
+from dppserve.runtime.arrays import Indices, fixed_sample
 from dppserve.runtime.memo import forgetful
 from dppserve.spectra.long import long_cost
 

@@ -2,9 +2,8 @@
 
 from numpy.typing import ArrayLike
 
-from dppserve.kernels import Kernel
+from dppserve.kernels import AUTO, Kernel
 from dppserve.kernels.conditions import Conditions
-from dppserve.kernels.kernel import AUTO
 from dppserve.kernels.scores import ScoreType, higher_is_better, log_quality_from_scores
 from dppserve.laws.items import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.laws.law import Law

@@ -11,10 +11,10 @@ from typing import Protocol, Self
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Kernel, Similarity, fixed_sample
+from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import NO_ITEMS
 from dppserve.kernels.matrices import MatrixRepair, repair_matrix
-from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.memo import Memo, cached_property, forgetful
 from dppserve.spectra.decomposition import decompose
 from dppserve.spectra.determinants import log_det_similarity, log_det_spectrum

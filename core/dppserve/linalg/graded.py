@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 
-from dppserve.kernels.kernel import fixed_sample
-from dppserve.runtime.arrays import Floats
+from dppserve.runtime.arrays import Floats, fixed_sample
 from dppserve.runtime.compiled import compiled, vectorised
 
 # The share of a number that is rounding error after a long chain of orthogonal steps.

@@ -23,6 +23,13 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
+def fixed_sample(n_items: int, size: int = 1000) -> Indices:
+    """Up to `size` sorted row numbers, always the same for one `n_items`."""
+    if n_items <= size:
+        return np.arange(n_items)
+    return np.sort(np.random.default_rng(0).choice(n_items, size, replace=False))
+
+
 def as_matrix(values: ArrayLike, name: str) -> Floats:
     """`values` as a finite (n, d) array: float32 if it came as float32 or float16, otherwise float64."""
     matrix = _as_floats(values, name)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dppserve.errors import BeyondLimitsError
-from dppserve.kernels import Similarity, fixed_sample
+from dppserve.kernels import Similarity
 from dppserve.kernels.landmarks import Landmarks
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
-from dppserve.runtime.arrays import Floats
+from dppserve.runtime.arrays import Floats, fixed_sample
 from dppserve.runtime.blocks import active_workspace, report
 from dppserve.runtime.memo import Memo, forgetful
 from dppserve.spectra.factors import Factor, explicit_form, explicit_width, spanning_landmarks

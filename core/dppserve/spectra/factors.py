@@ -6,12 +6,11 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from dppserve.kernels import Kernel, Similarity, entries, fixed_sample
-from dppserve.kernels.entries import Form
+from dppserve.kernels import Kernel, Similarity, entries
+from dppserve.kernels.entries import Form, every_row, scaled_rows
 from dppserve.kernels.landmarks import Landmarks
-from dppserve.kernels.similarity import every_row, scaled_rows
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
-from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
 from dppserve.runtime.blocks import allocate, for_blocks, map_blocks, report
 from dppserve.runtime.compiled import compiled
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from dppserve.kernels import Kernel, Similarity, entries
-from dppserve.kernels.similarity import unit_rows
+from dppserve.kernels.entries import unit_rows
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_cholesky
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.spectra.decomposition import ALWAYS_DENSE, decompose

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels.scores import higher_is_better, log_quality_from_scores, order_notes
+from dppserve.kernels import higher_is_better, log_quality_from_scores, order_notes
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.compiled import compiled
 from dppserve_service.base.metrics import MISSING_IDS

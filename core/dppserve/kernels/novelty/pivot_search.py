@@ -11,6 +11,7 @@ import numpy as np
 from dppserve.errors import RankError
 from dppserve.kernels.novelty.pivots import WAYS_OUT, Pivots, included_pivots, is_novel, log_or_minus_infinity, rounding
 from dppserve.kernels.novelty.pool import Pool
+from dppserve.kernels.novelty.stepwise import StepwiseFactor
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import allocate
 from dppserve.runtime.cost import Budget
@@ -84,22 +85,17 @@ class PivotSearch:
         positions = list(self.pivots.positions)
         first = count = len(positions)
         upper = np.pad(self.pivots.upper, (0, wanted))
-        coordinates = np.zeros((capacity, len(batch)))
         known, novelty = self.pivots.project(similarity, batch)
-        coordinates[:count] = known.T
-        keys = self._rekey(batch, novelty, count)
+        factor = StepwiseFactor.after(similarity.take(batch), known.T, novelty, wanted)
+        keys = self._rekey(batch, factor.novelty, count)
         while count < capacity and keys.max(initial=-np.inf) > floor:
             best = int(keys.argmax())
-            own = coordinates[:count, best]
-            if is_novel(upper[:count, :count], own, novelty[best]):
-                upper[:count, count], upper[count, count] = own, np.sqrt(novelty[best])
-                column = similarity.correlations(batch[best : best + 1], batch)[0]
-                coordinates[count] = (column - own @ coordinates[:count]) / upper[count, count]
-                novelty -= np.square(coordinates[count])
+            if is_novel(upper[:count, :count], factor.columns[:, best], factor.novelty[best]) and factor.append(best):
+                upper[: count + 1, count] = factor.columns[:, best]
                 positions.append(batch[best])
                 self.log_keys.append(keys[best])
                 count += 1
-            novelty[best] = 0.0
-            keys = self._rekey(batch, novelty, count)
+            factor.novelty[best] = 0.0
+            keys = self._rekey(batch, factor.novelty, count)
         self.pivots = Pivots(np.array(positions, dtype=np.int64), upper[:count, :count].copy(), self.pivots.depths)
         return count - first

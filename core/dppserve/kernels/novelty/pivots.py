@@ -12,13 +12,14 @@ from dppserve.kernels import Similarity
 from dppserve.kernels.conditions import rounding_notes
 from dppserve.kernels.entries import Form
 from dppserve.kernels.novelty.pool import Pool
+from dppserve.kernels.novelty.stepwise import StepwiseFactor
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import map_blocks
 from dppserve.runtime.cost import Budget
 from dppserve.samplers.costs import projection_seconds
 
-# Coefficients are never so large that a novelty above this is in doubt, short of a set that is singular itself.
+# Rounding cannot give a dependent item this much novelty, so there is no need to look closer.
 SURELY_NOVEL = 1e-4
 
 _UNKNOWN = np.iinfo(np.int64).max
@@ -98,16 +99,14 @@ def included_pivots(pool: Pool, budget: Budget) -> Pivots:
     """The included items alone. Refuses them if they cannot be sampled together."""
     count = len(pool.included)
     budget.spend(f"Including {count:,} items", 6 * projection_seconds(count, count, pool.dimension), 16.0 * count**2)
-    block = pool.similarity.correlations(pool.included, pool.included)
-    upper = np.zeros_like(block)
+    factor = StepwiseFactor(pool.similarity.take(pool.included))
     for a, item in enumerate(pool.included):
-        row = block[a, a:] - upper[:a, a] @ upper[:a, a:]
-        if not is_novel(upper[:a, :a], upper[:a, a], row[0]):
+        if not is_novel(factor.columns[:, :a], factor.columns[:, a], factor.novelty[a]):
             raise ImpossibleConditionError(
                 f"The included items are never sampled together: item {item} repeats, or is a combination of, others."
             )
-        upper[a, a:] = row / np.sqrt(row[0])
-    return Pivots(pool.included, upper, np.broadcast_to(_UNKNOWN, pool.log_weights.shape))
+        factor.append(a)
+    return Pivots(pool.included, np.triu(factor.columns), np.broadcast_to(_UNKNOWN, pool.log_weights.shape))
 
 
 def log_or_minus_infinity(values: Floats) -> Floats:
@@ -117,6 +116,7 @@ def log_or_minus_infinity(values: Floats) -> Floats:
 
 
 def is_novel(upper: Floats, coordinates: Floats, novelty: float) -> bool:
+    """Whether an item with these `coordinates` on the pivots has more `novelty` than rounding could give it."""
     if novelty >= SURELY_NOVEL:
         return True
     return novelty > rounding(

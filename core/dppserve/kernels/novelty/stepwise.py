@@ -21,7 +21,7 @@ _FAR = 100.0
 
 
 class StepwiseFactor:
-    """C[:, pivots] = columnsᵀ columns[:, pivots]. `long` asks for 32 digits, and needs a kernel with a bandwidth.
+    """C ≈ columnsᵀ columns, exactly on the `pivots`. `long` asks for 32 digits, and needs a bandwidth.
 
     Once an item's novelty is rounding error, it and its later coordinates are 0: no weight makes a copy count twice.
     """
@@ -32,10 +32,19 @@ class StepwiseFactor:
         self._zero = LONG_ZERO if long else NUMERICAL_ZERO
         self._novelty = np.zeros((1 + long, similarity.n_items))  # with 32 digits, the second row is the low half
         self._novelty[0] = similarity.log_diagonal() > -np.inf
-        self._columns = np.empty((16, *self._novelty.shape))
+        self._columns: Floats = np.empty((16, *self._novelty.shape))
+        self._rank = 0
         self._points = None
         if long:  # A missing item is NaN, and so far from every other.
             self._points = np.where(form.rows < 0, np.nan, form.data[form.rows].T).astype(np.float64, order="C")
+
+    @classmethod
+    def after(cls, similarity: Similarity, columns: Floats, novelty: Floats, room: int) -> "StepwiseFactor":
+        """Go on from the `columns` (k, n) and `novelty` (n,) that other pivots left, with `room` for so many more."""
+        factor = cls(similarity)
+        factor._columns, factor._rank = np.pad(columns, [(0, room), (0, 0)])[:, None], len(columns)
+        factor.novelty[:] = novelty
+        return factor
 
     @property
     def novelty(self) -> Floats:
@@ -45,7 +54,7 @@ class StepwiseFactor:
     @property
     def columns(self) -> Floats:
         """Shape (k, n), rounded to floats."""
-        return self._columns[: len(self.pivots), 0]
+        return self._columns[: self._rank, 0]
 
     def log_residuals(self, log_weights: Floats) -> Floats:
         """log(w_i novelty_i): the diagonal of L given the pivots."""
@@ -54,7 +63,7 @@ class StepwiseFactor:
 
     def append(self, pivot: int) -> bool:
         """Add a pivot, in O(n (d + k)). False if it has no novelty left."""
-        novelty, step, form = self.novelty, len(self.pivots), self._similarity.form
+        novelty, step, form = self.novelty, self._rank, self._similarity.form
         if not novelty[pivot]:
             return False
         report("pivots", step, len(novelty))
@@ -62,8 +71,9 @@ class StepwiseFactor:
             self._columns = np.concatenate([self._columns, np.empty_like(self._columns)])
         spanned = novelty == 0
         if self._points is None:
-            column = correlations(form, frozen(np.array([pivot])), frozen(np.arange(len(novelty))))[0]
+            column = correlations(form, frozen(np.arange(len(novelty))), frozen(np.array([pivot])))[:, 0]
             self._columns[step, 0] = (column - self.columns[:, pivot] @ self.columns) / np.sqrt(novelty[pivot])
+            self._columns[step, 0, pivot] = np.sqrt(novelty[pivot])
             novelty -= np.square(self._columns[step, 0])
         else:
             _append_long(form.kind, self._points, form.parameter, pivot, self._columns[: step + 1], self._novelty)
@@ -71,6 +81,7 @@ class StepwiseFactor:
         np.copyto(self._novelty, 0.0, where=novelty <= self._zero)
         novelty[pivot] = 0.0
         self.pivots.append(pivot)
+        self._rank += 1
         return True
 
 
