@@ -6,6 +6,7 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 from threadpoolctl import threadpool_info
 
@@ -58,11 +59,9 @@ def plan(context, request):
     def run():
         starts.append(1)
         if request.shared:
-            return dict(
-                context.cache.fetch(
-                    "probe", request.shared, _Shared, lambda: _Shared(tuple(work().items())), memory_only=True
-                )[0].answer
-            )
+            data = SimpleNamespace(id="probe", stored=False)
+            shared, _ = context.cache.fetch(data, request.shared, _Shared, lambda: _Shared(tuple(work().items())))
+            return dict(shared.answer)
         return work()
 
     def work():
