@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from dppserve import DPP
 from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, InvalidInputError, RankError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.runtime.blocks import Workspace
-from dppserve.samplers.chains import chain_seconds, run_chains
+from dppserve.samplers.chains import chain_cost, run_chains
 from tests.kernel_cases import (
     gaussian,
     gaussian_matrix,
@@ -121,7 +122,7 @@ def test_laws_with_one_outcome():
         ({"size": 0}, []),
         ({"size": 4}, [0, 1, 2, 3]),
         ({"size": 4, "chain": "gibbs"}, [0, 1, 2, 3]),
-        ({"size": 2, "include": [3, 1, 3]}, [1, 3]),
+        ({"size": 2, "include": [1, 3]}, [1, 3]),
         ({"expected_size": 1, "include": [2]}, [2]),
         ({"expected_size": 5e-324}, []),
         ({"exclude": [0, 1, 2, 3]}, []),
@@ -134,16 +135,16 @@ def test_laws_with_one_outcome():
     [
         ({"size": 4}, RankError, "has rank 3"),
         ({"expected_size": 3.5}, RankError, "has rank 3"),
-        ({"size": 10**15}, RankError, "at most 4999"),
-        ({"size": 1, "include": [3, 4]}, ImpossibleConditionError, "more than size 1"),
-        ({"include": [0, 1]}, ImpossibleConditionError, "item 1 repeats"),
-        ({"include": [3, 4, 5, 6]}, ImpossibleConditionError, "item 6"),
+        ({"size": 10**15}, RankError, "at most 5000"),
+        ({"size": 1, "include": [3, 4]}, InvalidInputError, "count towards"),
+        ({"include": [0, 1]}, ImpossibleConditionError, "cannot be in one sample"),
+        ({"include": [3, 4, 5, 6]}, ImpossibleConditionError, "cannot be in one sample"),
         ({"include": [2]}, ImpossibleConditionError, "zero vector"),
-        ({"include": [4], "exclude": [4]}, ImpossibleConditionError, "both"),
+        ({"include": [4], "exclude": [4]}, InvalidInputError, "both"),
         ({"include": [5000]}, InvalidInputError, "include holds 5000"),
         ({"size": 2, "chain": "add_delete_swap"}, InvalidInputError, "swap or gibbs"),
         ({"size": 2, "expected_size": 2}, InvalidInputError, "not both"),
-        ({"expected_size": np.nan}, InvalidInputError, "finite"),
+        ({"expected_size": np.nan}, InvalidInputError, "0 or more"),
         ({"size": 2, "steps": 0}, InvalidInputError, "steps"),
         ({"size": 2, "steps": 10**12}, BeyondLimitsError, "fewer steps"),
     ],
@@ -152,8 +153,10 @@ def test_refusals_name_their_cause(fields, error, words):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(5000, 3)) @ rng.normal(size=(3, 8))
     features[1], features[2] = 2 * features[0], 0
+    how = {name: value for name, value in fields.items() if name in ("chain", "steps")}
+    asked = {name: value for name, value in fields.items() if name not in how}
     with pytest.raises(error, match=words):
-        run_chains(Similarity.of_features(features, Kernel("linear")), rng=0, **fields)
+        DPP.of_features(features, Kernel("linear")).law(**asked).sample_by_chain(rng=0, **how)
 
 
 def test_sizes_near_the_numerical_rank_are_noted_and_then_refused():
@@ -173,7 +176,7 @@ def test_a_long_run_can_be_cancelled():
 
 
 def test_estimated_seconds_grow_with_the_work():
-    base = chain_seconds(1000, 10, size=10, n_samples=100)
-    assert 5 * base < chain_seconds(1000, 10, size=10, n_samples=1000) < 11 * base
-    assert chain_seconds(10**7, 10, size=10, n_samples=100) > 10 * base
-    assert chain_seconds(1000, 10, size=100, n_samples=100) > 50 * base
+    base = chain_cost(1000, 10, size=10, n_samples=100).seconds
+    assert 5 * base < chain_cost(1000, 10, size=10, n_samples=1000).seconds < 11 * base
+    assert chain_cost(10**7, 10, size=10, n_samples=100).seconds > 10 * base
+    assert chain_cost(1000, 10, size=100, n_samples=100).seconds > 50 * base

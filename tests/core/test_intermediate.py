@@ -1,10 +1,12 @@
 import itertools
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from dppserve import DPP
 from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, RankError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.novelty.pivot_search import PivotSearch
@@ -12,9 +14,10 @@ from dppserve.kernels.novelty.pivots import included_pivots
 from dppserve.kernels.novelty.pool import Pool
 from dppserve.runtime.blocks import Workspace
 from dppserve.runtime.cost import Budget
-from dppserve.samplers.intermediate import Prepared, prepare, prepare_independent, sample
+from dppserve.samplers.intermediate import sampler
 from dppserve.samplers.intermediate.forecast import Forecast
 from dppserve.samplers.intermediate.independent import plan_independent
+from dppserve.samplers.intermediate.sampler import Prepared
 from dppserve.samplers.intermediate.split import build_split
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
 from tests.kernel_cases import (
@@ -31,6 +34,16 @@ from tests.laws import assert_follows, enumerate_law, fits
 CONDITION = {"include": [2], "exclude": [5]}
 
 
+def prepare(similarity, log_quality=None, size=None, *, expected_size=None, include=(), exclude=()):
+    pool = Pool.of(similarity, log_quality, sorted(include), exclude)
+    return sampler.prepare(pool, ANY_SIZE if size is None else size - len(include), expected_size)
+
+
+def sample(prepared, similarity, n_samples=1, *, rng):
+    law = SimpleNamespace(similarity=lambda: similarity, note=lambda *notes: None)
+    return sampler.sample(law, prepared, n_samples, rng, np.inf).samples
+
+
 def forced(similarity, log_quality, size, rank=0, slack=0.5, include=(), exclude=()):
     """Independent proposals if `rank` is 0, and otherwise the split with a head of that rank."""
     pool = Pool.of(similarity, log_quality, include, exclude)
@@ -38,7 +51,7 @@ def forced(similarity, log_quality, size, rank=0, slack=0.5, include=(), exclude
     if not rank:
         return Prepared(independent=plan_independent(pool, included_pivots(pool, Budget()), count, Budget()))
     pivots = PivotSearch(pool, Budget()).extend(rank)
-    return Prepared(split=build_split(pool, pivots, count, Forecast(0.0, slack, 0.0, 0.0, 0.0)))
+    return Prepared(split=build_split(pool, pivots, count, Forecast(0.0, slack, 0.0, 0.0)))
 
 
 @pytest.mark.parametrize("size", [3, None])
@@ -90,7 +103,7 @@ def test_inclusion_probabilities_on_a_large_kernel(size, bandwidth, route):
 
     similarity = gaussian(points[point_of], bandwidth)
     prepared = prepare(similarity, log_quality, size)
-    assert getattr(prepared, route) is not None and prepared.exact and not prepared.notes
+    assert getattr(prepared, route) is not None and prepared.log_scale is None and not prepared.notes
     samples = [point_of[drawn] for drawn in sample(prepared, similarity, 300, rng=5)]
     rings = np.argsort(np.argsort(np.linalg.norm(points, axis=1))) // 50
     assert largest_deviation(samples, expected, rings) < 3.5
@@ -126,7 +139,7 @@ def test_the_estimated_scale_is_close_at_any_size(expected_size):
 def test_expected_size_is_met_and_said_to_be_estimated():
     similarity, log_quality, matrix = small_case(300)
     prepared = prepare(similarity, log_quality + 2000, expected_size=9.5)
-    assert not prepared.exact and "estimated" in prepared.notes[0]
+    assert "estimated" in prepared.notes[0]
     assert inclusion_probabilities(matrix * np.exp(prepared.log_scale + 4000)).sum() == pytest.approx(9.5, rel=0.02)
     assert np.mean([len(drawn) for drawn in sample(prepared, similarity, 400, rng=1)]) == pytest.approx(9.5, abs=0.4)
 
@@ -146,9 +159,15 @@ def test_independent_proposals_keep_their_tables_off_the_heap(tmp_path):
 
 def test_independent_proposals_say_when_they_are_not_worth_using():
     points = np.random.default_rng(0).normal(size=(5000, 3))
-    narrow = prepare_independent(gaussian(points, 0.1), None, 30, include=[4])
-    assert narrow.seconds_per_sample < 0.01 and 4 in sample(narrow, gaussian(points, 0.1), rng=0)[0]
-    assert prepare_independent(gaussian(points, 2.0), None, 30).seconds_per_sample == np.inf
+    narrow = DPP.of_features(points, Kernel("gaussian", 0.1)).law(30, include=[4]).target
+    assert 4 in sampler.draw_independent(narrow, 1, 0, 1.0).samples[0]
+    assert sampler.draw_independent(DPP.of_features(points, Kernel("gaussian", 2.0)).law(30).target, 1, 0, 1.0) is None
+
+
+def test_the_pilot_of_a_large_set_forecasts_from_a_part_of_it():
+    points = np.random.default_rng(0).normal(size=(200_000, 6))
+    assert prepare(gaussian(points, 0.02), size=600).seconds_per_sample < 1
+    assert prepare(gaussian(points, 0.3), size=15_000).seconds_per_sample == np.inf
 
 
 def test_laws_with_one_outcome():
@@ -185,20 +204,19 @@ def test_impossible_requests_name_their_cause():
     ("size", "limits"), [(3000, {}), (None, {}), (60, {"seconds": 0.5}), (60, {"bytes": 2e7})], ids=str
 )
 def test_work_beyond_the_limits_is_refused_before_the_head_is_built(size, limits):
-    similarity = gaussian(np.random.default_rng(0).normal(size=(100_000, 10)), 3.0)
+    dpp = DPP.of_features(np.random.default_rng(0).normal(size=(100_000, 10)), Kernel("gaussian", 3.0))
     stages = set()
     workspace = Workspace(report=lambda stage, *_: stages.add(stage), **{"seconds": 120.0, **limits})
-    with workspace.active(), pytest.raises(BeyondLimitsError, match=r"mcmc.*fourier or nystrom"):
-        prepare(similarity, size=size)
+    with workspace.active(), pytest.raises(BeyondLimitsError, match=r"(?=.*mcmc)(?=.*nystrom)"):
+        dpp.sample(size)
     assert "head" not in stages
 
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_wrong_forecast_ends_in_a_refusal(rank):
     similarity = small_case(200, bandwidth=3.0)[0]
-    route = replace(
-        forced(similarity, None, 12 if rank else 2, rank).route, count=12, seconds_per_sample=0.0, trial_seconds=1e-3
-    )
+    found = forced(similarity, None, 12 if rank else 2, rank)
+    route = replace(found.split or found.independent, count=12, seconds_per_sample=0.0, trial_seconds=1e-3)
     prepared = Prepared(split=route) if rank else Prepared(independent=route)
     with Workspace(seconds=0.1).active(), pytest.raises(BeyondLimitsError, match="mcmc"):
         sample(prepared, similarity, rng=0)

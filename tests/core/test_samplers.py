@@ -6,13 +6,13 @@ import pytest
 from dppserve import DPP, Kernel
 from dppserve.errors import RankError
 from dppserve.runtime.streams import new_stream
-from dppserve.samplers import batched
+from dppserve.samplers import projection, sequential
 from dppserve.samplers.pinned import sample_pinned
-from dppserve.samplers.sequential import Sequence
 from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.conditioning import conditioned
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
 from dppserve.spectra.spectrum import Spectrum
+from tests.kernel_cases import largest_deviation
 from tests.laws import assert_follows, enumerate_law
 
 FEATURES = np.random.default_rng(0).standard_normal((8, 6)) * np.linspace(0.4, 1.5, 8)[:, None]
@@ -47,41 +47,63 @@ def test_conditioning(size, include, exclude):
 
 
 def test_batched_sampler_over_several_rounds(monkeypatch):
-    monkeypatch.setattr(batched, "_ALL_IN_ONE_ROUND", 1)
+    monkeypatch.setattr(projection, "_ALL_IN_ONE_ROUND", 1)
     spectrum = Spectrum.projection(np.linalg.qr(FEATURES[:, :4])[0])
-    samples = [batched.draw_batched(spectrum, np.arange(4), new_stream(5, index)) for index in range(8000)]
+    samples = [projection.draw_batched(spectrum, np.arange(4), new_stream(5, index)) for index in range(8000)]
     assert_follows(samples, enumerate_law(spectrum.vectors @ spectrum.vectors.T, 4))
 
 
 def test_conditioned_spectrum_on_borrowed_tables():
     spectrum = conditioned(LINEAR.law().target.whole_spectrum, np.array([7]), np.array([0]))
-    samples = [batched.draw_batched(spectrum, np.array([0, 3]), new_stream(6, index)) for index in range(6000)]
+    samples = [projection.draw_batched(spectrum, np.array([0, 3]), new_stream(6, index)) for index in range(6000)]
     vectors = spectrum.rows(np.arange(8))[:, [0, 3]]
     assert_follows(samples, enumerate_law(vectors @ vectors.T, 2))
 
 
+def by_cholesky(law, n_samples, key):
+    return sequential.draw(law.target, n_samples, key, np.inf)
+
+
 @pytest.mark.parametrize("include", [[], [40]])
-def test_dominant_items_with_a_tail_that_matters(include):
+def test_a_cholesky_factor_of_the_heaviest_items_with_a_tail_that_matters(monkeypatch, include):
+    monkeypatch.setattr(sequential, "_head_size", lambda *_: 14)
     rng = np.random.default_rng(7)
     features, scores = rng.standard_normal((45, 3)) + 1, np.linspace(0, 1, 45)
-    law = DPP.of_features(features, Kernel("cosine"), scores=scores, diversity=0.5).law(
-        2 + len(include), include=include
-    )
-    samples, method, _ = law.draw(60_000, rng=8)
-    assert method == "rejection"
-    assert np.mean([sample[0] < 20 for sample in samples]) > 0.1
+    dpp = DPP.of_features(features, Kernel("cosine"), scores=scores, diversity=0.5)
+    samples = by_cholesky(dpp.law(2 + len(include), include=include), 60_000, 8).samples
+    assert np.mean([sample[0] < 30 for sample in samples]) > 0.3
     weighted = features * (np.exp((scores - 0.5) / scores.std() / 2) / np.linalg.norm(features, axis=1))[:, None]
     assert_follows(samples, enumerate_law(weighted @ weighted.T, 2 + len(include), include))
 
 
 @pytest.mark.parametrize(("size", "include"), [(None, []), (None, [1, 6]), (1, []), (3, []), (4, [5, 2])])
 def test_one_cholesky_factor(size, include):
-    include, quality = np.array(include, np.int64), np.array([1, 2, 0.5, 1, 0, 3, 1, 0.7]) + (size == 3) * 0.3
-    free = ANY_SIZE if size is None else size - len(include)
-    with np.errstate(divide="ignore"):
-        sequence = Sequence.of(LINEAR.law().target.similarity(), np.log(quality), free, include)
-    samples = [[*sample, *include] for sample in sequence.sample(free, 30_000, 12)]
-    assert_follows(samples, enumerate_law(MATRIX * np.outer(quality, quality), size, include.tolist()))
+    quality = np.array([1, 2, 0.5, 1, 0, 3, 1, 0.7]) + (size == 3) * 0.3
+    law = DPP.of_features(FEATURES, Kernel("linear"), quality=quality).law(size, include=include)
+    samples = by_cholesky(law, 30_000, 12).samples
+    assert_follows(samples, enumerate_law(MATRIX * np.outer(quality, quality), size, include))
+
+
+def test_a_dense_kernel_needs_no_eigenvalues():
+    points = np.random.default_rng(17).standard_normal((700, 6))
+    law = DPP.of_features(points).law(8)
+    drawn = [law.draw(20, rng=seed) for seed in range(300)]
+    assert {each.method for each in drawn} == {"cholesky"}
+    samples, rings = (
+        [sample for each in drawn for sample in each.samples],
+        np.linalg.norm(points, axis=1).argsort().argsort(),
+    )
+    assert largest_deviation(samples, law.inclusion_probabilities(), rings // 70) < 3.5
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_skipped_columns_leave_the_law_as_it_is(size):
+    """Few items of many make long skips, across which several members have to be carried."""
+    points = np.random.default_rng(19).standard_normal((22 if size else 15, 2))
+    quality = np.full(len(points), 0.5)
+    matrix = np.exp(-np.square(points[:, None] - points).sum(axis=2) / 2) * 0.25
+    law = DPP.of_features(points, Kernel("gaussian", 1.0), quality=quality).law(size)
+    assert_follows(by_cholesky(law, 80_000, 20).samples, enumerate_law(matrix, size))
 
 
 def test_flat_scores_need_no_eigenvalues():
@@ -117,8 +139,7 @@ def test_the_cholesky_route_declines_what_rounding_would_decide():
     features = np.tile(np.random.default_rng(14).standard_normal((8, 80)), (15, 1))
     with pytest.raises(RankError, match="rank of 8"):
         DPP.of_features(features, scores=np.arange(120.0), diversity=0.95).sample(9, rng=0)
-    similarity = DPP.of_features(features).law().target.similarity()
-    assert Sequence.of(similarity, np.full(120, 20.0), ANY_SIZE, np.arange(0)).triangle is None
+    assert by_cholesky(DPP.of_features(features, quality=np.full(120, 1e9)).law(), 1, 0) is None
 
 
 @pytest.mark.parametrize(("size", "include"), [(ANY_SIZE, [0]), (2, [7]), (5, [0, 3, 4]), (6, [1, 2])])

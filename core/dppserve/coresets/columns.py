@@ -67,7 +67,7 @@ class ColumnSelector:
         passes = Cost(
             n_rows * width * (5e-9 + 2 * DENSE_SECONDS * rank), 100 * rank * width + min(8e6, 24 * n_rows * width)
         )
-        return passes + Cost(*decomposition_cost(width, rank))
+        return passes + decomposition_cost(width, rank)
 
     @staticmethod
     def sample_cost(n_rows: int, width: int, size: int, n_samples: int) -> Cost:

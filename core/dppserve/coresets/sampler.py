@@ -18,7 +18,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
 from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.cost import Cost
-from dppserve.runtime.memo import Memo, remembering
+from dppserve.runtime.memo import Fetch, remembering
 from dppserve.samplers.spectral import draw_seconds
 
 Method = Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
@@ -56,7 +56,7 @@ class CoresetSampler:
         *,
         method: Method = "projection",
         kernel: Kernel | None = None,
-        memo: Memo | None = None,
+        memo: Fetch | None = None,
     ) -> None:
         if method not in get_args(Method):
             raise InvalidInputError(f"method is {method!r}; choose one of {', '.join(get_args(Method))}.")

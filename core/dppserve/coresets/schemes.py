@@ -135,7 +135,7 @@ class FourierScheme(Scheme):
     def cost(shape: Shape, size: int, kernel: Kernel) -> Cost:
         """Of `of`."""
         n, d, rank = shape.n_items, shape.dimension, float(_fourier_kernel(kernel, size).rank or 0)
-        return Cost(*decomposition_cost(n, rank)) + Cost(n * rank * (3e-8 + DENSE_SECONDS * d), 8 * rank * (n + d))
+        return decomposition_cost(n, rank) + Cost(n * rank * (3e-8 + DENSE_SECONDS * d), 8 * rank * (n + d))
 
     def draw(self, n_samples: int, rng: np.random.Generator) -> Indices:
         """Exact, O(size³) a sample."""

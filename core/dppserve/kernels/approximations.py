@@ -14,6 +14,7 @@ from dppserve.kernels.landmarks import Landmarks
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
 from dppserve.runtime.blocks import allocate, for_blocks
 from dppserve.runtime.compiled import compiled
+from dppserve.runtime.cost import DENSE_SECONDS, Cost
 
 _ERROR_SAMPLE = 300
 _LANDMARK_TOLERANCE = 1e-10
@@ -40,6 +41,16 @@ def approximate(exact: Form, kernel: Kernel) -> tuple[Form, str, float]:
         f"its similarities have a root mean square error of {error:.2g} (at most {np.abs(errors).max(initial=0):.2g})."
     )
     return form, note, error
+
+
+def approximation_cost(kernel: Kernel, n_items: int, n_rows: int, dimension: int) -> Cost:
+    """What `approximate` costs for `n_rows` of a dataset's `n_items`."""
+    assert kernel.rank is not None
+    rank = float(kernel.rank if kernel.approximation == "fourier" else min(kernel.rank, n_items))
+    pool = min(max(1000.0, 3 * rank), n_items) if kernel.approximation == "nystrom" else 0.0
+    each = 2e-8 + DENSE_SECONDS * (dimension + min(rank, pool))
+    seconds = (n_rows + _ERROR_SAMPLE) * rank * each + pool**2 * (3e-8 + DENSE_SECONDS * (dimension + pool))
+    return Cost(seconds, 8 * rank * (n_rows + 2 * dimension) + 24 * pool**2)
 
 
 def fourier_features(features: Floats, kernel: Kernel, rows: Indices | None = None) -> Floats:

@@ -11,6 +11,7 @@ import numpy as np
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate
 from dppserve.runtime.compiled import compiled, inlined, inlined_strictly, lean, lean_vectorised
+from dppserve.runtime.cost import Cost, announce
 
 COSINE, LINEAR, GAUSSIAN, MATERN32, MATERN52, LAPLACIAN, JACCARD, POLYNOMIAL, MATRIX = range(9)
 
@@ -22,6 +23,7 @@ _PRODUCT_FROM = 200_000
 # Beyond this many squared bandwidths from the centre, expanding ‖x - y‖² would cancel too many digits.
 _EXPANDABLE_SQUARES = 16.0
 _LISTED_AT_ONCE = 1 << 18
+_ANNOUNCED_FROM = 20_000
 
 
 class Form(NamedTuple):
@@ -215,6 +217,9 @@ def block(form: Form, rows: Indices, columns: Indices) -> Floats:
         left, right = form.rows[rows], form.rows[columns]
         if min(left.min(), right.min()) >= 0 and (product := _by_product(form, left, right)) is not None:
             return product
+    if (count := len(rows) * len(columns)) > _ANNOUNCED_FROM:  # Entry by entry, every kernel costs a Laplacian's time.
+        seconds = count * seconds_each(max(form.kind, LAPLACIAN), form.data.shape[1])
+        announce("Reading the kernel", Cost(seconds / (1 + (rows is columns)), 8 * count))
     if rows is columns:
         return _symmetric_blocks(form, frozen(rows[None]))[0]
     return correlations(form, frozen(rows), frozen(columns))
@@ -225,6 +230,13 @@ def blocks_among(form: Form, sets: Indices) -> Floats:
     if _suits_product(form, sets.shape[1] ** 2):
         return np.stack([block(form, items, items) for items in sets])
     return _symmetric_blocks(form, frozen(sets))
+
+
+def seconds_each(kind: int, dimension: int) -> float:
+    """The time of one entry in a large `block`."""
+    if kind <= MATERN52:
+        return (2e-9 if kind <= LINEAR else 9e-9) + 2e-11 * dimension
+    return {MATRIX: 3e-9, POLYNOMIAL: 1e-7 + 3e-9 * dimension}.get(kind, 1e-8 + 1.5e-10 * dimension)
 
 
 def _suits_product(form: Form, n_entries: int) -> bool:

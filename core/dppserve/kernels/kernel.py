@@ -9,6 +9,7 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, fixed_sample
 from dppserve.runtime.compiled import vectorised
+from dppserve.runtime.cost import Cost
 
 WITH_BANDWIDTH = ("gaussian", "laplacian", "matern32", "matern52")
 TYPES = ("auto", "cosine", "linear", "polynomial", "jaccard", *WITH_BANDWIDTH)
@@ -118,6 +119,12 @@ def _with_defaults(kernel: Kernel, high_dimension: bool) -> Kernel:
     if kernel.approximation is not None and kernel.rank is None:
         kernel = replace(kernel, rank=_DEFAULT_RANK)
     return kernel
+
+
+def median_cost(n_items: int, dimension: int) -> Cost:
+    """What finding a default bandwidth costs."""
+    rows = min(n_items, 1000)
+    return Cost(rows**2 * (1e-8 + 1e-10 * dimension), 8 * rows * (4 * dimension + rows))
 
 
 def _median_distance(sample: Floats, *, manhattan: bool) -> float:

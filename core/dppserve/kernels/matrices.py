@@ -9,6 +9,7 @@ from dppserve.errors import InvalidInputError, InvalidKernelError
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.compiled import compiled
+from dppserve.runtime.cost import EIGH_SECONDS, Cost, announce
 
 COARSEST_PRECISION = 5e-4
 _FLOAT32_PRECISION = 4e-6  # entries computed in float32 are off by several units in the last place
@@ -31,6 +32,7 @@ def repair_matrix(matrix: Floats) -> MatrixRepair:
     With p its `precision`, asymmetry up to 2 p and eigenvalues down to -4 √n p are repaired; worse is refused.
     """
     require_square(matrix, "kernel_matrix")
+    announce("Checking kernel_matrix", repair_cost(len(matrix)))
     roots = _diagonal_roots(matrix)
     unit, notes = symmetrise(matrix, roots, "kernel_matrix")
     if _is_semi_definite(unit):
@@ -50,6 +52,11 @@ def repair_matrix(matrix: Floats) -> MatrixRepair:
         f"eigenvalues up to that size were set to 0, leaving rank {kept.sum()}."
     )
     return MatrixRepair(factor=vectors[:, kept] * np.sqrt(values[kept]) * roots[:, None], notes=(*notes, note))
+
+
+def repair_cost(n_items: int) -> Cost:
+    """What `repair_matrix` costs for a sound matrix."""
+    return Cost(1e-4 + n_items**2 * (1e-8 + 2.5e-11 * n_items), 24 * n_items**2)
 
 
 def require_square(matrix: Floats, name: str) -> None:
@@ -136,6 +143,7 @@ def _eigenpairs_above_noise(unit: Floats, noise: float) -> tuple[float, Floats, 
         ends = eigsh(rest, 2, which="BE", v0=np.cos(np.arange(n)), tol=0.02, return_eigenvectors=False)
         if ends.max() <= -1.05 * ends.min():
             return float(ends.min()), values, vectors
+    announce("Repairing kernel_matrix", Cost(EIGH_SECONDS * n**3 + 1e-7 * n**2, 40 * n**2))
     values, vectors = np.linalg.eigh(unit)
     return float(values[0]), values, vectors
 

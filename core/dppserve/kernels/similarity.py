@@ -104,6 +104,13 @@ class Similarity:
         return entries.blocks_among(self.form, sets)
 
 
+def entry_seconds(kernel: Kernel | None, dimension: int) -> float:
+    """The time of one entry in a large block of `correlations`, whatever the bandwidth. None stands for a matrix."""
+    if kernel is not None and kernel.rank is not None:
+        return entries.seconds_each(entries.LINEAR, kernel.rank)
+    return entries.seconds_each(entries.MATRIX if kernel is None else _KINDS[kernel.type], dimension)
+
+
 def _check_domain(form: Form) -> None:
     rows = form.rows[form.rows >= 0]
     if form.kind == entries.JACCARD:

@@ -12,11 +12,14 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels.approximations import approximation_cost
 from dppserve.kernels.conditions import NO_ITEMS
-from dppserve.kernels.matrices import MatrixRepair, repair_matrix
+from dppserve.kernels.kernel import median_cost
+from dppserve.kernels.matrices import MatrixRepair, repair_cost, repair_matrix
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample
+from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.memo import Memo, cached_property, forgetful
-from dppserve.spectra.decomposition import decompose
+from dppserve.spectra.decomposition import decompose, decomposition_cost
 from dppserve.spectra.determinants import log_det_similarity, log_det_spectrum
 from dppserve.spectra.marginal import marginal_spectrum, reweighted, similarity_of_spectrum
 from dppserve.spectra.spectrum import Spectrum
@@ -25,6 +28,8 @@ from dppserve.spectra.spectrum import Spectrum
 QUICKLY_READ = 4096
 # The same for the median distance, in numbers of the data.
 _QUICKLY_MEASURED = 2000
+# These kernels read every row to check that it is in their domain.
+_CHECKED_TYPES = ("jaccard", "polynomial")
 
 
 class Data(Protocol):
@@ -116,6 +121,7 @@ class Items:
             return kernel
 
         def resolve() -> Kernel:
+            announce("Finding the default bandwidth", median_cost(data.n_items, data.dimension))
             values, positions = data.gather(fixed_sample(data.n_items))
             return kernel.resolved(values[positions])
 
@@ -128,6 +134,10 @@ class Items:
 
     def similarity(self, positions: Indices | None = None, kernel: Kernel | None = None) -> Similarity:
         """S among `positions` (default: all), under `kernel` (default: the `resolved_kernel`)."""
+        raise NotImplementedError
+
+    def similarity_cost(self, n_rows: int | None = None) -> Cost:
+        """What `similarity` costs for so many items (default: all), before any entry is read."""
         raise NotImplementedError
 
     def log_quality(self, positions: Indices | None = None) -> Floats | None:
@@ -187,10 +197,22 @@ class FeatureItems(Items):
     def similarity(self, positions: Indices | None = None, kernel: Kernel | None = None) -> Similarity:
         kernel, rows = kernel or self.resolved_kernel, self.rows_at(positions)
         assert kernel is not None
+        if kernel.rank is not None or kernel.type in _CHECKED_TYPES:
+            announce("Making the kernel's features", self.similarity_cost(self.n_items if rows is None else len(rows)))
         if rows is None or kernel.approximation is not None:  # An approximation is fitted to the whole data.
             return Similarity.of_checked_features(self.data.values, kernel, rows)
         values, places = self.data.gather(rows)
         return Similarity.of_checked_features(values, kernel, places)
+
+    def similarity_cost(self, n_rows: int | None = None) -> Cost:
+        kernel, data, cost = self.kernel, self.data, Cost()
+        assert kernel is not None
+        n_rows = self.n_items if n_rows is None else n_rows
+        if kernel.lacks_bandwidth and not self.data_memo.holds(f"{kernel}/resolved"):
+            cost += median_cost(data.n_items, data.dimension)
+        if kernel.type in _CHECKED_TYPES:
+            cost += Cost(n_rows * data.dimension * 2e-9 * (1 + (kernel.degree or 0)))
+        return cost if kernel.rank is None else cost + approximation_cost(kernel, data.n_items, n_rows, data.dimension)
 
     def distinct(self, positions: Indices) -> Indices:
         values, places = self.data.gather(positions if self.rows is None else self.rows[positions])
@@ -207,6 +229,9 @@ class MatrixItems(Items):
         rows = self.rows_at(positions)
         return self._whole if rows is None else self._whole.take(rows)
 
+    def similarity_cost(self, n_rows: int | None = None) -> Cost:
+        return Cost() if self.data_memo.holds("repair") else repair_cost(self.data.n_items)
+
     def check(self) -> None:
         """Refuse a faulty matrix now, and not on first use."""
         self.similarity(NO_ITEMS)
@@ -221,6 +246,10 @@ class MarginalItems(MatrixItems):
     """The data is a marginal kernel K, and S = K (I - K)⁻¹. An eigenvalue of 1 leaves it a spectrum but no matrix."""
 
     is_marginal = True
+
+    def similarity_cost(self, n_rows: int | None = None) -> Cost:
+        n = self.data.n_items
+        return Cost() if self.data_memo.holds("marginal") else decomposition_cost(n, n)
 
     def check(self) -> None:
         self.of_query(None, None, forgetful).spectrum(None, None)

@@ -13,11 +13,13 @@ from dppserve.errors import InvalidInputError, RankError
 from dppserve.kernels import Kernel
 from dppserve.kernels.conditions import Conditions
 from dppserve.laws.items import Items
-from dppserve.laws.routes import Drawn, sample_exactly
+from dppserve.laws.routes import sample_exactly, sampling_cost
 from dppserve.laws.target import Target
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_indices
+from dppserve.runtime.cost import Cost
 from dppserve.runtime.streams import key_of
-from dppserve.samplers.chains import ChainSamples, run_chains
+from dppserve.samplers.chains import ChainSamples, chain_cost, run_chains
+from dppserve.samplers.route import Drawn
 from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.subsets import Stack, Subsets, stacks_of
 
@@ -66,11 +68,6 @@ class Law:
         return self.target.kernel
 
     @property
-    def rank_bound(self) -> float:
-        """The number of the kernel's explicit features; infinite if it has none."""
-        return self.target.sent_items.rank_bound
-
-    @property
     def notes(self) -> list[str]:
         """A sentence for each repair or fallback so far."""
         return list(self.target.notes)
@@ -92,13 +89,40 @@ class Law:
             warnings.warn(" ".join(self.notes), stacklevel=2)
         return drawn.samples
 
-    def draw(self, n_samples: int = 1, *, rng: Seed = None) -> Drawn:
-        """`sample`, with the name of the route that served it and whether it is exact."""
+    def draw(self, n_samples: int = 1, *, rng: Seed = None, estimate: bool = True) -> Drawn:
+        """`sample`, with the name of the route that served it and whether it is exact.
+
+        Unless it may `estimate` the α for an `expected_size`, it decomposes the kernel however large that is.
+        """
         if n_samples < 0:
             raise InvalidInputError(f"n_samples must be 0 or more; got {n_samples}.")
-        key = key_of(rng)
-        samples, method, exact = self._with_enough_rank(lambda target: sample_exactly(target, n_samples, key))
+        key, by_spectrum = key_of(rng), not estimate and self._conditions.expected_size is not None
+        samples, method, exact = self._with_enough_rank(
+            lambda target: sample_exactly(target, n_samples, key, by_spectrum=by_spectrum)
+        )
         return Drawn(self._as_sent(samples), method, exact and self.exact)
+
+    def sampling_cost(self, n_samples: int = 1) -> Cost:
+        """What `draw` is sure to cost. Like the other costs, it leaves out steps that announce their own."""
+        return sampling_cost(self.target, n_samples)
+
+    def chain_cost(self, n_samples: int = 1, *, chain: str | None = None, steps: int | None = None) -> Cost:
+        """What `sample_by_chain` costs."""
+        outline, (size, expected_size, *_) = self.target.outline, self._conditions
+        cost = chain_cost(
+            outline.n_items,
+            outline.dimension,
+            size=size,
+            expected_size=expected_size,
+            chain=chain,
+            steps=steps,
+            n_samples=n_samples,
+        )
+        return self.target.items.similarity_cost() + cost
+
+    def probabilities_cost(self) -> Cost:
+        """What any probability is sure to cost."""
+        return self.target.spectrum_cost()
 
     def sample_by_chain(
         self, n_samples: int = 1, *, chain: str | None = None, steps: int | None = None, rng: Seed = None

@@ -1,6 +1,8 @@
 """What a route must sample from: the items that a law can draw, under a kernel that can tell them apart."""
 
 import math
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -8,17 +10,24 @@ from dppserve.errors import ImpossibleConditionError, RankError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import NO_ITEMS, WORTH_A_NOTE, Conditions, rounding_notes, ways_out
 from dppserve.kernels.quality_gaps import NarrowedGaps
+from dppserve.kernels.similarity import entry_seconds
 from dppserve.laws.bandwidth import Resolution, kernel_with_rank, resolve
 from dppserve.laws.items import Items
 from dppserve.laws.missing import with_missing_weighed
 from dppserve.laws.sensitivity import MOST_PIVOTS
 from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Memo, cached_property, forgetful, within
+from dppserve.samplers.route import Outline, Preparation
 from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.conditioning import can_exclude, can_include, conditioned
+from dppserve.spectra.decomposition import least_decomposition_cost
+from dppserve.spectra.eigenvector_choice import ANY_SIZE
 from dppserve.spectra.leading import leading_spectrum
 from dppserve.spectra.long import long_spectrum
 from dppserve.spectra.spectrum import Spectrum
+
+Kept = TypeVar("Kept", bound=Preparation)
 
 
 class Target:
@@ -32,6 +41,7 @@ class Target:
         self.sent_items, self._sent_conditions = items, conditions
         self.size, self.target_size = conditions.size, conditions.target_size
         self.notes: dict[str, None] = {}
+        self.last_routes: tuple[int, list[Any]] = -1, []  # `routes` keeps its ranking here, for so many samples
         self._exact = True
 
     def note(self, *sentences: str) -> None:
@@ -76,6 +86,23 @@ class Target:
         return self.conditions.exclude
 
     @cached_property
+    def outline(self) -> Outline:
+        """What routes are chosen from."""
+        items, (size, expected_size, include, exclude), kernel = self.items, self.conditions, self.items.kernel
+        return Outline(
+            items.n_items,
+            items.rank_bound,
+            1 if kernel is None else kernel.rank or items.dimension,
+            entry_seconds(kernel, items.dimension),
+            ANY_SIZE if size is None else int(size) - len(include),
+            expected_size,
+            len(include),
+            conditioned=len(include) + len(exclude) > 0,
+            scored=items.one_off,
+            lasting=not items.one_off and self.sent_items.rows is None and items.memo is not forgetful,
+        )
+
+    @cached_property
     def resolution(self) -> Resolution:
         """The kernel, and how many digits it takes."""
         resolution, default = resolve(self.items, self.conditions), self.items.resolved_kernel
@@ -105,6 +132,31 @@ class Target:
     def memo(self) -> Memo:
         """For results on these items and this kernel, whatever is included or excluded."""
         return forgetful if self.items.memo is forgetful else within(self.items.memo, str(self.kernel))
+
+    def prepared(self, name: str, cls: type[Kept], compute: Callable[[], Kept]) -> Kept:
+        """What the route of this `name` prepares for this law. It is kept, unless the law has conditions of its own."""
+        return compute() if self.outline.conditioned else self.memo(self._key_of(name), cls, compute)
+
+    def may_hold(self, name: str) -> bool:
+        """Whether the spectrum, or what that route prepares, may be kept already. Computes nothing.
+
+        Both are kept under their kernel, so under a default bandwidth it cannot be ruled out.
+        """
+        items = self.items
+        if items.memo is forgetful or items.default_bandwidth:
+            return items.memo is not forgetful
+        memo = within(items.memo, str(items.kernel))
+        return (name != "spectrum" and memo.holds(self._key_of(name))) or memo.holds("spectrum")
+
+    def _key_of(self, name: str) -> str:
+        return f"{name}/{self.size}/{self.target_size}"
+
+    def spectrum_cost(self) -> Cost:
+        """What `ensemble` is sure to cost. Each step that is dearer announces itself."""
+        if self.may_hold("spectrum"):
+            return Cost()
+        n, rank_bound, _, seconds_an_entry, *_ = self.outline
+        return self.items.similarity_cost() + least_decomposition_cost(n, rank_bound, seconds_an_entry)
 
     def similarity(self, positions: Indices | None = None) -> Similarity:
         """S among `positions` (default: all items)."""

@@ -1,12 +1,15 @@
 """Small problems that reach every compiled loop of sampling, so that no real one has to wait for the compiler."""
 
+import math
+
 import numpy as np
 
 from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels.novelty.pool import Pool
 from dppserve.laws.dpp import DPP
 from dppserve.runtime.streams import new_stream
-from dppserve.samplers import intermediate
-from dppserve.samplers.batched import draw_batched
+from dppserve.samplers.intermediate import sampler as intermediate
+from dppserve.samplers.projection import draw_batched
 from dppserve.spectra.eigenvector_choice import select
 from dppserve.spectra.spectrum import Spectrum
 
@@ -26,8 +29,9 @@ def compile_sampling() -> None:
         DPP.of_features(features[:9, :2], Kernel("polynomial")).sample(2, rng=0)
         DPP.of_features(features[:5] ** 2, Kernel("jaccard")).sample(2, rng=0)
         DPP.of_features(features[:5, :1], Kernel("gaussian", 1e4)).sample(3, rng=0)
-        for size in (2, 20):  # one for each route
-            similarity = Similarity.of_features(features[:, :3], Kernel("gaussian", 2.0))
-            intermediate.sample(intermediate.prepare(similarity, None, size), similarity, rng=0)
+        target = DPP.of_features(features[:, :3], Kernel("gaussian", 2.0)).law().target
+        for size in (2, 20):  # by independent proposals, and by the split
+            pool = Pool.of(target.similarity(), None, (), ())
+            intermediate.sample(target, intermediate.prepare(pool, size), 1, 0, math.inf)
     stream, chosen = new_stream(0, 0), np.empty(3, np.int64)
     draw_batched(Spectrum.projection(np.eye(2)), chosen[: select(np.ones(2), 2, stream, chosen)], stream)

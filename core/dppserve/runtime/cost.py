@@ -57,3 +57,13 @@ def workspace_budget(advice: str) -> Budget:
     """The active workspace's limits, with what to tell a caller who exceeds them."""
     limits = active_workspace()
     return Budget(limits.seconds, limits.bytes, advice)
+
+
+def announce(what: str, cost: Cost, advice: str = "") -> None:
+    """`Budget.require` under the active workspace's limits, for one step that is about to run."""
+    workspace_budget(advice).require(what, cost.seconds, cost.bytes)
+
+
+def allocated_bytes(n_bytes: float) -> float:
+    """What arrays from `allocate` count for. A workspace with little memory keeps the rest of them in files."""
+    return min(n_bytes, 128 << 20)

@@ -6,32 +6,57 @@ from typing import Any, Generic, Protocol, TypeVar
 Value = TypeVar("Value")
 
 
-class Memo(Protocol):
-    """Returns what `compute` gives, perhaps from an earlier call with this `key`. `cls` is a frozen dataclass."""
+class Fetch(Protocol):
+    """Keeps results under their keys."""
 
-    def __call__(self, key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value: ...
-
-
-def forgetful(key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value:
-    """The memo that keeps nothing."""
-    return compute()
+    def __call__(self, key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value:
+        """What `compute` gives, perhaps from an earlier call with this `key`. `cls` is a frozen dataclass."""
 
 
-def remembering() -> Memo:
-    """A new memo that keeps everything."""
-    kept: dict[str, Any] = {}
+class Memo(Fetch, Protocol):
+    """A `Fetch` that can be asked beforehand."""
 
-    def memo(key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value:
-        if key not in kept:
-            kept[key] = compute()
-        return kept[key]
-
-    return memo
+    def holds(self, key: str, /) -> bool:
+        """Whether fetching this key would compute nothing. It is for prices, and must never decide a result."""
 
 
-def within(memo: Memo, prefix: str) -> Memo:
+class _Forgetful:
+    def __call__(self, key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value:
+        return compute()
+
+    def holds(self, key: str, /) -> bool:
+        return False
+
+
+forgetful = _Forgetful()
+
+
+class remembering:
+    """A memo that keeps everything."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Any] = {}
+
+    def __call__(self, key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value:
+        if key not in self._kept:
+            self._kept[key] = compute()
+        return self._kept[key]
+
+    def holds(self, key: str, /) -> bool:
+        return key in self._kept
+
+
+class within:
     """`memo`, with `prefix` before every key."""
-    return lambda key, cls, compute: memo(f"{prefix}/{key}", cls, compute)
+
+    def __init__(self, memo: Memo, prefix: str) -> None:
+        self._memo, self._prefix = memo, prefix
+
+    def __call__(self, key: str, cls: type[Value], compute: Callable[[], Value], /) -> Value:
+        return self._memo(f"{self._prefix}/{key}", cls, compute)
+
+    def holds(self, key: str, /) -> bool:
+        return self._memo.holds(f"{self._prefix}/{key}")
 
 
 class cached_property(Generic[Value]):

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, InvalidInputError, RankError
+from dppserve.errors import ImpossibleConditionError, InvalidInputError, RankError
 from dppserve.runtime.arrays import Floats, Indices, Seed
-from dppserve.runtime.blocks import BLOCK_BYTES, active_workspace, map_blocks, report
+from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
+from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.memo import cached_property
 from dppserve.runtime.streams import key_of, new_stream
-from dppserve.samplers.batched import draw_batched
-from dppserve.samplers.projection import draw_many
+from dppserve.samplers.projection import draw_batched, draw_many
 from dppserve.spectra.conditioning import conditioned
 from dppserve.spectra.determinants import log_det_spectrum, weighted_determinants
 from dppserve.spectra.eigenvector_choice import (
@@ -27,6 +27,7 @@ from dppserve.spectra.subsets import in_pieces, stacks_of
 
 BATCHED_FROM = 160
 _BLOCK_SECONDS = 0.02
+_ANNOUNCED_SECONDS = 2e-4
 _NO_ITEMS = np.empty(0, np.int64)
 
 
@@ -64,15 +65,17 @@ class Ensemble:
         """Independent sorted samples, each in O(r √m + m³): the cost does not grow with the number of items."""
         spectrum, size = self.spectrum, self.expected_size
         seconds = draw_seconds(size, spectrum.rank)
-        if n_samples * seconds > active_workspace().seconds:
-            raise BeyondLimitsError(
-                f"{n_samples:,} samples of about {size:,.0f} items would take about {n_samples * seconds:,.0f} s, but "
-                f"the limit is {active_workspace().seconds:,.0f} s. Ask for fewer, or submit a job."
+        if n_samples * seconds > _ANNOUNCED_SECONDS:
+            what = f"Drawing {n_samples:,} samples of about {size:,.0f} items"
+            announce(
+                what, Cost(n_samples * seconds, 64 * size**2 + 16 * n_samples * size), "Ask for fewer, or submit a job."
             )
         if spectrum.rotation is not None:
             borrowing = 2e-4 + 1e-9 * size * spectrum.rank**2
             if n_samples * borrowing > spectrum.n_items * spectrum.rank * (5e-9 + 5e-11 * spectrum.rank):
                 spectrum = spectrum.materialised()
+            else:
+                announce("Drawing under include and exclude", Cost(n_samples * borrowing))
         batched = size >= BATCHED_FROM or spectrum.rotation is not None
         arguments = spectrum, self._chances, ANY_SIZE if self.size is None else self.size, key_of(rng), batched
         if n_samples * seconds < _BLOCK_SECONDS:
@@ -84,13 +87,20 @@ class Ensemble:
 
     @cached_property
     def _eigenvector_chances(self) -> Floats:
-        return self._chances if self.size is None else fixed_size_chances(self.spectrum.log_values, self.size)
+        if self.size is None:
+            return self._chances
+        numbers = self.spectrum.rank * self.size
+        announce("Counting the eigenvectors' chances", Cost(8e-9 * numbers, 16 * numbers))
+        return fixed_size_chances(self.spectrum.log_values, self.size)
 
     def inclusion_probabilities(self, items: Indices | None = None) -> Floats:
         """P(i ∈ X) = Σ_j U_ij² P(j ∈ J) for `items` (default: all), in O(r) each."""
         if items is None:
             probabilities = self.spectrum.diagonal(self._eigenvector_chances)
         else:
+            numbers = len(items) * self.spectrum.vectors.shape[1]
+            turning = 0.0 if self.spectrum.rotation is None else 5e-11 * self.spectrum.rank
+            announce("Summing the probabilities", Cost(numbers * (3e-9 + turning), 16 * numbers))
             probabilities = np.square(self.spectrum.rows(items)) @ self._eigenvector_chances
         return np.minimum(probabilities, 1.0, out=probabilities)
 
@@ -109,9 +119,15 @@ class Ensemble:
         possible = np.full(len(sets), True) if log_dets is None else log_dets > -np.inf
         if size < 2:
             return np.asarray(self.inclusion_probabilities(sets.ravel()).reshape(sets.shape).prod(axis=1) * possible)
-        pieces = in_pieces(sets, size**2 * (rank + 2 * len(self._circle[0])))
+        points = len(self._circle[0])
+        seconds = len(sets) * size**2 * (2e-9 * rank + points * (2e-8 + 1e-10 * rank + 5e-10 * size))
+        announce("Taking the determinants", Cost(seconds + 3e-8 * points * rank, 2 * BLOCK_BYTES + 64 * points * rank))
+        pieces = in_pieces(sets, size**2 * (rank + 2 * points))
         probabilities = np.concatenate([self._resolved_probabilities(piece) for piece in pieces]) * possible
-        for row in np.flatnonzero(possible & (probabilities == 0)).tolist():
+        tiny = np.flatnonzero(possible & (probabilities == 0)).tolist()
+        each = 1e-4 if self.size is None else 5e-4 + rank**2 * (2e-7 + 5e-10 * rank)
+        announce("Finding the smallest probabilities", Cost(len(tiny) * each))
+        for row in tiny:
             report("probabilities", row, len(sets))
             probabilities[row] = self._tiny_probability(sets[row], None if log_dets is None else log_dets[row])
         return np.minimum(probabilities, 1.0)

@@ -8,6 +8,7 @@ import numpy as np
 from dppserve.errors import ImpossibleConditionError
 from dppserve.linalg.graded import ROUNDING, eliminate, graded_svd
 from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.cost import DENSE_SECONDS, Cost, announce
 from dppserve.spectra.factors import Factor
 from dppserve.spectra.spectrum import Spectrum, make_ties_canonical
 
@@ -30,6 +31,10 @@ def can_include(spectrum: Spectrum, include: Indices) -> bool:
 
 def can_exclude(spectrum: Spectrum, exclude: Indices) -> bool:
     """Whether `conditioned` can remove these items accurately."""
+    if not len(exclude):
+        return True
+    count, rank = len(exclude), spectrum.rank
+    announce("Excluding these items", Cost(count * rank * (5e-9 + 3 * DENSE_SECONDS * rank), 24 * count * rank))
     rows = spectrum.rows(exclude)
     return bool(np.vdot(rows, rows) < _MOST_EXCLUDED or np.linalg.norm(rows, 2) ** 2 < _MOST_EXCLUDED)
 
@@ -41,6 +46,9 @@ def conditioned(spectrum: Spectrum, include: Indices, exclude: Indices) -> Spect
     """
     if not len(include) and not len(exclude):
         return spectrum
+    rank, count = spectrum.rank, len(include)
+    seconds = 3e-4 + rank**2 * (2e-7 + 5e-10 * rank) + count * (3e-5 + 5e-9 * count * rank)
+    announce("Conditioning on include and exclude", Cost(seconds, 80 * rank**2))
     basis: Floats = np.eye(spectrum.rank)
     log_scales: Floats = spectrum.log_values / 2
     n_certain = spectrum.n_certain

@@ -6,20 +6,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dppserve.errors import BeyondLimitsError
 from dppserve.kernels import Similarity
 from dppserve.kernels.landmarks import Landmarks
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
 from dppserve.runtime.arrays import Floats, fixed_sample
-from dppserve.runtime.blocks import active_workspace, report
+from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import Cost, allocated_bytes, announce
 from dppserve.runtime.memo import Memo, forgetful
-from dppserve.spectra.factors import Factor, explicit_form, explicit_width, spanning_landmarks
+from dppserve.spectra.factors import Factor, explicit_form, explicit_width, search_cost, spanning_landmarks
 from dppserve.spectra.spectrum import Spectrum
 from dppserve.spectra.tall import eigenpairs
 
 # Up to this many items, forming the whole matrix is cheaper than looking for landmarks.
 ALWAYS_DENSE = 1500
 
+_ADVICE = (
+    "Set kernel.approximation to nystrom or fourier, narrow the candidates, or sample with method mcmc. A job may take "
+    "longer than a request."
+)
 _MOST_LANDMARKS = 1000
 _UNLIKE_COLUMNS = 1e4
 _FAINT, _MILD_SPREAD = 1e-3, math.log(1e2)
@@ -86,24 +90,28 @@ def low_rank_landmarks(similarity: Callable[[], Similarity], n_items: int, memo:
     return memo("span", Span, lambda: Span(spanning_landmarks(similarity(), most))).landmarks
 
 
-def decomposition_cost(n_items: float, width: float) -> tuple[float, float]:
-    """Rough seconds and bytes to decompose a kernel through `width` features; a `width` of n stands for none."""
+def decomposition_cost(n_items: float, width: float) -> Cost:
+    """What decomposing a kernel through `width` features costs; a `width` of n stands for none."""
     width = min(width, n_items)
     seconds = 3e-4 + n_items * width * (1.5e-8 + 1e-10 * width) + 1.2e-10 * width**3 + 1e-7 * width**2
-    return seconds, 9 * n_items * width + 32 * width**2
+    return Cost(seconds, 9 * n_items * width + 32 * width**2)
+
+
+def least_decomposition_cost(n_items: int, rank_bound: float, entry_seconds: float) -> Cost:
+    """What `decompose` is sure to cost. A large kernel with no explicit features shows its rank only in computing."""
+    if rank_bound <= n_items:
+        return decomposition_cost(n_items, rank_bound)
+    if n_items <= ALWAYS_DENSE:
+        return decomposition_cost(n_items, n_items) + Cost(n_items**2 * entry_seconds)
+    return search_cost(n_items, entry_seconds)
 
 
 def require_affordable(n_items: float, width: float) -> None:
-    """Refuse a decomposition beyond the active workspace's limits."""
-    seconds, memory = decomposition_cost(n_items, width)
-    limits = active_workspace()
-    if seconds > limits.seconds or (memory if width >= n_items else 32 * width**2) > limits.bytes:
-        raise BeyondLimitsError(
-            f"Decomposing this kernel on {n_items:,.0f} items would take about {seconds:,.0f} s and "
-            f"{memory / 1e9:,.1f} GB; the limits are {limits.seconds:,.0f} s (a job may take longer) and "
-            f"{limits.bytes / 1e9:,.1f} GB. Set kernel.approximation to nystrom or fourier, narrow the candidates, "
-            "or sample with method mcmc."
-        )
+    """Announce a decomposition, which refuses one beyond the workspace's limits."""
+    cost = decomposition_cost(n_items, width)
+    if width < n_items:
+        cost = Cost(cost.seconds, allocated_bytes(9 * n_items * width) + 32 * width**2)
+    announce(f"Decomposing this kernel on {n_items:,.0f} items", cost, _ADVICE)
 
 
 def _dense_eigenpairs(similarity: Similarity, log_quality: Floats | None) -> tuple[Floats, Floats, Floats]:

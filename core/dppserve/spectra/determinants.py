@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from dppserve.kernels import Similarity
-from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, TINY
+from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, MATRIX, TINY
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
 from dppserve.linalg.graded import eliminate
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
 from dppserve.runtime.compiled import compiled, inlined_strictly
+from dppserve.runtime.cost import Cost, announce
 from dppserve.spectra.factors import Factor, explicit_form, explicit_width
 from dppserve.spectra.long import long_log_det
 from dppserve.spectra.spectrum import CERTAIN, Spectrum
@@ -49,7 +50,10 @@ def _stacked_novelties(blocks: Floats) -> Floats:
 
 def log_det_similarity(similarity: Similarity, sets: Indices) -> Floats:
     """log det S among each row of `sets` (k, m), in O(m² (d + m)) each."""
-    pieces = in_pieces(sets, sets.shape[1] ** 2)
+    (count, size), width = sets.shape, 1 if similarity.form.kind == MATRIX else similarity.form.data.shape[1]
+    seconds = count * (1e-6 + size**2 * (1e-8 + 1e-10 * (size + width)))
+    announce("Taking the determinants", Cost(seconds, 8 * size * (3 * size + width + 6 * count)))
+    pieces = in_pieces(sets, size**2)
     shares = np.concatenate([_stacked_novelties(similarity.correlations_among(piece)) for piece in pieces])
     with np.errstate(divide="ignore"):
         log_dets = (np.log(shares) + similarity.take(sets.ravel()).log_diagonal().reshape(sets.shape)).sum(axis=1)
@@ -63,6 +67,8 @@ def log_det_similarity(similarity: Similarity, sets: Indices) -> Floats:
 def _log_det_pivoted(part: Similarity) -> float:
     if GAUSSIAN <= part.form.kind <= LAPLACIAN:
         return long_log_det(part)
+    n, width = part.n_items, min(explicit_width(part.form), 1e7 / max(part.n_items, 1))
+    announce("Taking a determinant", Cost(1e-4 + 1e-9 * n * n * min(width, 1000), 16 * n * n))
     everything = np.arange(part.n_items)
     if explicit_width(part.form) * part.n_items < 1e7:
         factor = Factor(explicit_form(part.take(np.flatnonzero(part.form.rows >= 0)).form), None)

@@ -9,10 +9,12 @@ import numpy as np
 from dppserve.kernels import Kernel, Similarity, entries
 from dppserve.kernels.entries import Form, every_row, scaled_rows
 from dppserve.kernels.landmarks import Landmarks
+from dppserve.kernels.similarity import entry_seconds
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
 from dppserve.runtime.blocks import allocate, for_blocks, map_blocks, report
 from dppserve.runtime.compiled import compiled
+from dppserve.runtime.cost import DENSE_SECONDS, Cost, announce
 
 _FIRST_POOL = 800
 _LARGEST_POOL = 6000
@@ -115,6 +117,11 @@ def _multiply_out(variables: Floats, terms: Indices, monomials: Floats) -> None:
             monomials[i, term] = product
 
 
+def search_cost(n_items: int, seconds_an_entry: float) -> Cost:
+    """About the least that `spanning_landmarks` costs: its first pool, and a pass over the items at a low rank."""
+    return Cost(0.03 + (_FIRST_POOL**2 + 50 * n_items) * seconds_an_entry, 24 * _FIRST_POOL**2 + 16 * n_items)
+
+
 def spanning_landmarks(similarity: Similarity, most: int) -> Landmarks | None:
     """Landmarks that leave no item more novelty than rounding error, or None if that takes more than `most`.
 
@@ -123,14 +130,17 @@ def spanning_landmarks(similarity: Similarity, most: int) -> Landmarks | None:
     form = similarity.form
     known = form.rows if form.rows.min(initial=0) >= 0 else form.rows[form.rows >= 0]
     pool, tried = known[fixed_sample(len(known), _FIRST_POOL)], min(_FIRST_POOL, len(known))
+    each = 1e-8 + entry_seconds(similarity.kernel, form.data.shape[1])
     for _ in range(20):
         report("landmarks", tried, len(known))
+        announce("Finding the kernel's rank", Cost(len(pool) ** 2 * (each + 2e-11 * len(pool)), 24 * len(pool) ** 2))
         landmarks = Landmarks.among(form._replace(rows=frozen(pool)), NUMERICAL_ZERO)
         rank = len(landmarks.rows)
         if rank > most or rank > 0.9 * len(pool) or len(pool) > _LARGEST_POOL:
             return None
         tried = min(8 * tried, len(known))
         trial = form._replace(rows=frozen(known if tried == len(known) else known[fixed_sample(len(known), tried)]))
+        announce("Finding the kernel's rank", Cost(tried * rank * (each + DENSE_SECONDS * rank / 2), 16 * tried))
         misfits = np.concatenate(list(map_blocks("landmarks", _misfits, tried, 8 * rank, trial, landmarks)))
         if tried == len(known) and not len(misfits):
             return landmarks

@@ -7,6 +7,7 @@ import numpy as np
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import BLOCK_BYTES, allocate, for_blocks
 from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.cost import DENSE_SECONDS, Cost, allocated_bytes, announce
 
 # Stands for log ∞. Beside it every ordinary eigenvalue is nothing, yet exp(CERTAIN) is still a float.
 CERTAIN = 500.0
@@ -75,10 +76,15 @@ class Spectrum:
 
     def diagonal(self, weights: Floats) -> Floats:
         """The diagonal of U diag(weights) Uᵀ, shape (n,)."""
+        width = self.vectors.shape[1]
+        each = 1e-8 + width * (7e-10 + (0.0 if self.rotation is None else DENSE_SECONDS * self.rank / 2))
+        announce(
+            "Summing the probabilities",
+            Cost(self.n_items * each, 8 * self.n_items + BLOCK_BYTES * (self.rotation is not None)),
+        )
         result = allocate((self.n_items,))
-        row_bytes = 8 * self.vectors.shape[1]
         for_blocks(
-            "probabilities", _diagonal_block, self.n_items, row_bytes, self.vectors, self.rotation, weights, result
+            "probabilities", _diagonal_block, self.n_items, 8 * width, self.vectors, self.rotation, weights, result
         )
         result[self.removed] = 0.0
         return result
@@ -87,6 +93,8 @@ class Spectrum:
         """The same spectrum with its `rotation` multiplied out and tables of its own, in O(n r²)."""
         if self.rotation is None:
             return self
+        numbers = self.n_items * self.rank
+        announce("Conditioning", Cost(numbers * (5e-9 + DENSE_SECONDS * self.rank / 2), allocated_bytes(9 * numbers)))
         vectors = allocate((self.n_items, self.rank))
         for_blocks("conditioning", _rotate_block, self.n_items, 8 * self.rank, self.vectors, self.rotation, vectors)
         vectors[self.removed] = 0.0

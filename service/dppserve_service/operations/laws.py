@@ -1,6 +1,5 @@
 """From a request to the law it asks about. Sampling and probabilities share this."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -13,35 +12,22 @@ from dppserve.kernels.conditions import Conditions
 from dppserve.laws.dpp import SAMPLING_DIVERSITY
 from dppserve.laws.items import Items
 from dppserve.laws.law import Law
-from dppserve.laws.routes import intermediate_route
-from dppserve.runtime.cost import Cost
-from dppserve.runtime.memo import Memo, forgetful, within
-from dppserve.samplers import sequential
-from dppserve.spectra.decomposition import ALWAYS_DENSE, decomposition_cost
-from dppserve.spectra.long import long_cost
+from dppserve.runtime.memo import Memo, within
 from dppserve.spectra.subsets import Subsets
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.memos import CacheMemo, NotInMemoryError, PeekingMemo
+from dppserve_service.operations.memos import CacheMemo
 from dppserve_service.operations.query import Query, name_ids, resolve_query, score_notes
-from dppserve_service.operations.similarity import (
-    items_of,
-    similarity_cost,
-)
+from dppserve_service.operations.similarity import items_of
 from dppserve_service.schemas.query import QueryFields
 
 ADVICE = "Fewer candidates, kernel.approximation nystrom or fourier, or method mcmc cost less."
-
-# A large kernel with no explicit features is priced at this rank; the core refuses it if it turns out to cost too much.
-_GUESSED_RANK = 200
-_QUICKLY_HASHED = 100_000
 
 
 @dataclass(slots=True)
 class Question:
     """A request's law, on which nothing has been computed yet. `memo` knows where its decomposition came from."""
 
-    context: Context
     request: QueryFields
     query: Query
     conditions: Conditions
@@ -61,48 +47,7 @@ class Question:
         conditions = Conditions.of(query.n_items, size, expected_size, query.include, query.exclude)
         if query.rows is not None:
             memo = CacheMemo(context.cache, dataset, memory_only=True)
-        return cls(context, request, query, conditions, _law(whole, request, query, conditions, memo), memo)
-
-    def spectrum_cost(self, n_samples: int | None = None) -> tuple[Cost, float]:
-        """What the spectrum costs, or whatever stands in for it for `n_samples`; and the rank or a bound on it."""
-        query, dataset, n = self.query, self.query.dataset, self.query.n_items
-        rank = min(n, self.law.rank_bound)
-        unknown = rank >= n > ALWAYS_DENSE
-        n_conditions = len(query.include) + len(query.exclude)
-        if (
-            query.scores is None
-            and not query.keeps_missing
-            and (dataset.stored or n * dataset.dimension < _QUICKLY_HASHED)
-        ):
-            try:
-                memo = PeekingMemo(self.context.cache, dataset)
-                whole = items_of(self.context, dataset, self.request.kernel, memo)
-                law = _law(whole, self.request, query, self.conditions, memo).target
-                if law.items.memo is forgetful or law.delicate:  # It has a decomposition of its own.
-                    n, long_rank = law.items.n_items, 0 if law.items.memo is forgetful else law.resolution.long_rank
-                    if long_rank:
-                        return Cost(*long_cost(n, long_rank, dataset.dimension)), long_rank
-                    rank, unknown = min(n, rank), rank >= n > ALWAYS_DENSE
-                elif not (unknown and n_conditions):
-                    if n_samples is not None and (prepared := intermediate_route(law, n_samples)) is not None:
-                        return Cost(n_samples * prepared.seconds_per_sample + 1e-9 * n, 8 * n), _GUESSED_RANK
-                    rank = law.whole_spectrum.rank
-                    return Cost(*decomposition_cost(rank, rank)) if n_conditions else Cost(), rank
-            except NotInMemoryError as missing:
-                if missing.on_disk:
-                    return Cost(0.01), _GUESSED_RANK if unknown else rank
-        rank = _GUESSED_RANK if unknown else rank
-        seconds, memory = decomposition_cost(n, rank)
-        seconds += 2e-10 * n * rank * dataset.dimension * (dataset.kind == "features")
-        if query.scores is not None or query.rows is not None:  # A Cholesky factor may take the spectrum's place.
-            memory = max(memory, 24 * min(n, 5 * rank, sequential.MOST_ITEMS) ** 2)
-        if unknown:
-            settings = self.context.settings
-            seconds, memory = (
-                min(seconds, settings.max_request_seconds / 2),
-                min(memory, settings.memory_budget_bytes / 4),
-            )
-        return similarity_cost(self.context, dataset, self.request.kernel, n) + Cost(seconds, memory), rank
+        return cls(request, query, conditions, _law(whole, request, query, conditions, memo), memo)
 
     def subsets(self, subsets: list[list[str]]) -> tuple[Subsets, np.ndarray]:
         """Each subset's positions, and whether all its ids are among the items."""
@@ -142,15 +87,6 @@ def _law(whole: Items, request: QueryFields, query: Query, conditions: Condition
         memo = within(memo, blake3(query.rows.tobytes()).hexdigest(16))
     auto = request.kernel is None or request.kernel.type == "auto"
     return Law(whole.of_query(query.rows, factors, memo), conditions, auto=auto)
-
-
-def determinants_cost(sizes: Mapping[int, int], dataset: Dataset) -> Cost:
-    """What the log-determinants cost, given how many subsets have each size."""
-    width = dataset.dimension if dataset.kind != "kernel_matrix" else 1
-    seconds = 3e-4 * len(sizes) + sum(
-        count * (1e-5 + 3e-10 * size**2 * (size + width + 50)) for size, count in sizes.items()
-    )
-    return Cost(seconds, 24 * max(sizes, default=0) * (max(sizes, default=0) + width))
 
 
 def refuse_graph_fields(laplacian: str | None, component: str | None, dataset: Dataset) -> None:

@@ -12,7 +12,7 @@ from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.operations.query import name_ids, resolve_query
-from dppserve_service.operations.similarity import similarity_cost, similarity_of
+from dppserve_service.operations.similarity import items_of, similarity_of
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.learning import FitRequest, ObservedSubset
 from dppserve_service.schemas.query import QueryFields
@@ -47,9 +47,7 @@ def plan(context: Context, request: FitRequest) -> Plan:
         described = {"method": request.likelihood, "exact": fit.converged, "cache": "computed", "seed": seed}
         return vars(fit) | described | {"notes": [*notes, *fit.notes]}
 
-    return Plan(
-        similarity_cost(context, dataset, request.kernel, dataset.n_items) + _cost(dataset, request), run, _ADVICE
-    )
+    return Plan(items_of(context, dataset, request.kernel).similarity_cost() + _cost(dataset, request), run, _ADVICE)
 
 
 def _cost(dataset: Dataset, request: FitRequest) -> Cost:

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import BeyondLimitsError
-from dppserve.laws.routes import intermediate_route
-from dppserve.runtime.cost import Cost
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graphs import plan_graph_prepare
 from dppserve_service.operations.laws import ADVICE, Question, refuse_graph_fields
@@ -25,20 +23,20 @@ def plan_prepare(context: Context, request: PrepareRequest, id: str) -> Plan:
 
     def run() -> dict[str, Any]:
         law = question.law
-        prepared = None if request.size is None else intermediate_route(law.target, 1)
+        drawn = None if request.size is None else law.draw(rng=0)  # The first draw prepares its route.
         try:
             spectrum = law.ensemble.spectrum if request.size is not None else law.target.whole_spectrum
         except BeyondLimitsError:
-            if prepared is None:
+            if drawn is None:
                 raise
             law.target.note(
                 "The kernel is too large to decompose. Exact samples of this size are ready; probabilities are not."
             )
-            return {"dataset": dataset.id, "rank": None, "spectrum": []} | question.answer("intermediate")
+            return {"dataset": dataset.id, "rank": None, "spectrum": []} | question.answer(drawn.method)
         with np.errstate(over="ignore"):
             eigenvalues = np.exp(spectrum.log_values)
         eigenvalues[: spectrum.n_certain] = np.inf
         answer = {"dataset": dataset.id, "rank": spectrum.rank, "spectrum": eigenvalues}
         return answer | question.answer("spectral")
 
-    return Plan(question.spectrum_cost()[0] + Cost(0.01), run, ADVICE)
+    return Plan(question.law.probabilities_cost(), run, ADVICE)

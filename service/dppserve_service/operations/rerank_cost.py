@@ -8,7 +8,7 @@ from dppserve.reranking.ranking import DIVERSITY_STEPS
 from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.similarity import similarity_cost
+from dppserve_service.operations.similarity import items_of
 from dppserve_service.schemas.base import KernelSpec
 from dppserve_service.schemas.rerank import RerankQuery
 
@@ -27,7 +27,7 @@ def cost_of(
         seconds, most_bytes, most_rows = seconds + query_seconds, max(most_bytes, query_bytes), max(most_rows, n)
     if kernel is not None and kernel.type == "cosine" and kernel.rank is None:
         return Cost(seconds, most_bytes)
-    opening = similarity_cost(context, dataset, spec, most_rows)
+    opening = items_of(context, dataset, spec).similarity_cost(most_rows)
     repeats = 1 if kernel is None or kernel.rank is None else len(queries) + 1
     return Cost(seconds + repeats * opening.seconds, most_bytes + opening.bytes)
 

@@ -7,19 +7,16 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.laws.law import Law
 from dppserve.runtime.arrays import Indices
-from dppserve.runtime.cost import Cost
-from dppserve.samplers.chains import chain_seconds
-from dppserve.samplers.spectral import draw_seconds
+from dppserve.runtime.cost import Cost, announce
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.laws import ADVICE, Question, determinants_cost
-from dppserve_service.operations.plan import Plan, choose_seed
+from dppserve_service.operations.laws import ADVICE, Question
+from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
 from dppserve_service.operations.query import Query
-from dppserve_service.operations.similarity import similarity_cost
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.sampling import DppSampleRequest, MDppSampleRequest, SampleFields
 
-# A DPP's size shows only in its spectrum. It is priced at this many items at most, and the core checks the true cost.
-_GUESSED_SIZE = 100
+# Apart from its items, describing a sample costs as much as this many.
+_ITEMS_A_SAMPLE = 20
 
 
 def plan_dpp(context: Context, request: DppSampleRequest) -> Plan:
@@ -35,55 +32,51 @@ def plan_m_dpp(context: Context, request: MDppSampleRequest) -> Plan:
 def _plan(question: Question, request: SampleFields, chain: str | None) -> Plan:
     if request.method != "mcmc" and (chain is not None or request.steps is not None):
         raise InvalidInputError('chain and steps apply to method "mcmc" only; set it, or leave them out.')
-    seed = choose_seed(request.seed)
+    law, query, seed = question.law, question.query, choose_seed(request.seed)
 
     def run() -> dict[str, Any]:
-        law = question.law
         answer: dict[str, Any] = {"seed": seed}
         if request.method == "mcmc":
             chains = law.sample_by_chain(request.n_samples, chain=chain, steps=request.steps, rng=seed)
             drawn, method, exact = list(chains.samples), "mcmc", False
             answer |= {"chain": chains.chain, "steps": chains.steps, "acceptance_rate": chains.acceptance_rate}
         else:
-            drawn, method, exact = law.draw(request.n_samples, rng=seed)
-        samples = _described(law, question.query, drawn, with_probabilities=request.with_probabilities)
+            drawn, method, exact = law.draw(request.n_samples, rng=seed, estimate=not request.with_probabilities)
+        samples = _described(law, query, drawn, with_probabilities=request.with_probabilities)
         return {"samples": samples} | answer | question.answer(method, exact=exact)
 
-    return Plan(_cost(question, request, chain), run, ADVICE)
-
-
-def _cost(question: Question, request: SampleFields, chain: str | None) -> Cost:
-    dataset, n_items = question.query.dataset, question.query.n_items
-    cost, rank = question.spectrum_cost(None if request.with_probabilities else request.n_samples)
     if request.method == "mcmc":
-        seconds = chain_seconds(
-            n_items,
-            dataset.dimension if dataset.kind == "features" else 1,
-            size=question.conditions.size,
-            expected_size=question.conditions.expected_size,
-            chain=chain,
-            steps=request.steps,
-            n_samples=request.n_samples,
-        )
-        needed = (
-            cost if request.with_probabilities else similarity_cost(question.context, dataset, request.kernel, n_items)
-        )
-        cost = needed + Cost(seconds + 2e-3, 64 * n_items)
-    target = question.conditions.target_size
-    size = min(rank, _GUESSED_SIZE if target is None else target)
-    cost += Cost(request.n_samples * draw_seconds(size, rank), request.n_samples * (400 + 120 * size) + 64 * size**2)
+        cost = law.chain_cost(request.n_samples, chain=chain, steps=request.steps)
+    else:
+        cost = law.sampling_cost(request.n_samples)
     if request.with_probabilities:
-        each = determinants_cost({int(size): 1}, question.query.dataset)
-        cost += Cost(each.seconds * request.n_samples, each.bytes + 16 * rank * size)
-    return cost
+        cost += law.probabilities_cost()
+    n_items = request.n_samples * (question.conditions.target_size or 0)
+    return Plan(cost + _answer_cost(query, request.n_samples, n_items), run, ADVICE)
+
+
+def _answer_cost(query: Query, n_samples: int, n_items: float) -> Cost:
+    return answer_cost(n_items + _ITEMS_A_SAMPLE * n_samples, query.dataset.id_bytes)
 
 
 def _described(law: Law, query: Query, drawn: list[Indices], *, with_probabilities: bool) -> list[dict[str, Any]]:
+    if len(drawn) > 1:  # A DPP's sizes show only now.
+        announce("The answer", _answer_cost(query, len(drawn), sum(map(len, drawn))), "Ask for fewer samples.")
     if query.scores is not None:
         ranks = np.concatenate([-query.scores, np.full(query.n_items - query.n_candidates, np.inf)])
         drawn = [sample[np.argsort(ranks[sample], kind="stable")] for sample in drawn]
-    samples: list[dict[str, Any]] = [{"indices": query.indices_of(s), "ids": query.ids_of(s)} for s in drawn]
+    pairs = zip(drawn, _ids(query, drawn), strict=True)
+    samples: list[dict[str, Any]] = [{"indices": query.indices_of(sample), "ids": ids} for sample, ids in pairs]
     if with_probabilities:
         for sample, log_probability, chances in zip(samples, *law.propensities(drawn), strict=True):
             sample |= {"log_probability": log_probability, "inclusion_probabilities": chances}
     return samples
+
+
+def _ids(query: Query, drawn: list[Indices]) -> list[list[str]]:
+    """Each distinct id is made once, however many samples hold it."""
+    if len(drawn) < 2:
+        return [query.ids_of(sample) for sample in drawn]
+    items = np.unique(np.concatenate(drawn))
+    ids = np.array(query.ids_of(items), object)
+    return [ids[items.searchsorted(sample)].tolist() for sample in drawn]

@@ -9,13 +9,20 @@ import math
 import numpy as np
 
 from dppserve.errors import RankError
-from dppserve.kernels.novelty.pivots import WAYS_OUT, Pivots, included_pivots, is_novel, log_or_minus_infinity, rounding
+from dppserve.kernels.novelty.pivots import (
+    WAYS_OUT,
+    Pivots,
+    included_pivots,
+    is_novel,
+    log_or_minus_infinity,
+    projection_seconds,
+    rounding,
+)
 from dppserve.kernels.novelty.pool import Pool
 from dppserve.kernels.novelty.stepwise import StepwiseFactor
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import allocate
 from dppserve.runtime.cost import Budget
-from dppserve.samplers.costs import projection_seconds
 
 _SEED = 0x9E3779B9
 # A pivot's log key may be this far below the best stale one.

@@ -16,14 +16,23 @@ from dppserve.kernels.novelty.stepwise import StepwiseFactor
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import map_blocks
-from dppserve.runtime.cost import Budget
-from dppserve.samplers.costs import projection_seconds
+from dppserve.runtime.cost import DENSE_SECONDS, Budget
 
 # Rounding cannot give a dependent item this much novelty, so there is no need to look closer.
 SURELY_NOVEL = 1e-4
 
 _UNKNOWN = np.iinfo(np.int64).max
 WAYS_OUT = "Ask for fewer items, or use a gaussian kernel with a smaller bandwidth."
+
+
+def novelty_seconds(members: float, dimension: int) -> float:
+    """The time of one item's novelty against a set."""
+    return 1e-7 + members * (2e-8 + 3e-10 * dimension) + 2e-10 * members * members
+
+
+def projection_seconds(n_rows: float, members: float, dimension: int) -> float:
+    """The time of the coordinates of many items in the span of a set, by blocks."""
+    return n_rows * (2e-9 * dimension + members * (3e-8 + DENSE_SECONDS * (dimension + members / 2)))
 
 
 @register_jitable

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.errors import ImpossibleConditionError, InvalidInputError, RankError
+from dppserve.errors import RankError
 from dppserve.kernels import Similarity
 from dppserve.kernels.entries import MATRIX, Form
-from dppserve.runtime.arrays import Floats, Indices, as_indices, frozen
+from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate, for_blocks
 from dppserve.runtime.compiled import lean
 
@@ -26,20 +26,11 @@ class Pool:
 
     @classmethod
     def of(cls, similarity: Similarity, log_quality: Floats | None, include: ArrayLike, exclude: ArrayLike) -> "Pool":
-        """Check the conditions and weigh the items, in O(n d)."""
-        included = np.unique(as_indices(include, "include", similarity.n_items))
-        excluded = as_indices(exclude, "exclude", similarity.n_items)
+        """Weigh the items, in O(n d). `include` and `exclude` are those of valid `Conditions`."""
+        included, excluded = np.asarray(include, np.int64), np.asarray(exclude, np.int64)
         n_items = similarity.n_items
-        if log_quality is not None and not (
-            np.shape(log_quality) == (n_items,) and np.max(log_quality, initial=0) < np.inf
-        ):
-            raise InvalidInputError(f"log_quality must hold {n_items} numbers, none NaN or +inf.")
         log_weights = allocate((n_items,))
         for_blocks("weights", _weight_block, n_items, 32, similarity.form, log_quality, log_weights)
-        for item in included[np.isin(included, excluded)][:1]:
-            raise ImpossibleConditionError(f"Item {item} is both included and excluded.")
-        for item in included[log_weights[included] == -np.inf][:1]:
-            raise ImpossibleConditionError(f"Item {item} is included, but has quality 0 or is a zero vector.")
         log_weights[included] = log_weights[excluded] = -np.inf
         return cls(similarity, frozen(log_weights), frozen(included))
 
@@ -50,12 +41,6 @@ class Pool:
 
     def free_places(self, size: float, name: str) -> float:
         """What is left of `size` after the included items. Refuses a size that mere counting rules out."""
-        if not 0 <= size < np.inf:
-            raise InvalidInputError(f"{name} is {size:g}; it must be a finite number, 0 or more.")
-        if size < len(self.included):
-            raise ImpossibleConditionError(
-                f"{len(self.included)} items are included, which is more than {name} {size:g}; they count towards it."
-            )
         available = len(self.included) + np.count_nonzero(self.log_weights > -np.inf)
         if size > available:
             raise RankError(

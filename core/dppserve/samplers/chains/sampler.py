@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity
 from dppserve.kernels.novelty.pivot_search import PivotSearch
+from dppserve.kernels.novelty.pivots import projection_seconds
 from dppserve.kernels.novelty.pool import Pool
 from dppserve.runtime.arrays import Floats, Indices, Seed
-from dppserve.runtime.cost import workspace_budget
+from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.runtime.cost import Cost, workspace_budget
 from dppserve.runtime.streams import key_of, new_stream
 from dppserve.runtime.threads import one_blas_thread
-from dppserve.samplers.chains.rescaling import estimate_log_scale, rescaling_steps
-from dppserve.samplers.chains.walk import Walk, step_seconds
-from dppserve.samplers.costs import projection_seconds
+from dppserve.samplers.chains.walk import Walk, estimate_log_scale, rescaling_steps, step_seconds
 
 # Default steps of each chain, in units of m log(100 m).
 _SWEEPS = {"swap": 8, "gibbs": 2, "add_delete_swap": 16}
@@ -54,7 +54,7 @@ def run_chains(
     invariant, and is exact only in the limit of many steps. Included items count towards both sizes. With m members,
     setting up costs O(n m (d + m)) time and O(n + m²) memory; steps do not depend on n.
     """
-    chain = _checked_chain(chain, size, expected_size)
+    chain = _checked_chain(chain, size)
     if n_samples < 0 or (steps is not None and steps < 1):
         raise InvalidInputError("steps must be 1 or more, and n_samples 0 or more.")
     budget = workspace_budget(_ADVICE)
@@ -71,8 +71,10 @@ def run_chains(
     free, members = len(search.log_keys), len(search.pivots.positions)
     steps, notes = steps or default_steps(chain, free), list(search.pivots.notes())
     work = float(n_samples) * steps + (rescaling_steps(free) if expected_size is not None else 0)
-    seconds = _seconds(similarity.n_items, pool.dimension, members, chain, work, n_samples)
-    budget.spend(f"Taking {steps:,} steps for each of {n_samples:,} samples of about {members} items", seconds)
+    cost = _cost(similarity.n_items, pool.dimension, members, chain, work, n_samples)
+    budget.spend(
+        f"Taking {steps:,} steps for each of {n_samples:,} samples of about {members} items", cost.seconds, cost.bytes
+    )
     walk = None if places == 0 else Walk(pool, search.pivots, chain)
     if walk is None or not walk.can_move:
         return ChainSamples([pool.included.copy() for _ in range(n_samples)], chain, 0, 0.0)
@@ -103,7 +105,7 @@ def default_steps(chain: str, free: float) -> int:
     return math.ceil(_SWEEPS[chain] * (free + 2) * math.log(100 * (free + 2)))
 
 
-def chain_seconds(
+def chain_cost(
     n_items: int,
     dimension: int,
     *,
@@ -112,27 +114,26 @@ def chain_seconds(
     chain: str | None = None,
     steps: int | None = None,
     n_samples: int = 1,
-) -> float:
-    """About how long `run_chains` takes on one core. `dimension` is 1 for a given matrix.
+) -> Cost:
+    """What `run_chains` costs. `dimension` is 1 for a given matrix.
 
     With neither size, the samples are taken to hold min(n / 2, 200) items; the workspace bounds the true cost.
     """
-    chain = _checked_chain(chain, size, expected_size)
+    chain = _checked_chain(chain, size)
     asked = size if size is not None else expected_size
     members = min(n_items / 2, 200) if asked is None else min(max(asked, 0), n_items)
     work = float(n_samples) * (steps or default_steps(chain, members))
     work += rescaling_steps(members) if expected_size is not None else 0
-    return _seconds(n_items, dimension, members, chain, work, n_samples)
+    return _cost(n_items, dimension, members, chain, work, n_samples)
 
 
-def _seconds(n_items: int, dimension: int, members: float, chain: str, steps: float, n_samples: int) -> float:
+def _cost(n_items: int, dimension: int, members: float, chain: str, steps: float, n_samples: int) -> Cost:
     setting_up = 1e-3 + 5e-5 * members + 3 * projection_seconds(n_items, members + 1, dimension)
-    return setting_up + 5e-5 * n_samples + steps * step_seconds(chain, members, dimension)
+    seconds = setting_up + 5e-5 * n_samples + steps * step_seconds(chain, members, dimension)
+    return Cost(seconds, 64 * n_items + min(40 * n_items * (members + dimension), 8 * BLOCK_BYTES) + 32 * members**2)
 
 
-def _checked_chain(chain: str | None, size: int | None, expected_size: float | None) -> str:
-    if size is not None and expected_size is not None:
-        raise InvalidInputError("Give size or expected_size, not both.")
+def _checked_chain(chain: str | None, size: int | None) -> str:
     law, allowed = ("a DPP", CHAINS[2:]) if size is None else ("an m-DPP", CHAINS[:2])
     if chain is not None and chain not in allowed:
         raise InvalidInputError(f"chain is {chain!r}, but {law} is sampled by {' or '.join(allowed)}.")

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dppserve.kernels.novelty.pivot_search import PivotSearch
-from dppserve.kernels.novelty.pivots import Pivots, log_or_minus_infinity
+from dppserve.kernels.novelty.pivots import Pivots, log_or_minus_infinity, projection_seconds
 from dppserve.kernels.novelty.pool import Pool
 from dppserve.runtime.arrays import Floats, frozen
-from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS
-from dppserve.samplers.costs import projection_seconds
+from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, Budget, Cost, allocated_bytes
 from dppserve.samplers.spectral import draw_seconds
 from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for, logistic
 
@@ -28,20 +27,20 @@ _SLACKS = 2.0 ** np.arange(-10, 0.1, 0.5)
 
 @dataclass(frozen=True)
 class Forecast:
-    """The `gap`, the best β, and the seconds of a trial, of a sample and of decomposing the head."""
+    """The `gap`, the best β, and the seconds of a trial and of a sample."""
 
     gap: float
     slack: float
     trial_seconds: float
     seconds_per_sample: float
-    build_seconds: float
 
 
-def build_seconds(pool: Pool, rank: int) -> float:
-    """The seconds of `build_split` on `rank` free pivots."""
+def build_cost(pool: Pool, rank: int) -> Cost:
+    """What `build_split` costs on `rank` free pivots."""
     n_items = pool.similarity.n_items
     projecting = projection_seconds(n_items, len(pool.included) + rank, pool.dimension)
-    return 1e-3 + projecting + n_items * rank * (2e-8 + DENSE_SECONDS * rank) + 4 * EIGH_SECONDS * rank**3
+    seconds = 1e-3 + projecting + n_items * rank * (2e-8 + DENSE_SECONDS * rank) + 4 * EIGH_SECONDS * rank**3
+    return Cost(seconds, allocated_bytes(n_items * (17 * rank + 64)) + 48 * n_items + 48 * rank**2)
 
 
 def log_scale_with_tail(log_values: Floats, log_tail: float, count: float) -> float:
@@ -54,7 +53,7 @@ def log_scale_with_tail(log_values: Floats, log_tail: float, count: float) -> fl
 class Survey:
     """The pivots found so far, and other items sampled by their weighted novelty, each standing for those like it."""
 
-    def __init__(self, pool: Pool, search: PivotSearch, count: int) -> None:
+    def __init__(self, pool: Pool, search: PivotSearch, count: int, budget: Budget) -> None:
         self._pool, self._count = pool, count
         log_masses = search.log_residuals()
         keys = log_masses + np.random.default_rng(_SEED).gumbel(size=len(log_masses))
@@ -65,11 +64,13 @@ class Survey:
         self._rows, self._chances = np.append(pivots, others), np.append(np.ones(len(pivots)), chances)
         unit = 0.0 if count == ANY_SIZE else search.log_keys[-1]
         self._log_weights = pool.log_weights[self._rows] - unit - np.log(self._chances)
+        entries = len(self._rows) ** 2
+        budget.spend("Forecasting", entries * (2e-7 + DENSE_SECONDS * pool.dimension), 40 * entries)
         self._block = pool.similarity.correlations(self._rows, self._rows)
 
     def forecast(self, pivots: Pivots) -> Forecast:
         """The costs with this head."""
-        fixed, rank, dimension = len(self._pool.included), len(pivots.positions), self._pool.dimension
+        rank, dimension = len(pivots.positions), self._pool.dimension
         gap, j, k = self._measure(pivots)
         s = np.maximum(k, j / _SLACKS)
         t = j + s
@@ -78,8 +79,7 @@ class Survey:
         finish = 4e-4 + 1e-7 * t**2 + EIGH_SECONDS * t**3
         total = trial * np.exp(gap + k * np.log1p(_SLACKS)) + finish * math.exp(gap / 3)
         best = int(total.argmin())
-        build = build_seconds(self._pool, rank - fixed)
-        return Forecast(gap, float(_SLACKS[best]), float(trial[best]), float(total[best]), build)
+        return Forecast(gap, float(_SLACKS[best]), float(trial[best]), float(total[best]))
 
     def _measure(self, pivots: Pivots) -> tuple[float, float, float]:
         """The gap, and the mean number of items that come from the head and from the tail."""

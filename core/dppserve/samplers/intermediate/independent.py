@@ -15,17 +15,16 @@ import numpy as np
 
 from dppserve.kernels import Similarity
 from dppserve.kernels.entries import Form, correlation, length
-from dppserve.kernels.novelty.pivots import Pivots
+from dppserve.kernels.novelty.pivots import Pivots, novelty_seconds
 from dppserve.kernels.novelty.pool import Pool, cumulative_weights, draw_index
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import report
 from dppserve.runtime.compiled import lean_vectorised
 from dppserve.runtime.cost import Budget
 from dppserve.runtime.streams import Stream, new_stream, uniform
-from dppserve.samplers.costs import novelty_seconds
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
 
-_LARGEST_SIZE = 20_000
+_LARGEST_SIZE, _LARGEST_PILOT = 20_000, 500
 # The pilot follows a set until its determinant falls to this.
 _PILOT_FLOOR = 1e-10
 _PILOT_TRIALS, _PILOT_SECONDS = 256, 0.01
@@ -58,6 +57,7 @@ class Independent:
     def draw(self, similarity: Similarity, stream: Stream, budget: Budget) -> Indices:
         """One exact sample."""
         room, trials = self.workspace(), math.ceil(_STRIDE_SECONDS / self.trial_seconds)
+        budget.require("Sampling exactly", 0.0, room[2].nbytes)  # None of it has been touched yet.
         law = self.cumulative, self.count, self.rate, len(self.included)
         while (size := _try_sets(similarity.form, *law, *room, trials, 0.0, stream)[0]) < 0:
             budget.spend("Sampling exactly", trials * self.trial_seconds)
@@ -76,23 +76,33 @@ def plan_independent(pool: Pool, included: Pivots, count: int, budget: Budget) -
     if count == ANY_SIZE and top > -np.inf:
         rate = math.exp(min(top, 100.0)) * float(cumulative[-1])
     size = len(included.positions) + (rate if count == ANY_SIZE else count)
-    whole_set = 1e-6 + size * novelty_seconds(size / 2, pool.dimension)
-    if size > _LARGEST_SIZE or 8 * (len(included.positions) + _most_items(count, rate)) ** 2 > budget.bytes:
+    if size > _LARGEST_SIZE:
         return None
-    if whole_set > budget.seconds:
-        return None
-
+    # A large set is judged by a part of it: -log det C grows with the number of pairs, and at least as fast as that.
+    share = _LARGEST_PILOT / max(size - len(included.positions), _LARGEST_PILOT)
     plan = Independent(cumulative, count, rate, included.positions, included.upper.T.copy())
-    trials = min(math.ceil(_PILOT_SECONDS / whole_set), _PILOT_TRIALS)
-    law = plan.cumulative, count, rate, len(plan.included)
+    pilot = replace(plan, count=count if count == ANY_SIZE else math.ceil(share * count), rate=share * rate)
+    trials = min(math.ceil(_PILOT_SECONDS / _set_seconds(share * size, pool.dimension)), _PILOT_TRIALS)
+    law = cumulative, pilot.count, pilot.rate, len(plan.included)
     _, accepted, depth = _try_sets(
-        pool.similarity.form, *law, *plan.workspace(), trials, _PILOT_FLOOR, new_stream(0, 0)
+        pool.similarity.form, *law, *pilot.workspace(), trials, _PILOT_FLOOR, new_stream(0, 0)
     )
-    depth /= trials
-    trial = 1e-7 + depth * (3e-8 + novelty_seconds(len(plan.included) + depth / 2, pool.dimension))
-    if not accepted:
+    chance, depth = (accepted / trials) ** share**-2, depth / trials / share
+    if chance < 1e-100:
         return None
-    return replace(plan, trial_seconds=trial, seconds_per_sample=2e-5 + whole_set + trial * trials / accepted)
+    trial = 1e-7 + depth * (3e-8 + novelty_seconds(len(plan.included) + depth / 2, pool.dimension))
+    return replace(
+        plan, trial_seconds=trial, seconds_per_sample=2e-5 + _set_seconds(size, pool.dimension) + trial / chance
+    )
+
+
+def pilot_seconds(size: int, dimension: int) -> float:
+    """About the most that the pilot of `plan_independent` takes."""
+    return min(_PILOT_TRIALS * _set_seconds(size, dimension), _PILOT_SECONDS)
+
+
+def _set_seconds(size: float, dimension: int) -> float:
+    return 1e-6 + size * novelty_seconds(size / 2, dimension)
 
 
 def _most_items(count: int, rate: float) -> int:

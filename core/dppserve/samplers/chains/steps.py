@@ -1,5 +1,9 @@
-"""Metropolis-Hastings steps, compiled: swaps for an m-DPP, and additions and deletions besides for a DPP.
+"""The steps of each chain, compiled.
 
+**Gibbs**, for an m-DPP. A uniform member leaves, and an item enters the remaining set Y in proportion to
+w_i novelty(i | Y). That is drawn exactly, by rejection under the bound in `proposal`, so a step never scans the items.
+
+**Metropolis-Hastings**: swaps for an m-DPP, and additions and deletions besides for a DPP.
 With h = w / π, M = C_X⁻¹ and k free members, an item b proposed from π is
   added    with probability min(1, h_b novelty_b / (k + 1)); or
   swapped  for member a, drawn in proportion to r_a = (h_b / h_a) det C_{X-a+b} / det C_X, with probability
@@ -8,6 +12,8 @@ A uniform member a is deleted with probability min(1, k M_aa / h_a). Each move i
 """
 
 import math
+
+import numpy as np
 
 from dppserve.kernels.entries import Form
 from dppserve.kernels.novelty.pool import draw_index
@@ -19,6 +25,45 @@ from dppserve.samplers.chains.proposal import Proposal
 
 # Ratios are capped at e^600, which only a state of probability e^-600 could notice.
 _LOG_CAP = 600.0
+# After this many proposals a member, the set stays as it was. The chance of that depends on Y alone, which keeps the
+# chain reversible.
+_PATIENCE = 100
+
+
+@lean
+def gibbs_steps(
+    form: Form, proposal: Proposal, members: Members, fixed: int, count: int, steps: int, stream: Stream
+) -> int:
+    """Advance `count` members, whose first `fixed` stay, and return how many steps changed the set.
+
+    A step takes O(k) novelties, O(k² d + k³) in all.
+    """
+    rebuild(form, members, count)
+    changed = 0
+    for _ in range(steps):
+        slot = fixed + int(uniform(stream) * (count - fixed))
+        own = members.inverse[slot, slot]  # an item's novelty against Y is its exchange ratio over this
+
+        log_bound = proposal.log_bounds[-1]
+        for a in range(len(proposal.pivots)):
+            novelty, noise = measure(form, members, count, proposal.pivots[a])
+            ratio = exchange_ratio(members, slot, novelty, noise)
+            if ratio > 0.0:
+                log_bound = np.logaddexp(log_bound, proposal.log_bounds[a] + math.log(ratio / own))
+
+        for _ in range(_PATIENCE * (count - fixed + 1)):
+            item = draw_index(proposal.cumulative, uniform(stream))
+            least = uniform(stream) * math.exp(log_bound - proposal.log_ratios[item])
+            if not least < 1.0:
+                continue
+            novelty, noise = measure(form, members, count, item)
+            if exchange_ratio(members, slot, novelty, noise) > least * own:
+                differs = item != members.items[slot]
+                if differs:
+                    move(form, members, count, slot, differs, novelty)
+                    changed += 1
+                break
+    return changed
 
 
 @lean
