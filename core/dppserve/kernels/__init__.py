@@ -1,18 +1,5 @@
 """Kernels, and the similarity matrices they define."""
 
-from dppserve.kernels.conditions import Conditions
-from dppserve.kernels.kernel import AUTO, Kernel
-from dppserve.kernels.scores import higher_is_better, log_quality_from_scores, order_notes
-from dppserve.kernels.similarity import Similarity
-from dppserve.runtime.arrays import fixed_sample
+import lazy_loader
 
-__all__ = [
-    "AUTO",
-    "Conditions",
-    "Kernel",
-    "Similarity",
-    "fixed_sample",
-    "higher_is_better",
-    "log_quality_from_scores",
-    "order_notes",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,5 +1,5 @@
 """Reducing any kernel to a `Spectrum`."""
 
-from dppserve.spectra.decomposition import decompose
+import lazy_loader
 
-__all__ = ["decompose"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,10 +1,14 @@
-"""How work leaves a place that does not suit it: above all the event loop, which must never wait."""
+"""The request being served, and how its work leaves a place that does not suit it, such as the event loop."""
 
 import asyncio
 from contextvars import ContextVar
 
 from dppserve.runtime.cost import Cost
 
+# Work priced above this is heavy: it has threads of its own, at a lower priority.
+QUICK_SECONDS = 0.25
+
+REQUEST_ID: ContextVar[bytes] = ContextVar("request_id", default=b"")
 # Whether this work is on the event loop, or in a lane whose few threads are meant for computing.
 COMPUTES_ONLY = ContextVar("computes_only", default=False)
 

@@ -19,8 +19,8 @@ from dppserve.graphs import (
 )
 from dppserve.runtime.arrays import Indices
 from dppserve.runtime.cost import Cost
-from dppserve.samplers.spectral import Ensemble
-from dppserve.spectra.spectrum import Spectrum
+from dppserve.samplers import Ensemble
+from dppserve.spectra import Spectrum
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, choose_seed

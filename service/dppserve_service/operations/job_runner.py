@@ -11,6 +11,7 @@ from dppserve.errors import DppError
 from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import DeadlineError, JobInterruptedError, problem_of
 from dppserve_service.base.metrics import JOBS
+from dppserve_service.base.waiting import REQUEST_ID
 from dppserve_service.jobs.job import Job, Outcome, Run
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.jobs import checked_plan
@@ -18,7 +19,6 @@ from dppserve_service.operations.plan import to_json
 from dppserve_service.operations.table import OPERATIONS
 from dppserve_service.process.tuning import give_way
 from dppserve_service.process.workspaces import Workspaces
-from dppserve_service.web.telemetry import REQUEST_ID
 
 MOST_RUNS = 3
 

@@ -8,12 +8,10 @@ import numpy as np
 from blake3 import blake3
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels.conditions import Conditions
-from dppserve.laws.dpp import SAMPLING_DIVERSITY
-from dppserve.laws.items import Items
-from dppserve.laws.law import Law
+from dppserve.kernels import Conditions
+from dppserve.laws import SAMPLING_DIVERSITY, Items, Law
 from dppserve.runtime.memo import Memo, within
-from dppserve.spectra.subsets import Subsets
+from dppserve.spectra import Subsets
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo

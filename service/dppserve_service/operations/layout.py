@@ -6,9 +6,8 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.graphs import Graph, GraphLayout, positions_among
-from dppserve.kernels import fixed_sample
-from dppserve.linalg.plane import Plane
-from dppserve.runtime.arrays import Floats, Indices, require_finite
+from dppserve.linalg import Plane
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample, require_finite
 from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.content import ATTRIBUTE
 from dppserve_service.datasets.dataset import Dataset

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from dppserve.samplers.route import Preparation
-from dppserve.spectra.spectrum import Spectrum
-from dppserve.spectra.tall import Rotation
+from dppserve.samplers import Preparation
+from dppserve.spectra import Rotation, Spectrum
 from dppserve_service.cache.tiers import Cache
 from dppserve_service.datasets.dataset import Dataset
 

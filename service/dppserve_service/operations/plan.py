@@ -13,9 +13,6 @@ from dppserve.runtime.cost import Cost, workspace_budget
 from dppserve_service.base.errors import NeedsJobError
 from dppserve_service.base.settings import Settings
 
-# Work priced above this is heavy: it has threads of its own, at a lower priority.
-QUICK_SECONDS = 0.25
-
 _PIECE_BYTES = 256 << 10
 
 
@@ -66,7 +63,7 @@ def _texts(value: Any) -> Iterator[bytes]:
             yield (b"," if number else b"{") + dump(key) + b":"
             yield from _texts(member)
         yield b"}"
-    elif isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) and len(value):
+    elif (isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim)) and len(value):
         start, step = 0, 1
         while start < len(value):
             yield b"," if start else b"["

@@ -6,7 +6,7 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity
-from dppserve.laws.items import Items
+from dppserve.laws import Items
 from dppserve.reranking import Cap, Labels, rerank
 from dppserve.runtime.blocks import report
 from dppserve_service.datasets.dataset import Dataset

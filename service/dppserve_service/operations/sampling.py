@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.laws.law import Law
+from dppserve.laws import Law
 from dppserve.runtime.arrays import Indices
 from dppserve.runtime.cost import Cost, announce
 from dppserve_service.operations.context import Context

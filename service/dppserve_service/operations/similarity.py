@@ -1,9 +1,8 @@
 """From a dataset and a request's `kernel` to the core's items."""
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Kernel, Similarity
-from dppserve.kernels.kernel import AUTO
-from dppserve.laws.items import FeatureItems, Items, MarginalItems, MatrixItems
+from dppserve.kernels import AUTO, Kernel, Similarity
+from dppserve.laws import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.runtime.memo import Memo
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.graphs import compile_solvers
-from dppserve.laws.warm_up import compile_sampling
+from dppserve.laws import compile_sampling
 from dppserve_service.base.settings import Settings
 from dppserve_service.datasets.warm_up import warm_up as compile_datasets
 from dppserve_service.operations.context import Context, open_context

@@ -11,8 +11,8 @@ from dppserve.runtime.blocks import Workspace
 from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import DeadlineError
 from dppserve_service.base.settings import Settings
+from dppserve_service.base.waiting import QUICK_SECONDS
 from dppserve_service.disk.scratch import HeapThenDisk
-from dppserve_service.operations.plan import QUICK_SECONDS
 from dppserve_service.process.cluster.workspace import Cluster, ClusterWorkspace
 from dppserve_service.process.tuning import give_way
 

@@ -12,10 +12,9 @@ from pydantic import BaseModel
 
 from dppserve.runtime.blocks import Workspace
 from dppserve.runtime.cost import Cost
-from dppserve_service.base.waiting import COMPUTES_ONLY, MustWait
+from dppserve_service.base.waiting import COMPUTES_ONLY, QUICK_SECONDS, MustWait
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import (
-    QUICK_SECONDS,
     Plan,
     dump,
     json_pieces,

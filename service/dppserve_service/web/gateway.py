@@ -22,10 +22,10 @@ from dppserve_service.base.errors import (
 )
 from dppserve_service.base.metrics import REFUSALS
 from dppserve_service.base.settings import Settings
+from dppserve_service.base.waiting import REQUEST_ID
 from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS, Operation
 from dppserve_service.web.access import Access
 from dppserve_service.web.exchange import Exchange
-from dppserve_service.web.telemetry import REQUEST_ID
 
 _HEADERS = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"1")], 503: [(b"retry-after", b"1")]}
 

@@ -22,8 +22,7 @@ from dppserve.runtime.threads import one_blas_thread
 from dppserve_service.base.errors import ClientGoneError, DeadlineError, OverloadedError
 from dppserve_service.base.metrics import QUEUE_DEPTH
 from dppserve_service.base.settings import Settings
-from dppserve_service.base.waiting import COMPUTES_ONLY, MustWait
-from dppserve_service.operations.plan import QUICK_SECONDS
+from dppserve_service.base.waiting import COMPUTES_ONLY, QUICK_SECONDS, MustWait
 from dppserve_service.process.tuning import BLAS_THREADS, give_way
 from dppserve_service.web.exchange import Exchange
 

@@ -7,16 +7,14 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
 import orjson
 
 from dppserve_service.base.metrics import LATENCY
+from dppserve_service.base.waiting import REQUEST_ID
 from dppserve_service.web.exchange import Exchange
-
-REQUEST_ID: ContextVar[bytes] = ContextVar("request_id", default=b"")
 
 _MOST_UNWRITTEN_LINES = 20_000
 _BATCH_SECONDS = 0.05

@@ -1,0 +1,3 @@
+from .plane import Plane
+
+__all__ = ["Plane"]
