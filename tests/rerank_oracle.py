@@ -95,7 +95,7 @@ def greedy(
 
     while len(sequence) < len(shown) + size:
         members = current_members()
-        allowed = [i for i in range(n) if i not in exclude and i not in sequence and fits(i)]
+        allowed = [i for i in range(n) if i not in (*exclude, *include, *sequence) and fits(i)]
         item = given[len(sequence)] if len(sequence) < len(given) else None
         if item is None and not allowed:
             break

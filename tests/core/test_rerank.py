@@ -4,7 +4,7 @@ import pytest
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.reranking import Cap, Labels, rerank
-from dppserve.reranking.memory import ROW_BYTES
+from dppserve.reranking.novelty import ROW_BYTES
 from tests.rerank_oracle import greedy, similarity_matrix, z_scores
 
 COSINE = Kernel("cosine")

@@ -164,3 +164,13 @@ def test_refusals_name_their_cause(client, dataset, fields, words):
     reply = client.post("/v1/rerank", json={"dataset": dataset} | HITS | fields)
     assert reply.status_code == 422
     assert words in reply.json()["detail"]
+
+
+def test_a_cap_on_many_tags_is_priced_by_them(client):
+    def milliseconds(n_tags):
+        tags = [[f"tag{(row + k) % 999}" for k in range(n_tags)] for row in range(2000)]
+        stored = client.post("/v1/datasets", json={"features": np.ones((2000, 2)).tolist(), "tags": {"t": tags}}).json()
+        reply = client.post("/v1/rerank", json={"dataset": stored["id"], "caps": [{"attribute": "t", "max": 1}]})
+        return float(reply.headers["x-estimate"].split(",")[0].removeprefix("ms="))
+
+    assert milliseconds(200) > milliseconds(1) + 15

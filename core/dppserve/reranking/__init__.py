@@ -1,7 +1,7 @@
-"""Diverse re-ranking: the greedy list under a DPP, with pins, history, a sliding window and caps."""
+"""Re-ranking: a list that is relevant and varied, by one of three strategies, under the caller's rules."""
 
-from dppserve.reranking.caps import Cap, Labels
-from dppserve.reranking.metrics import ListMetrics, Metrics
+from dppserve.reranking.cost import rerank_cost
 from dppserve.reranking.ranking import Reranking, rerank
+from dppserve.reranking.rules import Blend, Cap, Labels, Quota, Slot
 
-__all__ = ["Cap", "Labels", "ListMetrics", "Metrics", "Reranking", "rerank"]
+__all__ = ["Blend", "Cap", "Labels", "Quota", "Reranking", "Slot", "rerank", "rerank_cost"]

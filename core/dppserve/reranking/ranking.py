@@ -2,35 +2,48 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity, entries
-from dppserve.kernels.scores import ScoreType, higher_is_better, in_bands, order_notes
-from dppserve.reranking.caps import Cap, quotas_of
+from dppserve.kernels.scores import ScoreType, Standardised, higher_is_better, in_bands, order_notes
+from dppserve.reranking import state
 from dppserve.reranking.greedy import fill_places
 from dppserve.reranking.metrics import Metrics, measure, relevance_kept, worth_of
-from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector, frozen
+from dppserve.reranking.rules import NO_RULES, Blend, Cap, Quota, RuleTable, Slot, given_places, rule_table
+from dppserve.runtime.arrays import Floats, Indices, Seed, as_indices, as_vector, frozen
 from dppserve.runtime.blocks import report
+from dppserve.runtime.streams import key_of
+
+Strategy = Literal["dpp", "coverage", "mmr"]
 
 DEFAULT_DIVERSITY = 0.5
 DIVERSITY_STEPS = 20
+
+_STRATEGIES = {"dpp": state.DPP, "coverage": state.COVERAGE, "mmr": state.MMR}
 _NONE: Indices = frozen(np.empty(0, np.int64))
+_NO_BOOSTS: Floats = frozen(np.empty(0))
+_NO_SINGLES, _NO_DOUBLES = frozen(np.empty((0, 0), np.float32)), frozen(np.empty((0, 0)))
 _WHOLE = (int, np.integer)
-_NO_CAPS = quotas_of((), 0)
+# The relevance of quality 0, and the most that a boost adds: beyond any other, yet safe to add up.
+_BOUNDLESS = 1e150
 
 
 class Reranking(NamedTuple):
-    """`indices` in display order, each item's `novelty` at its place, and the `diversity` that was used."""
+    """`indices` in display order, each item's `novelty` at its place, and the `diversity` that was used.
+
+    At a temperature, `probability` has the chance that each item had of its place, given the places before it.
+    """
 
     indices: Indices
     novelty: Floats
     diversity: float
     notes: tuple[str, ...] = ()
     metrics: Metrics | None = None
+    probability: Floats | None = None
 
 
 def rerank(
@@ -39,37 +52,48 @@ def rerank(
     size: int = 10,
     diversity: float | None = None,
     *,
+    strategy: Strategy = "dpp",
     score_type: ScoreType = "similarity",
     kernel: Kernel | None = None,
+    blend: Sequence[Blend] = (),
     quality: ArrayLike | None = None,
+    boosts: ArrayLike | None = None,
     include: ArrayLike | None = None,
+    slots: Sequence[Slot] = (),
     exclude: ArrayLike | None = None,
     shown: ArrayLike | None = None,
     window: int | None = None,
+    max_similarity: float | None = None,
     caps: Sequence[Cap] = (),
+    quotas: Sequence[Quota] = (),
+    temperature: float = 0.0,
+    rng: Seed = None,
     min_relevance: float | None = None,
     with_metrics: bool = False,
 ) -> Reranking:
     """Order up to `size` of n items so that they are both relevant and unlike each other.
 
-    Each place goes to the allowed item with the largest (1 - δ)(z_i + 2 log q_i) + δ log(novelty_i), where δ is the
-    `diversity` (0.5), z the standardised `scores` (n,), q the `quality` (n,) and novelty_i = det S_{Y+i} / det S_Y for
-    the items Y before it. Ties go to the higher score, then the earlier position. For δ > 0 an item whose novelty is
-    below 1e-5 S_ii waits; when only such items are left, Y is emptied. Copies of earlier items come last, and an item
-    without a vector keeps the place that its score gives it. The list is exact, rounding aside.
+    Each place goes to the allowed item with the largest gain; ties go to the higher score, then the earlier position.
+    With δ the `diversity` (0.5), Y the items before the place, and r the standardised `scores` (n,) plus `boosts` (n,)
+    plus twice the log of `quality` (n,), the gain is by `strategy`:
+
+    - `dpp`: (1 - δ) r_i + δ log(novelty_i), where novelty_i = det S_{Y+i} / det S_Y.
+    - `coverage`: (1 - δ) r_i + δ (how typical i is of an intent, less its overlap with Y).
+    - `mmr`: (1 - δ) score_i - δ (its largest similarity to Y).
 
     `score_type` is `similarity` (higher is better), `distance` (lower is better) or `rank` (no scores: best first).
-
     `features` is (n, d), or a `Similarity`, whose numbers need no second check. The other controls hold positions:
 
-    - `include` is pinned first, and `exclude` is never returned.
+    - `include` is pinned first, `slots` stand at their positions, and `exclude` is never returned.
     - `shown` is what came before, oldest first, with -1 for an unknown item: part of Y, and never returned.
     - `window` keeps only the items of that many places in Y.
+    - `max_similarity`, `caps` and `quotas` say which items are allowed, and `blend` mixes labels into S.
+    - `temperature` above 0 draws each free place with a chance in proportion to exp(gain / temperature).
     - `min_relevance` picks δ: the largest of 0, 0.05, ..., 1 that keeps this share of score order's relevance.
 
     Pinned and shown items that are not candidates go last in `features`, and have no score.
 
-    Costs O(n) plus O(|Y| (d + |Y|)) for each item that comes into question; at δ = 0.5 those are a few a place.
+    The list is exact, rounding aside. It costs O(n) plus O(|Y| (d + |Y|)) for each item that comes into question.
 
     >>> rerank([[1, 0], [1, 0.01], [0, 1], [1, 1]], [0.9, 0.8, 0.7, 0.1], size=2).indices
     array([0, 2])
@@ -80,50 +104,80 @@ def rerank(
         similarity = features
     else:
         raise InvalidInputError("kernel goes with features; a Similarity has its own.")
-    n_items = len(similarity.form.rows)
-    _check_numbers(size, diversity, window, min_relevance)
+    kind, data, rows, parameter = similarity.form
+    n_items = len(rows)
+    _check_numbers(strategy, size, diversity, window, max_similarity, temperature, min_relevance)
     scores = higher_is_better(scores, score_type, n_items)
     scores = frozen(np.zeros(n_items)) if scores is None else scores
-    exclude = _NONE if exclude is None else as_indices(exclude, "exclude", n_items)
     notes = [*similarity.notes, *order_notes(scores, score_type)]
-    pins = _NONE if include is None else as_indices(include, "include", n_items)
-    given, n_shown = _NONE, 0
-    if include is not None or shown is not None or len(scores) != n_items:
-        given, n_shown = _shown_and_pins(shown, pins, exclude, len(scores), n_items, size, notes)
-    z, bands = standardised = in_bands(scores)
-    relevance = z if quality is None else z + _log_squares(quality, n_items)[: len(z)]
-    size, quotas = int(min(size, n_items)), quotas_of(caps, n_items) if caps else _NO_CAPS
-    window = -1 if window is None else int(min(window, n_shown + size))
-    task = (*similarity.form, rank_bound(similarity), scores, bands, relevance, given, n_shown, pins, exclude, *quotas)
-    chosen, novelty = np.empty(size, np.int64), np.empty(size)
+
+    exclude = _NONE if exclude is None else as_indices(exclude, "exclude", n_items)
+    given, pins, n_shown = _NONE, _NONE, 0
+    if include is not None or shown is not None or slots or len(scores) != n_items:
+        history, pins = _shown_and_pins(shown, include, slots, len(scores), n_items)
+        last = max((position for _, position in slots if position < size), default=0)
+        size = min(size, max(n_items, min(last, n_items + len(slots)) + 1))
+        given, n_shown = (
+            given_places(history, pins[: len(pins) - len(slots)], slots, exclude, size, notes),
+            len(history),
+        )
+    size = int(size if len(given) else min(size, n_items))
+    table = rule_table(blend, caps, quotas, n_items, n_shown + size) if blend or caps or quotas else NO_RULES
+    window = n_shown + size if window is None else int(min(window, n_shown + size))
+
+    standardised = in_bands(scores)
+    relevance, lifts = standardised.z, _NO_BOOSTS
+    if quality is not None or boosts is not None or strategy == "mmr":
+        relevance, lifts = _relevance(scores, standardised, quality, boosts, n_items, strategy, score_type)
+    single, double = (data, _NO_DOUBLES) if data.itemsize == 4 else (_NO_SINGLES, data)
+    rank, most_alike = (
+        n_items if blend else _rank_bound(similarity),
+        float(1 if max_similarity is None else max_similarity),
+    )
+    task: Any = (
+        _STRATEGIES[strategy],
+        most_alike,
+        kind,
+        single,
+        double,
+        rows,
+        parameter,
+        rank,
+        scores,
+        standardised.bands,
+    )
+    task += (relevance, lifts, given, n_shown, pins, exclude, *table)
+    chosen, figures = np.empty(size, np.int64), np.empty((2, size))
     if min_relevance is not None or with_metrics:
-        plain = chosen[: fill_places(0.0, 0, *task, chosen, novelty)[0]].copy()
+        plain = chosen[: fill_places(0.0, 0, 0.0, *task, chosen, figures)[0]].copy()
         worth = worth_of(scores, standardised, n_items)
+    if temperature:
+        figures[1] = np.random.Generator(np.random.PCG64(key_of(rng))).random(size)
     if min_relevance is None:
         used = DEFAULT_DIVERSITY if diversity is None else float(diversity)
-        count, early_rounds, rounds, broken = fill_places(used, window, *task, chosen, novelty)
+        count, *events = fill_places(used, window, float(temperature), *task, chosen, figures)
     else:
         for step in range(DIVERSITY_STEPS, -1, -1):  # Relevance need not fall steadily with δ, so no bisection.
             report("rerank", DIVERSITY_STEPS - step, DIVERSITY_STEPS + 1)
             used = step / DIVERSITY_STEPS
-            count, early_rounds, rounds, broken = fill_places(used, window, *task, chosen, novelty)
+            count, *events = fill_places(used, window, 0.0, *task, chosen, figures)
             if relevance_kept(worth, chosen[:count], plain) >= min_relevance:
                 break
-    if early_rounds or rounds or broken:
-        notes += _describe(early_rounds, rounds, broken)
-    if count < size:
-        chosen, novelty = chosen[:count], novelty[:count]
-        if caps and len(np.setdiff1d(np.arange(len(z)), np.concatenate([given, exclude, chosen]))):
-            notes.append(f"The caps allow only {count} items; raise their max, or send more varied candidates.")
-    if similarity.form.kind != entries.COSINE and entries.LARGEST in novelty:
+
+    chosen, novelty = chosen[:count], figures[0, :count]
+    if any(events) or table is not NO_RULES or slots:
+        notes += _describe(events, table, quotas, slots, chosen)
+    if count < size and len(np.setdiff1d(np.arange(len(scores)), np.concatenate([given, pins, exclude, chosen]))):
+        notes.append(_describe_short(count, caps, max_similarity))
+    if kind != entries.COSINE and entries.LARGEST in novelty:
         notes.append("A novelty is too large for a double, and is given as the largest one; the order is unaffected.")
     metrics = None
     if with_metrics:
         metrics = Metrics(measure(similarity, worth, chosen, plain), measure(similarity, worth, plain, plain))
-    return Reranking(chosen, novelty, used, tuple(notes), metrics)
+    return Reranking(chosen, novelty, used, tuple(notes), metrics, figures[1, :count] if temperature else None)
 
 
-def rank_bound(similarity: Similarity) -> int:
+def _rank_bound(similarity: Similarity) -> int:
     """No more items than this are linearly independent under the kernel, missing ones aside."""
     kind, data, rows, degree = similarity.form
     if kind <= entries.LINEAR:
@@ -133,55 +187,90 @@ def rank_bound(similarity: Similarity) -> int:
     return len(rows)
 
 
-def _check_numbers(size: int, diversity: float | None, window: int | None, min_relevance: float | None) -> None:
+def _check_numbers(
+    strategy: str,
+    size: int,
+    diversity: float | None,
+    window: int | None,
+    max_similarity: float | None,
+    temperature: float,
+    min_relevance: float | None,
+) -> None:
+    if strategy not in _STRATEGIES:
+        raise InvalidInputError(f"strategy must be dpp, coverage or mmr; got {strategy!r}.")
     if not isinstance(size, _WHOLE) or size < 0:
         raise InvalidInputError(f"size must be a whole number, 0 or more; got {size!r}.")
     if window is not None and (not isinstance(window, _WHOLE) or window < 0):
         raise InvalidInputError(f"window must be a whole number, 0 or more; got {window!r}.")
     if diversity is not None and not 0 <= diversity <= 1:
         raise InvalidInputError(f"diversity must be from 0 to 1; got {diversity}.")
-    if min_relevance is not None:
-        if not 0 <= min_relevance <= 1:
-            raise InvalidInputError(f"min_relevance is a share, from 0 to 1; got {min_relevance}.")
-        if diversity is not None:
-            raise InvalidInputError(
-                "Send min_relevance or diversity, not both: min_relevance picks the diversity for a first page, "
-                "and later pages send the diversity that it returned."
-            )
+    if max_similarity is not None and not -1 <= max_similarity <= 1:
+        raise InvalidInputError(f"max_similarity must be from -1 to 1; got {max_similarity}.")
+    if not 0 <= temperature < math.inf:
+        raise InvalidInputError(f"temperature must be a finite number, 0 or more; got {temperature}.")
+    if min_relevance is None:
+        return
+    if not 0 <= min_relevance <= 1:
+        raise InvalidInputError(f"min_relevance is a share, from 0 to 1; got {min_relevance}.")
+    if diversity is not None:
+        raise InvalidInputError(
+            "Send min_relevance or diversity, not both: min_relevance picks the diversity for a first page, "
+            "and later pages send the diversity that it returned."
+        )
+    if temperature:
+        raise InvalidInputError(
+            "Send min_relevance or temperature, not both: picking among drawn lists would falsify their probabilities. "
+            "Find the diversity first, then draw with it."
+        )
 
 
 def _shown_and_pins(
-    shown: ArrayLike | None,
-    include: Indices,
-    exclude: Indices,
-    n_scores: int,
-    n_items: int,
-    size: int,
-    notes: list[str],
-) -> tuple[Indices, int]:
-    """The shown items followed by the pins that are still to be placed, and how many of the first there are."""
+    shown: ArrayLike | None, include: ArrayLike | None, slots: Sequence[Slot], n_scores: int, n_items: int
+) -> tuple[Indices, Indices]:
+    """The checked history, and the items of `include` followed by those of `slots`."""
     history = np.asarray(() if shown is None else shown)
-    as_indices(history[history != -1] if history.ndim == 1 else history, "shown", n_items)
-    pins = dict.fromkeys(include.tolist())
-    seen = set(history.tolist())
-    if n_scores > n_items or not (seen | pins.keys()).issuperset(range(n_scores, n_items)):
+    as_indices(history[history != state.UNKNOWN] if history.ndim == 1 else history, "shown", n_items)
+    pins = _NONE if include is None else as_indices(include, "include", n_items)
+    if slots:
+        pins = frozen(np.concatenate([pins, as_indices([item for item, _ in slots], "slots", n_items)]))
+    if n_scores > n_items or not {*history.tolist(), *pins.tolist()}.issuperset(range(n_scores, n_items)):
         raise InvalidInputError(f"scores has {n_scores} numbers, but there are {n_items} items; send one per item.")
-    if both := pins.keys() & set(exclude.tolist() if pins else ()):
-        raise InvalidInputError(f"include and exclude both hold {min(both)}; take it out of one of them.")
-    fresh = [pin for pin in pins if pin not in seen]
-    if len(fresh) < len(pins):
-        notes.append(f"{len(pins) - len(fresh)} of the pins in include are in shown too, and are not returned again.")
-    if len(fresh) > size:
-        notes.append(f"include has {len(fresh)} pins for {size} places; the last {len(fresh) - size} are left out.")
-    return frozen(np.array(history.tolist() + fresh[:size], np.int64)), len(history)
+    return history.astype(np.int64), pins
 
 
-def _log_squares(quality: ArrayLike, n_items: int) -> Floats:
-    with np.errstate(divide="ignore"):
-        return 2 * np.log(as_vector(quality, "quality", n_items, non_negative=True))
+def _relevance(
+    scores: Floats,
+    standardised: Standardised,
+    quality: ArrayLike | None,
+    boosts: ArrayLike | None,
+    n_items: int,
+    strategy: Strategy,
+    score_type: ScoreType,
+) -> tuple[Floats, Floats]:
+    """Each candidate's relevance with its quality, and its boost, in the strategy's unit."""
+    relevance, unit = standardised.z, 1.0
+    if strategy == "mmr":  # It takes scores as they are, so quality and boosts count in their deviations.
+        relevance = np.linspace(1, 0, len(scores)) if score_type == "rank" else scores.copy()
+        if len(scores) and (quality is not None or boosts is not None):
+            unit = float(relevance[standardised.bands == 0].clip(-_BOUNDLESS, _BOUNDLESS).std()) or 1.0
+    if quality is not None:
+        with np.errstate(divide="ignore"):
+            logs = np.log(as_vector(quality, "quality", n_items, non_negative=True)[: len(scores)])
+        relevance = relevance + unit * np.maximum(2 * logs, -_BOUNDLESS)
+    if boosts is None:
+        return relevance, _NO_BOOSTS
+    return relevance, frozen(unit * as_vector(boosts, "boosts", len(scores)).clip(-_BOUNDLESS, _BOUNDLESS))
 
 
-def _describe(early_rounds: int, rounds: int, broken: int) -> list[str]:
+def _describe(
+    events: list[int],
+    table: RuleTable,
+    quotas: Sequence[Quota],
+    slots: Sequence[Slot],
+    chosen: Indices,
+) -> list[str]:
+    """A note for each kind of new round, and for each rule that gave way."""
+    early_rounds, rounds, n_broken = events
     notes = []
     if early_rounds:
         notes.append(
@@ -193,6 +282,28 @@ def _describe(early_rounds: int, rounds: int, broken: int) -> list[str]:
             f"{rounds} new round(s) started, when every item left added nothing to those before it; "
             "novelty is measured within a round."
         )
-    if broken:
-        notes.append(f"{broken} of the pins in include break a cap, and were placed all the same.")
+    if n_broken:
+        notes.append(
+            f"{n_broken} of the items in include or slots break a cap or max_similarity, and were placed all the same."
+        )
+    missed = table.rules["n_missed"][table.n_blends :].tolist()
+    for number, count in enumerate(missed[: table.n_caps]):
+        if count:
+            notes.append(f"caps[{number}] is soft, and gave way for {count} result(s) so that the list is full.")
+    for number, (quota, count) in enumerate(zip(quotas, missed[table.n_caps :], strict=True)):
+        if count:
+            notes.append(
+                f"quotas[{number}] gave way: the list is {count} short of {quota.min} with {quota.value!r}, "
+                "since the candidates and the other rules allow no more."
+            )
+    positions = {item: position for position, item in enumerate(chosen.tolist())} if slots else {}
+    if n_moved := sum(positions.get(item, position) != position for item, position in slots):
+        notes.append(f"{n_moved} of the items in slots moved up, since too few results come before them.")
     return notes
+
+
+def _describe_short(count: int, caps: Sequence[Cap], max_similarity: float | None) -> str:
+    if max_similarity is None:
+        return f"The caps allow only {count} items; raise their max, make them soft, or send more varied candidates."
+    rules = "The caps and max_similarity allow" if caps else "max_similarity allows"
+    return f"{rules} only {count} items; loosen that, or send more varied candidates."

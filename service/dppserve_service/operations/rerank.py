@@ -1,5 +1,6 @@
 """Re-rank one query, or a batch of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,14 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity
 from dppserve.laws import Items
-from dppserve.reranking import Cap, Labels, rerank
+from dppserve.reranking import Cap, Labels, rerank, rerank_cost
 from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import Cost
+from dppserve_service.datasets.content import ATTRIBUTE, TAG
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Plan
+from dppserve_service.operations.plan import Plan, answer_cost
 from dppserve_service.operations.query import resolve_query, score_notes
-from dppserve_service.operations.rerank_cost import cost_of
 from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.rerank import RerankBatchRequest, RerankQuery, RerankRequest
@@ -28,7 +30,7 @@ def plan(context: Context, request: RerankRequest) -> Plan:
     def run() -> dict[str, Any]:
         return _described(*_ranked_list(dataset, items, request))
 
-    return Plan(cost_of(context, dataset, request.kernel, items.kernel, (request,)), run, _ADVICE)
+    return Plan(_cost(dataset, items, (request,)), run, _ADVICE)
 
 
 def plan_batch(context: Context, request: RerankBatchRequest) -> Plan:
@@ -45,7 +47,42 @@ def plan_batch(context: Context, request: RerankBatchRequest) -> Plan:
                 raise type(error)(f"In queries[{number}], {error}") from None
         return _described({"lists": lists, "notes": shared.notes}, shared)
 
-    return Plan(cost_of(context, dataset, request.kernel, items.kernel, request.queries), run, _ADVICE)
+    return Plan(_cost(dataset, items, request.queries), run, _ADVICE)
+
+
+def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cost:
+    """Queries run in turn, so their times add up and their memory does not."""
+    seconds, most_bytes, n_results = 0.0, 0.0, 0
+    for fields in queries:
+        n = dataset.n_items if fields.candidates is None else len(fields.candidates)
+        size, caps = min(fields.size, n + len(fields.include or ())), fields.caps or ()
+        cost = rerank_cost(
+            items.kernel,
+            dataset.dimension,
+            n,
+            size,
+            diversity=fields.diversity,
+            has_scores=fields.scores is not None or fields.score_type == "rank",
+            n_shown=len(fields.shown or ()),
+            window=fields.window,
+            n_rules=len(caps),
+            label_bytes=sum(_label_bytes(dataset, cap.attribute) for cap in caps) if caps else 0,
+            seeks_diversity=fields.min_relevance is not None,
+            with_metrics=fields.with_metrics,
+        )
+        if items.kernel is not None and items.kernel.rank is not None:  # Each query approximates its own candidates.
+            cost += items.similarity_cost(n)
+        seconds, most_bytes, n_results = seconds + cost.seconds, max(most_bytes, cost.bytes), n_results + size
+    return Cost(seconds, most_bytes) + items.similarity_cost(0) + answer_cost(n_results, dataset.id_bytes + 100)
+
+
+def _label_bytes(dataset: Dataset, name: str) -> float:
+    """The mean length of an item's values, in O(1): for a version, in its most wordy part."""
+    return max(
+        len(texts.text) / max(part.n_items, 1) if (texts := part.content.texts.get(key)) else 0
+        for part in dataset.parts or [dataset]
+        for key in (ATTRIBUTE + name, TAG + name)
+    )
 
 
 def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[dict[str, Any], Similarity]:
