@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 # Trust what the system trusts, such as a company's proxy.
 export UV_SYSTEM_CERTS ?= true
-SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --inexact --compile-bytecode --python $(PYTHON)
+SYNC := UV_PROJECT_ENVIRONMENT=$(VENV) $(UV) sync --frozen --extra text --inexact --compile-bytecode --python $(PYTHON)
 
 .PHONY: serve test lint generate
 

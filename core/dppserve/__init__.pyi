@@ -18,6 +18,7 @@ from .learning.fitting import fit_kernel
 from .learning.observations import Observation
 from .reranking import Cap, Labels, Reranking, rerank
 from .runtime.blocks import Workspace
+from .text import TextModel
 
 __all__ = [
     "DPP",
@@ -42,6 +43,7 @@ __all__ = [
     "RankError",
     "Reranking",
     "Similarity",
+    "TextModel",
     "Workspace",
     "coreset",
     "fit_kernel",

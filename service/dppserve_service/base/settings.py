@@ -26,6 +26,9 @@ class Settings(BaseSettings, Limits):
     redis_url: str | None = Field(None, repr=False, description="Share decompositions through this Redis.")
     workers: int = Field(1, ge=1, description="Server processes.")
     dask_scheduler: str | None = Field(None, description="Run work on blocks of rows on this Dask cluster.")
+    text_model: str | None = Field(
+        None, description="A sentence encoder in ONNX form: a Hugging Face name or a folder."
+    )
     api_keys: Annotated[tuple[SecretStr, ...], NoDecode, _CommaSeparated] = Field(
         (), description="Bearer keys that may read and write."
     )
