@@ -1,4 +1,4 @@
-"""A typed client for a dppserve server. It needs NumPy and httpx, and loads neither Numba nor the server."""
+"""A typed client for a dppserve server. It can be installed on its own, and loads neither Numba nor the server."""
 
 from dppserve_client.clients import AsyncClient, Client
 from dppserve_client.errors import (

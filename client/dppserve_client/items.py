@@ -1,6 +1,7 @@
 """A matrix and its columns on their way to being stored: the id they will have, and their binary form."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 from itertools import chain
 from typing import IO, Any
 
@@ -61,6 +62,8 @@ class Items:
         # A file's reader takes a blank for a missing value, and one name for one column.
         words = chain(self._ids or (), *(chain.from_iterable(rows) for rows in self._tags.values()))
         if self._values.nbytes < _PARQUET_FROM_BYTES or not all(words) or len(set(labels)) < len(labels):
+            return None
+        if not find_spec("pyarrow"):  # It is an extra of the client.
             return None
         return self._write_parquet(file, "_" * (1 + max(map(len, labels), default=0)))
 
