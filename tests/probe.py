@@ -17,6 +17,7 @@ from dppserve_service.cli import main
 from dppserve_service.operations import table, warm_up
 from dppserve_service.operations.plan import Plan
 from dppserve_service.schemas.base import Model, NSamples
+from dppserve_service.web import protocol
 
 
 class Work(Model):
@@ -101,6 +102,7 @@ table.OPERATIONS[:] = [
 ]
 table.JOB_SUBMISSIONS[:] = [table.JobSubmission.of(table.OPERATIONS[0])]
 warm_up.OTHER_STEPS.clear()
+protocol.SILENCE_SECONDS = float(os.environ.get("DPPSERVE_SILENCE_SECONDS", protocol.SILENCE_SECONDS))
 
 if __name__ == "__main__":
     main()

@@ -19,20 +19,21 @@ events {{}}
 http {{
     access_log off;
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path cgi; uwsgi_temp_path cgi; scgi_temp_path cgi;
-    {upstreams}
-    server {{ listen 127.0.0.1:{port}; {locations} }}
+    {blocks}
 }}
 """
 
 
 @contextmanager
-def nginx(folder, locations, upstreams=""):
-    """A client of an nginx that has these `location` and `upstream` blocks, and otherwise its defaults."""
+def nginx(folder, locations="", upstreams="", *, blocks=None):
+    """A client of an nginx with these `location` and `upstream` blocks, or with whole `blocks` that `listen 8080`."""
     program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
     if program is None:
         pytest.skip("nginx is not installed")
     port = free_port()
-    (folder / "nginx.conf").write_text(CONFIGURATION.format(port=port, locations=locations, upstreams=upstreams))
+    blocks = blocks or f"{upstreams} server {{ listen 8080; {locations} }}"
+    text = CONFIGURATION.format(blocks=blocks).replace("listen 8080", f"listen 127.0.0.1:{port}")
+    (folder / "nginx.conf").write_text(text)
     process = subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "nginx.log"])
 
     def listens():

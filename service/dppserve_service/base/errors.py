@@ -45,6 +45,12 @@ class TooLargeError(DppError):
     code = "too_large"
 
 
+class UnsupportedEncodingError(DppError):
+    """The body is compressed in a way that the service does not read."""
+
+    code = "unsupported_encoding"
+
+
 class OverloadedError(DppError):
     """A queue is full. The same request can succeed later."""
 
@@ -71,7 +77,7 @@ class DeadlineError(DppError):
 
 
 class NotReadyError(DppError):
-    """Compiled code is still being loaded."""
+    """The server is starting or shutting down."""
 
     code = "not_ready"
 
@@ -116,6 +122,7 @@ STATUSES: dict[type[DppError], int] = {
     ConflictError: 409,
     DamagedDataError: 409,
     TooLargeError: 413,
+    UnsupportedEncodingError: 415,
     InvalidInputError: 422,
     BeyondLimitsError: 422,
     DeadlineError: 422,

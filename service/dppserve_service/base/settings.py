@@ -9,9 +9,16 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from dppserve_service.base import machine
 from dppserve_service.base.limits import Limits
 
+_PORT = 8000
+
 
 def _split_at_commas(value: Any) -> Any:
     return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+
+
+def _unless_service_link(value: Any) -> Any:
+    """Kubernetes sets DPPSERVE_PORT to tcp://... in every pod beside a Service named dppserve."""
+    return _PORT if isinstance(value, str) and value.startswith("tcp://") else value
 
 
 _CommaSeparated = BeforeValidator(_split_at_commas)
@@ -21,7 +28,9 @@ class Settings(BaseSettings, Limits):
     model_config = SettingsConfigDict(env_prefix="DPPSERVE_", env_ignore_empty=True, hide_input_in_errors=True)
 
     host: str = Field("127.0.0.1", description="Address to listen on. Any but loopback needs keys.")
-    port: int = Field(8000, ge=0, le=65535, description="Port to listen on.")
+    port: Annotated[int, BeforeValidator(_unless_service_link)] = Field(
+        _PORT, ge=0, le=65535, description="Port to listen on."
+    )
     data_dir: Path = Field(Path("dppserve-data"), description="Folder for datasets, names and the disk cache.")
     redis_url: str | None = Field(None, repr=False, description="Share decompositions through this Redis.")
     workers: int = Field(1, ge=1, description="Server processes.")
@@ -37,6 +46,10 @@ class Settings(BaseSettings, Limits):
     )
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, _CommaSeparated] = Field(
         (), description="Host names admitted beside loopback's, in `Host` and `Origin`."
+    )
+    keep_alive_seconds: int = Field(75, ge=1, description="How long an idle connection stays open after an answer.")
+    drain_seconds: float = Field(
+        0, ge=0, allow_inf_nan=False, description="How long to go on serving after SIGTERM, while /readyz says 503."
     )
     access_log: bool = Field(True, description="Log one JSON line for each request.")
 

@@ -40,7 +40,10 @@ def dump(value: Any) -> bytes:
 
 
 def json_pieces(answer: dict[str, Any]) -> list[bytes]:
-    """An answer of any size as JSON. Other threads can run between pieces, and the bytes count as the work's memory."""
+    """An answer of any size as JSON. Other threads can run between pieces, and the bytes count as the work's memory.
+
+    A long `answer` is emptied.
+    """
     budget = workspace_budget("Ask for fewer items or samples, or use shorter ids.")
     pieces, piece, n_bytes = [], bytearray(), 0
     for text in _texts(answer):
@@ -49,6 +52,12 @@ def json_pieces(answer: dict[str, Any]) -> list[bytes]:
             budget.require("The answer", n_bytes=(n_bytes := n_bytes + len(piece)))
             pieces.append(bytes(piece))
             piece.clear()
+    # Freeing millions of ids in one step would hold up other threads too.
+    while pieces and answer:
+        if isinstance(rest := answer.popitem()[1], list):
+            rest = rest.copy()  # The list itself may be in a cache.
+            while rest:
+                del rest[-1000:]
     return [*pieces, bytes(piece)]
 
 

@@ -44,9 +44,7 @@ def create_app() -> Gateway:
             opened.enter_context(closing(Runner(context, workspaces, lanes.run_job, ready.is_set)))
             yield {"dispatcher": Dispatcher(context, lanes, workspaces, ready), "telemetry": telemetry}
 
-    api = FastAPIOffline(
-        title=openapi.TITLE, lifespan=lifespan, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
-    )
+    api = FastAPIOffline(docs_url=None, redoc_url=None, lifespan=lifespan)
     # openapi.py serves the schema, which also describes the operations that bypass FastAPI.
     api.router.routes[:] = [route for route in api.routes if getattr(route, "path", None) != api.openapi_url]
     routers = routes.router, playground.router, openapi.router

@@ -1,20 +1,27 @@
 """Reading request bodies within the limits: JSON whole, and uploads as a stream."""
 
 import asyncio
+import gzip
+import io
+import zlib
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from starlette.requests import Request
+from starlette.types import Message
 
 from dppserve.errors import InvalidInputError
-from dppserve_service.base.errors import ClientGoneError, OverloadedError, TooLargeError
+from dppserve.runtime.cost import workspace_budget
+from dppserve_service.base.errors import ClientGoneError, OverloadedError, TooLargeError, UnsupportedEncodingError
 from dppserve_service.base.limits import MIB, Limits
 from dppserve_service.base.settings import Settings
+from dppserve_service.base.waiting import leave_event_loop
 from dppserve_service.ingest.upload import require_upload_size
+from dppserve_service.web import protocol
 from dppserve_service.web.exchange import Exchange
-from dppserve_service.web.parsing import SMALL_BYTES
+from dppserve_service.web.parsing import SEND_A_FILE, SMALL_BYTES, parsing_cost
 
 _LEAST_CHUNK_BYTES = 4096
 _PIECE_BYTES = 2 * MIB
@@ -38,29 +45,28 @@ class Bodies:
 
     async def read(self, exchange: Exchange) -> Body:
         """The whole body. A large one counts until `release`."""
+        _require_known_encoding(exchange.headers.get(b"content-encoding", b"").decode("latin-1"))
         declared = int(exchange.headers.get(b"content-length", 0))
         if declared > self._largest:
-            raise self._too_large()
-        message = await exchange.receive()
-        if 0 < declared == len(message.get("body", b"")):
-            return Body([message["body"]], declared)
+            raise _too_large(self._largest)
         chunks, size = [b""], 0
         try:
             async with asyncio.timeout(self._seconds):
-                while message["type"] != "http.disconnect":
+                while (message := await _unless_silent(exchange))["type"] != "http.disconnect":
                     chunk = message.get("body", b"")
                     # A sender of tiny chunks must not cost an object each.
                     chunks.append(chunks.pop() + chunk if len(chunks[-1]) < _LEAST_CHUNK_BYTES else chunk)
                     size += len(chunk)
                     if size > self._largest:
-                        raise self._too_large()
+                        raise _too_large(self._largest)
                     if size > SMALL_BYTES:
                         self._hold(exchange, size)
                     if not message.get("more_body"):
                         return Body(chunks, size)
-                    message = await exchange.receive()
         except TimeoutError:
-            raise ClientGoneError("The body did not arrive within max_request_seconds.") from None
+            raise ClientGoneError(
+                "The body did not arrive within max_request_seconds, or its sender fell silent."
+            ) from None
         raise ClientGoneError("The client left before it had sent the whole body.")
 
     def release(self, exchange: Exchange) -> None:
@@ -72,11 +78,38 @@ class Bodies:
         if self._total > self._room and len(self._held) > 1:
             raise OverloadedError("Unanswered requests fill their share of memory_budget_bytes. Try again shortly.")
 
-    def _too_large(self) -> TooLargeError:
-        return TooLargeError(
-            f"The body is larger than {self._largest:,} bytes (max_body_bytes). "
-            "Send large data as a file to /v1/datasets/upload, and name it in `dataset`."
-        )
+
+async def _unless_silent(exchange: Exchange) -> Message:
+    async with asyncio.timeout(protocol.SILENCE_SECONDS):
+        return await exchange.receive()
+
+
+def unpacked(body: bytes, largest: int) -> bytes:
+    """`body`, unpacked if it is gzipped. Its first bytes tell, since no JSON starts like them."""
+    if not body.startswith(b"\x1f\x8b"):
+        return body
+    leave_event_loop()
+    budget, pieces = workspace_budget(SEND_A_FILE), []
+    try:
+        with gzip.open(io.BytesIO(body)) as file:
+            while piece := file.read(MIB):
+                pieces.append(piece)
+                if (size := file.tell()) > largest:
+                    raise _too_large(largest)
+                cost = parsing_cost(size)
+                budget.require("Reading the unpacked body", cost.seconds, cost.bytes)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidInputError(f"The gzipped body is damaged or cut short: {error}.") from None
+    return b"".join(pieces)
+
+
+def _require_known_encoding(encoding: str) -> None:
+    if encoding.lower() not in ("", "identity", "gzip", "x-gzip"):
+        raise UnsupportedEncodingError(f"Content-Encoding is {encoding!r}. Send the body as it is, or gzipped.")
+
+
+def _too_large(largest: int) -> TooLargeError:
+    return TooLargeError(f"The body is larger than {largest:,} bytes (max_body_bytes). {SEND_A_FILE}")
 
 
 class BodyStream:
@@ -147,6 +180,7 @@ async def body_stream(request: Request, limits: Limits) -> AsyncIterator[BodyStr
     """The body of an upload, being received for the length of the `with` block."""
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise InvalidInputError("Send the file as the raw body, not as a form: with curl, --data-binary @FILE.")
+    _require_known_encoding(request.headers.get("content-encoding", ""))
     body = BodyStream(request, limits)
     require_upload_size(body.length or 0, limits)
     receiving = asyncio.create_task(body.receive())

@@ -24,16 +24,15 @@ from dppserve_service.operations.plan import (
 )
 from dppserve_service.operations.table import Operation
 from dppserve_service.process.workspaces import Workspaces
-from dppserve_service.web.bodies import Bodies, Body
+from dppserve_service.web.bodies import Bodies, Body, unpacked
 from dppserve_service.web.exchange import Exchange
 from dppserve_service.web.lanes import Allowance, Lanes
-from dppserve_service.web.parsing import SMALL_BYTES, parse
+from dppserve_service.web.parsing import SMALL_BYTES, parse, parsing_cost
 
 # Below this, handing work to a thread and back costs a good part of the work itself.
 _LOOP_SECONDS = 0.002
 _TURN_SECONDS = 0.01
 _NOTHING = Cost()
-_PARSED_BYTES_PER_SECOND = 100e6
 
 
 class Dispatcher:
@@ -114,7 +113,7 @@ class _Call:
         self._chunks = body.chunks
         self._request: BaseModel | None = None
         self._plan: Plan | None = None
-        self.cost = Cost(body.size / _PARSED_BYTES_PER_SECOND, 4 * body.size)
+        self.cost = parsing_cost(body.size)
         self.for_storage = operation.writes and body.size <= SMALL_BYTES
 
     def attempt(self, allowance: Allowance, write: Callable[[dict[str, Any]], list[bytes]]) -> list[bytes] | None:
@@ -141,7 +140,7 @@ class _Call:
     def _planned(self) -> Plan:
         settings = self._context.settings
         if self._request is None:
-            self._chunks[:] = [b"".join(self._chunks)]
+            self._chunks[:] = [unpacked(b"".join(self._chunks), settings.max_body_bytes)]
             self._request = parse(self._operation.request_model, self._chunks[0], settings.memory_budget_bytes)
             self._chunks.clear()
             self.exchange.finish_stage(b"parse")

@@ -27,7 +27,12 @@ from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS, Opera
 from dppserve_service.web.access import Access
 from dppserve_service.web.exchange import Exchange
 
-_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 429: [(b"retry-after", b"1")], 503: [(b"retry-after", b"1")]}
+_HEADERS = {
+    400: [(b"connection", b"close")],
+    401: [(b"www-authenticate", b"Bearer")],
+    429: [(b"retry-after", b"1")],
+    503: [(b"retry-after", b"1")],
+}
 
 
 class Gateway:

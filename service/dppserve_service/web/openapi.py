@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 from fastapi import APIRouter, FastAPI, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.routing import compile_path
 
 from dppserve_service.base.errors import MEDIA_TYPE
@@ -35,8 +36,23 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/openapi.json")
-def serve_schema() -> Response:
-    return Response(orjson.dumps(openapi()), media_type="application/json")
+def serve_schema(here: bool = False) -> Response:
+    """With `here`, the schema says that the calls are beside its own address."""
+    servers = {"servers": [{"url": "./"}]} if here else {}
+    return Response(orjson.dumps(openapi() | servers), media_type="application/json")
+
+
+@router.get("/docs")
+def serve_docs() -> Response:
+    """Every address on the page is relative, so it also works under a proxy's path prefix."""
+    return get_swagger_ui_html(
+        openapi_url="openapi.json?here=true",
+        title=TITLE,
+        swagger_js_url="static-offline-docs/swagger-ui-bundle.js",
+        swagger_css_url="static-offline-docs/swagger-ui.css",
+        swagger_favicon_url="static-offline-docs/favicon.png",
+        swagger_ui_parameters={"validatorUrl": None},
+    )
 
 
 @cache

@@ -17,12 +17,14 @@ from pydantic import BaseModel, FailFast, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from dppserve.errors import InvalidInputError
+from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import TooLargeError, invalid_input
 from dppserve_service.schemas.base import Double
 
 Request = TypeVar("Request", bound=BaseModel)
 
 SMALL_BYTES = 256 << 10
+SEND_A_FILE = "Send large data as a file to /v1/datasets/upload, and name it in `dataset`."
 
 _PIECE_BYTES = 32 << 10
 _BYTES_PER_VALUE = 120
@@ -33,6 +35,10 @@ _MATRIX_START = re.compile(rb'"(features|kernel_matrix|marginal_kernel)"%b:%b\[(
 _MATRIX_END = re.compile(rb"\]%b\]" % _SPACE)
 _ROW_END = re.compile(rb"\]%b,(?=%b\[)" % (_SPACE, _SPACE))
 _ROWS = TypeAdapter(Annotated[list[Annotated[list[Double], FailFast()]], FailFast()])
+
+
+def parsing_cost(n_bytes: int) -> Cost:
+    return Cost(n_bytes / 100e6, 4 * n_bytes)
 
 
 def parse(model: type[Request], body: bytes, memory_budget: int) -> Request:
@@ -143,10 +149,7 @@ def _require_room(text: bytes, room: int) -> None:
         starts = range(0, len(text), _PIECE_BYTES)
         values = sum(text.count(mark, start, start + _PIECE_BYTES) for start in starts for mark in (b",", b"[", b"{"))
         if values * _BYTES_PER_VALUE > room:
-            raise TooLargeError(
-                "The body holds more values than fit in memory_budget_bytes. "
-                "Send large data as a file to /v1/datasets/upload, and name it in `dataset`."
-            )
+            raise TooLargeError(f"The body holds more values than fit in memory_budget_bytes. {SEND_A_FILE}")
 
 
 def _refusal(error: ValidationError) -> InvalidInputError:

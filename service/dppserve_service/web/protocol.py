@@ -1,17 +1,83 @@
-"""uvicorn's HTTP/1.1, mended for requests that offer an upgrade.
+"""uvicorn's HTTP/1.1 connection, with what it lacks: limits on waiting for a client, and declining an upgrade."""
 
-Java's `HttpClient` and `curl --http2` send `Upgrade: h2c` with their first request. httptools then takes the body for
-another protocol's bytes, and uvicorn drops it. Here such a request is parsed again without the offer.
-"""
+import asyncio
+import resource
 
 import httptools
 from starlette.types import Send
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+# How long a client may take over a request's headers, or leave its answer unread.
+SILENCE_SECONDS = 20.0
+
+_CHECK_SECONDS = 2.0
 _LARGEST_COPIED = 64 << 10
 
 
-class DecliningUpgrades(HttpToolsProtocol):
+class _Impatient(HttpToolsProtocol):
+    """Drops a client that sends nothing or reads nothing. uvicorn's only timeout starts after a first answer."""
+
+    _expecting = True  # A request, or the rest of one, is due.
+    _unsent = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state["server"] = self.server_state  # For /readyz.
+        self._since = self.loop.time()
+        self._check()
+        # Idle connections must leave file descriptors for the data folder.
+        if len(self.connections) > resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4 > 0:
+            idle = [each for each in self.connections if isinstance(each, _Impatient) and each._is_idle()]
+            if others := [each for each in idle if each is not self and not each.transport.is_closing()]:
+                min(others, key=lambda each: (not each._expecting, each._since)).transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def on_message_begin(self) -> None:
+        self._expecting, self._since = True, self.loop.time()
+        super().on_message_begin()
+
+    def on_message_complete(self) -> None:
+        self._expecting = False
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._since = self.loop.time()
+        super().on_response_complete()
+
+    def resume_writing(self) -> None:
+        self._unsent = 0
+        super().resume_writing()
+
+    def shutdown(self) -> None:
+        """A client that has just connected gets a moment to send its request, since a proxy may not retry it."""
+        if self._expecting and self._is_idle():
+            self.retire(within=0)
+            self.loop.call_later(1, super().shutdown)
+        else:
+            super().shutdown()
+
+    def _is_idle(self) -> bool:
+        return (self.cycle is None or self.cycle.response_complete) and not self.transport.get_write_buffer_size()
+
+    def _check(self) -> None:
+        now, unsent = self.loop.time(), self.transport.get_write_buffer_size()
+        if unsent != self._unsent or not (unsent or self._is_idle()):
+            self._unsent, self._since = unsent, now
+        left = self._since + (SILENCE_SECONDS if unsent or self._expecting else self.timeout_keep_alive) - now
+        self._timer = self.loop.call_later(min(left, _CHECK_SECONDS, self.timeout_keep_alive), self._check)
+        if left <= 0:
+            self.transport.abort()
+
+
+class Connection(_Impatient):
+    """Also declines upgrades. Java's `HttpClient` and `curl --http2` send `Upgrade: h2c` with their first request.
+
+    httptools then takes the body for another protocol's bytes, so such a request is parsed again without the offer.
+    """
+
     _plain_head: bytes | None = None
 
     def data_received(self, data: bytes) -> None:
@@ -47,7 +113,13 @@ def write_at_once(send: Send, status: int, header_lines: bytes, body: bytes) -> 
     cycle = getattr(send, "__self__", None)
     if not isinstance(cycle, RequestResponseCycle) or len(body) > _LARGEST_COPIED or cycle.scope["method"] == "HEAD":
         return False
-    if not cycle.keep_alive or cycle.disconnected or cycle.waiting_for_100_continue or cycle.flow.write_paused:
+    if (
+        status == 400
+        or not cycle.keep_alive
+        or cycle.disconnected
+        or cycle.waiting_for_100_continue
+        or cycle.flow.write_paused
+    ):
         return False
     for header in cycle.default_headers:
         header_lines += b"%b: %b\r\n" % header

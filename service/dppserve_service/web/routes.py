@@ -147,6 +147,8 @@ async def health() -> Health:
 
 @router.get("/readyz", operation_id="ready", summary="Whether compiled code is warm")
 async def ready(request: Request) -> Health:
+    if request.state.server.lame_duck:
+        raise NotReadyError("The server is shutting down. It serves requests until drain_seconds have passed.")
     if not request.app.state.ready.is_set():
         raise NotReadyError("Compiled code is not warm yet. Requests sent now wait until it is.")
     return Health(status="ok")
