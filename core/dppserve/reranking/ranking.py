@@ -134,6 +134,7 @@ def rerank(
         n_items if blend else _rank_bound(similarity),
         float(1 if max_similarity is None else max_similarity),
     )
+    chosen, figures = np.empty(size, np.int64), np.empty((2, size))
     task: Any = (
         _STRATEGIES[strategy],
         most_alike,
@@ -146,21 +147,20 @@ def rerank(
         scores,
         standardised.bands,
     )
-    task += (relevance, lifts, given, n_shown, pins, exclude, *table)
-    chosen, figures = np.empty(size, np.int64), np.empty((2, size))
+    task += (relevance, lifts, given, n_shown, pins, exclude, *table, chosen, figures)
     if min_relevance is not None or with_metrics:
-        plain = chosen[: fill_places(0.0, 0, 0.0, *task, chosen, figures)[0]].copy()
+        plain = chosen[: fill_places(0.0, 0, 0.0, *task)[0]].copy()
         worth = worth_of(scores, standardised, n_items)
     if temperature:
         figures[1] = np.random.Generator(np.random.PCG64(key_of(rng))).random(size)
     if min_relevance is None:
         used = DEFAULT_DIVERSITY if diversity is None else float(diversity)
-        count, *events = fill_places(used, window, float(temperature), *task, chosen, figures)
+        count, *events = fill_places(used, window, float(temperature), *task)
     else:
         for step in range(DIVERSITY_STEPS, -1, -1):  # Relevance need not fall steadily with δ, so no bisection.
             report("rerank", DIVERSITY_STEPS - step, DIVERSITY_STEPS + 1)
             used = step / DIVERSITY_STEPS
-            count, *events = fill_places(used, window, 0.0, *task, chosen, figures)
+            count, *events = fill_places(used, window, 0.0, *task)
             if relevance_kept(worth, chosen[:count], plain) >= min_relevance:
                 break
 
