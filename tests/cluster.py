@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ class DaskCluster:
     def __init__(self, folder):
         from distributed import Client
 
-        self._folder, port = Path(folder), free_port()
+        self.folder, port = Path(folder), free_port()
         self.address = f"tcp://127.0.0.1:{port}"
         self.scheduler = self._start("scheduler", "--port", str(port))
         self.workers = [self._start_worker(), self._start_worker()]
@@ -39,15 +40,16 @@ class DaskCluster:
         self._kill()
 
     def _start_worker(self):
-        options = ["--no-nanny", "--nthreads", "1", "--local-directory", str(self._folder)]
+        options = ["--no-nanny", "--nthreads", "1", "--local-directory", str(self.folder)]
         return self._start("worker", self.address, *options)
 
     def _start(self, *arguments):
-        with (self._folder / "dask.log").open("ab") as log:
+        data_dir = tempfile.mkdtemp(prefix="data-", dir=self.folder)
+        with (self.folder / "dask.log").open("ab") as log:
             return subprocess.Popen(
                 [sys.executable, "-m", "dask", *arguments, *_LOOPBACK_ONLY],
                 cwd=Path(__file__).parent.parent,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "DPPSERVE_DATA_DIR": data_dir},
                 stdout=log,
                 stderr=log,
             )
@@ -66,23 +68,22 @@ class Pair(NamedTuple):
 @dataclass(frozen=True)
 class Holder:
     pair: Pair
+    unused: object = None
 
 
-def add_rows(start, stop, holder, sums, pause=0.0):
+def sum_rows(start, stop, holder, pause=0.01):
     time.sleep(pause)
-    sums[start:stop] = holder.pair.left[start:stop] + holder.pair.right[start:stop]
-    return os.getpid()
+    return os.getpid(), (holder.pair.left[start:stop] + holder.pair.right[start:stop]).sum()
+
+
+def mark_rows(start, stop, marks, answer):
+    time.sleep(0.01)
+    marks[start] = os.getpid()
+    return answer
 
 
 def refuse_last(start, stop, n_rows):
+    time.sleep(0.01)
     if stop == n_rows:
         raise ZeroDivisionError(start)
-
-
-def write_late(start, stop, marks, gate):
-    """Says that it has begun, and writes only once `gate` exists."""
-    if start:
-        (gate.parent / "begun").touch()
-        while not gate.exists():
-            time.sleep(0.01)
-    marks[start:stop] = 1
+    return start

@@ -1,3 +1,4 @@
+import os
 import shutil
 from contextlib import ExitStack, closing
 from itertools import count
@@ -51,6 +52,34 @@ def redis_server(tmp_path):
     server = RedisServer(tmp_path)
     yield server
     server.kill()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A real S3 server. From here on, the AWS_* variables of this process and its servers lead to it."""
+    from tests.buckets import WEED, S3Server
+
+    if WEED is None:
+        pytest.skip("SeaweedFS is not installed; .ci/install-seaweedfs does that")
+    with closing(S3Server(tmp_path_factory.mktemp("s3"))) as server:
+        os.environ.update(server.environment())
+        yield server
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def store_url(request):
+    """Runs a test twice: with None, and with an empty prefix of a bucket."""
+    return request.getfixturevalue("s3").new_url() if request.param == "bucket" else None
+
+
+@pytest.fixture
+def either_context(tmp_path, store_url):
+    """`context`, on a data folder and then on a bucket."""
+    from dppserve_service.base.settings import Settings
+    from dppserve_service.operations.context import open_context
+
+    with open_context(Settings(data_dir=tmp_path / "data", store_url=store_url)) as context:
+        yield context
 
 
 @pytest.fixture

@@ -135,10 +135,11 @@ def _is_ready(client):
 
 
 @contextmanager
-def server_starter(folder, port):
-    """Gives `start`: a server lives for each `with start()` block, and is then killed."""
+def server_starter(folder, port, **settings):
+    """Gives `start`: a server lives for each `with start()` block, and then gets the signal `ending()`."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DPPSERVE_")}
-    environment |= {"DPPSERVE_DATA_DIR": str(folder), "DPPSERVE_PORT": str(port), "DPPSERVE_KEEP_VERSIONS": "1"}
+    settings = {"data_dir": folder, "port": port, "keep_versions": 1} | settings
+    environment |= {f"DPPSERVE_{name.upper()}": str(value) for name, value in settings.items()}
     command, pipes = [sys.executable, "-m", "tests.crashes"], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         (folder / "server.log").open("wb") as log,
@@ -146,13 +147,13 @@ def server_starter(folder, port):
     ):
 
         @contextmanager
-        def start():
+        def start(ending=lambda: SIGKILL):
             parent.stdin.write(b"\n")
             pid = int(parent.stdout.readline())
             try:
                 yield
             finally:
-                os.kill(pid, SIGKILL)
+                os.kill(pid, ending())
                 parent.stdout.readline()
 
         yield start
@@ -162,12 +163,14 @@ def _fork_servers():
     """Start a server for each line of input. Each is a fork of this process, which has loaded the code already."""
     from uvicorn import Config
 
+    from dppserve import rerank
     from dppserve_service.datasets.warm_up import warm_up
     from dppserve_service.web import app, server
 
     warm_up()
+    rerank(np.eye(3, dtype=np.float32), [3, 2, 1], size=2)
     Config(built := app.create_app()).load()
-    # These servers only store, so they skip preparing to compute.
+    # These servers only store and re-rank, so they skip preparing for the rest.
     app.create_app, app.warm_up, app.tune_process = lambda: built, lambda: None, lambda settings: None
     for _ in sys.stdin:
         if not (pid := os.fork()):

@@ -45,6 +45,7 @@ class Answer(TypedDict):
     kernel: KernelSpec | None
     cache: str
     notes: list[str]
+    dataset: NotRequired[str | None]
 
 
 class RerankAnswer(RankedList, Answer):

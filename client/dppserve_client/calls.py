@@ -124,13 +124,18 @@ class Calls(ABC):
         return {entry["name"]: entry["dataset"] for entry in listed["names"]}
 
     @call
-    def set_name(self, name: str, dataset: str) -> Flow[None]:
-        """Point `name` at a dataset, atomically."""
-        yield from self._ask(Request("PUT", f"/v1/names/{segment(name)}", body_of(dataset, {})))
+    def set_name(self, name: str, dataset: str, *, if_dataset: str | None = None) -> Flow[None]:
+        """Point `name` at a dataset, atomically. With `if_dataset`, only if it points there now; "" means nowhere."""
+        yield from self._ask(Request("PUT", f"/v1/names/{segment(name)}", body_of(dataset, {"if_dataset": if_dataset})))
+
+    @call
+    def change(self, name: str, features: ArrayLike | None = None, **fields: Any) -> Flow[dict[str, Any]]:
+        """Upsert the items `ids`, with whole `features` or with only some columns, and `remove` others."""
+        return self._ask(Request("POST", f"/v1/names/{segment(name)}/changes", body_of(features, fields)))
 
     @call
     def delete_name(self, name: str) -> Flow[None]:
-        """Delete a name. Its dataset stays."""
+        """Delete a name and the versions that it replaced. The dataset that it points at stays."""
         return self._ask(Request("DELETE", f"/v1/names/{segment(name)}"))
 
     def _ask(self, request: Request) -> Flow[Any]:

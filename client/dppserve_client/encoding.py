@@ -19,7 +19,7 @@ def body_of(data: Any, fields: Mapping[str, Any]) -> bytes:
         body["dataset"] = data
     elif data is not None:
         features = as_rows(data)
-        if features.size and exact_type(features) == np.float32:
+        if features.shape[1] and exact_type(features) == np.float32:
             raw = np.ascontiguousarray(features, "<f4").data
             body |= {"features_base64": pybase64.b64encode_as_string(raw), "dimension": features.shape[1]}
         else:

@@ -29,7 +29,7 @@ def upload(ask: Ask, features: Any, fields: Mapping[str, Any]) -> Flow[Any]:
     sent = {name: value for name, value in [("features", features), *fields.items()] if value is not None}
     # Anything but one matrix and its columns goes as it is, for the server to judge.
     kind, *others = [name for name in sent if name not in ItemFields.__annotations__] or [""]
-    if kind in _MATRICES and not others:
+    if kind in _MATRICES and not others and len(sent[kind]):
         items = yield lambda: Items(kind, as_rows(sent[kind]), cast(ItemFields, sent))
         if stored := (yield from _stored(ask, items)):
             return stored

@@ -209,6 +209,17 @@ def test_files_are_uploaded_with_progress_and_a_known_npy_is_skipped(server, con
     assert client.sample(client.upload_file(path, id_column="sku")["id"], size=1)["samples"][0]["ids"] == ["007"]
 
 
+def test_a_catalogue_starts_empty_and_is_changed_on_conditions(server, connect):
+    (client, _), name = connect(server.url), f"live-{time.time_ns()}"
+    empty = client.upload(np.empty((0, 2)))["id"]
+    client.set_name(name, empty, if_dataset="")
+    first = client.change(name, np.eye(2), ids=["a", "b"], attributes={"aisle": ["x", "y"]}, if_dataset=empty)["id"]
+    with pytest.raises(ConflictError):
+        client.set_name(name, empty, if_dataset=empty)
+    second = client.change(name, ids=["a"], attributes={"aisle": ["y"]})
+    assert (second["parent"], client.rerank(name, scores=[1, 2], size=1)["dataset"]) == (first, second["id"])
+
+
 def test_keys(strict, connect):
     for key, status in [(None, 401), ("wrong", 401), ("ro", 403)]:
         with pytest.raises(AccessError) as refused:

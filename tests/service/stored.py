@@ -1,15 +1,15 @@
 """Shared by the tests of datasets, names and files."""
 
 import io
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from dppserve_service.datasets.store import Store
-from dppserve_service.disk.folder import Folder
 from dppserve_service.operations import datasets, names
+from dppserve_service.operations.context import open_folder
 from dppserve_service.schemas.datasets import DatasetRequest
 from dppserve_service.schemas.files import FileOptions
 from dppserve_service.schemas.names import ChangeRequest, NameRequest
@@ -22,9 +22,11 @@ class Data(NamedTuple):
     stored: bool = True
 
 
+@contextmanager
 def open_store(settings):
     """Another process's view of a data folder, for a `with` block."""
-    return closing(Store(Folder(settings), settings.keep_versions))
+    with closing(open_folder(settings)) as folder, closing(Store(folder, settings.keep_versions)) as opened:
+        yield opened
 
 
 def store(context, **fields):
@@ -38,8 +40,8 @@ def upload(context, file, format="csv", **options):
     return datasets.upload(context, stream, None, FileOptions(format=format, **options))
 
 
-def point(context, name, dataset):
-    return names.plan_point(context, NameRequest(dataset=dataset), name).run()
+def point(context, name, dataset, **fields):
+    return names.plan_point(context, NameRequest(dataset=dataset, **fields), name).run()
 
 
 def change(context, name, **fields):

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from dppserve.errors import InvalidInputError
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import MustWait
 from dppserve_service.cache import memory
 from dppserve_service.cache.disk import MAPPED_FROM_BYTES
 from dppserve_service.cache.tiers import Cache
-from tests.servers import wait_until
+from dppserve_service.operations.context import require_usable
+from tests.link import Link
+from tests.servers import RedisServer, free_port, wait_until
 from tests.service.stored import Data
 
 LARGE = MAPPED_FROM_BYTES // 8
@@ -273,7 +276,95 @@ def test_redis_is_left_alone_while_it_fails_and_used_again_after(open_cache, red
 
 def test_a_full_redis_and_an_entry_past_the_cap_leave_nothing_behind(open_cache, redis_server):
     redis_server.client.config_set("maxmemory", redis_server.client.info()["used_memory"] + 2_000_000)
+    redis_server.client.execute_command("ACL", "SETUSER", "default", "-info")  # So it is tried, and refused.
     for folder, settings in [("full", {}), ("capped", {"max_redis_entry_bytes": 1000})]:
         with closing(open_cache(folder, redis_url=redis_server.url, **settings)) as cache:
             assert tier(cache, size=1_000_000 if folder == "full" else 200) == "computed"
         assert redis_server.client.keys() == []
+
+
+def test_a_redis_url_that_could_never_work_is_refused_at_the_start(tmp_path):
+    for url, words in [("redis://127.0.0.1:1/0?ssl=true", "rediss://.*'ssl'"), ("127.0.0.1:1", "redis://host")]:
+        with pytest.raises(InvalidInputError, match=words):
+            require_usable(Settings(data_dir=tmp_path, redis_url=url))
+
+
+def test_after_a_failover_redis_is_dialled_again_and_a_deletion_gets_through(
+    open_cache, redis_server, tmp_path, caplog
+):
+    (tmp_path / "standby").mkdir()
+    with closing(Link(redis_server.port)) as address, ExitStack() as servers:
+        servers.callback((standby := RedisServer(tmp_path / "standby")).kill)
+        cache = open_cache(redis_url=f"redis://127.0.0.1:{address.port}/0")
+        tier(cache)
+        standby.client.restore("dppserve:data", 0, redis_server.client.dump("dppserve:data"))
+        redis_server.client.replicaof("127.0.0.1", standby.port)
+        address.target = standby.port
+        cache.drop("data")
+        wait_until(lambda: standby.client.keys() == [])
+    assert caplog.text.count("READONLY") == 1
+
+
+def test_a_deletion_that_redis_forbids_is_logged_and_made_once_it_may_be(open_cache, redis_server, caplog):
+    redis_server.client.execute_command("ACL", "SETUSER", "app", "on", ">secret", "~*", "+@read", "+@write")
+    url = redis_server.url.replace("//", "//app:secret@")
+    with closing(open_cache(redis_url=url)) as cache:
+        tier(cache)
+        redis_server.client.execute_command("ACL", "SETUSER", "app", "-unlink")
+        cache.drop("data")
+    assert (caplog.text.count("NOPERM"), redis_server.client.keys()) == (1, [b"dppserve:data"])
+    restarted = open_cache(redis_url=url)
+    wait_until(lambda: caplog.text.count("NOPERM") == 2)
+    redis_server.client.execute_command("ACL", "SETUSER", "app", "+unlink")
+    wait_until(lambda: redis_server.client.keys() == [])
+    assert [tier(restarted), tier(open_cache("two", redis_url=url))] == ["computed", "redis"]
+
+
+def test_a_redis_cluster_is_followed_to_the_node_that_has_the_key(open_cache, tmp_path, caplog):
+    with ExitStack() as servers:
+        nodes, buses = [], [free_port(), free_port()]
+        for bus, slots in zip(buses, [(0, 8191), (8192, 16383)], strict=True):
+            (folder := tmp_path / str(bus)).mkdir()
+            nodes.append(RedisServer(folder, "--cluster-enabled", "yes", "--cluster-port", str(bus)))
+            servers.callback(nodes[-1].kill)
+            nodes[-1].client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+        nodes[0].client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[1].port, buses[1])
+        wait_until(lambda: all(node.client.cluster("info")["cluster_state"] == "ok" for node in nodes))
+        cache, ids = open_cache(redis_url=nodes[0].url), [f"data{number}" for number in range(6)]
+        wait_until(
+            lambda: (
+                [tier(cache, str(time.monotonic()), dataset=id) for id in ids]
+                and all(n.client.keys("*data*") for n in nodes)
+            )
+        )
+        assert "MOVED" in caplog.text
+        for id in ids:
+            cache.drop(id)
+        assert [node.client.keys() for node in nodes] == [[], []]
+
+
+def test_a_read_from_afar_takes_few_round_trips_and_never_much_longer_than_computing(open_cache, redis_server):
+    with closing(open_cache(redis_url=redis_server.url)) as first:
+        tier(first, size=3_000_000)  # 92 chunks.
+    with closing(Link(redis_server.port, delay=0.01)) as link:
+        url = f"redis://127.0.0.1:{link.port}/0"
+        tier(open_cache("near", redis_url=url), size=3_000_000)
+        assert 1 <= redis_server.client.info("commandstats")["cmdstat_hmget"]["calls"] <= 5
+        with closing(open_cache("large", redis_url=redis_server.url)) as first:
+            tier(first, "large", 8_000_000)
+        link.delay = 0.1
+        assert (
+            tier(open_cache("far", redis_url=url, max_redis_entry_bytes=65_000_000), "large", 8_000_000) == "computed"
+        )
+
+
+def test_no_dataset_grows_to_evict_the_others_from_redis(open_cache, redis_server):
+    redis_server.client.config_set("maxmemory-policy", "allkeys-lru")
+    redis_server.client.config_set("maxmemory", 8_000_000)
+    with closing(open_cache(redis_url=redis_server.url)) as cache:
+        tier(cache, dataset="small")
+        tier(cache, size=1_500_000, dataset="oversized")
+        for number in range(15):
+            tier(cache, str(number), size=100_000, dataset="growing")
+    assert sorted(redis_server.client.keys()) == [b"dppserve:growing", b"dppserve:small"]
+    assert redis_server.client.info()["evicted_keys"] == 0

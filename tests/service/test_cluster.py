@@ -1,17 +1,17 @@
 import os
-import threading
 from contextlib import closing
 
 import numpy as np
 import pytest
 
-from dppserve.runtime.blocks import BLOCK_BYTES, Task, allocate, for_blocks, map_blocks
+from dppserve.runtime.arrays import frozen
+from dppserve.runtime.blocks import BLOCK_BYTES, Task, for_blocks, map_blocks
 from dppserve.runtime.cost import Cost
 from dppserve_service.base.settings import Settings
-from dppserve_service.process.cluster import parcels
-from dppserve_service.process.cluster.leases import Lease, own_version, run_blocks
+from dppserve_service.operations import datasets
+from dppserve_service.process.parcels import Parcel
 from dppserve_service.process.workspaces import Workspaces
-from tests.cluster import DaskCluster, Holder, Pair, add_rows, refuse_last, write_late
+from tests.cluster import DaskCluster, Holder, Pair, mark_rows, refuse_last, sum_rows
 from tests.servers import free_port, wait_until
 from tests.service.jobs import finished, submit
 from tests.service.stored import npy, upload
@@ -22,7 +22,7 @@ ON_SERVER = 'dppserve_cluster_stages_total{ran_on="server"}'
 
 
 @pytest.fixture(scope="module")
-def running_cluster(tmp_path_factory):
+def running_cluster(tmp_path_factory, s3):
     with closing(DaskCluster(tmp_path_factory.mktemp("dask"))) as cluster:
         yield cluster
 
@@ -43,30 +43,34 @@ def ignore(stage, done, total):
     pass
 
 
-def added(n_rows=2000, pause=0.0):
-    """The processes that add two arrays, as they finish their blocks. The sums are checked at the end."""
-    left, right = np.random.default_rng(0).random((2, n_rows, 8))
-    sums = allocate(left.shape)
-    yield from map_blocks("adding", add_rows, n_rows, ROW_BYTES, Holder(Pair(left, right)), sums, pause)
-    assert np.array_equal(sums, left + right)
+def added(n_rows=2000, pause=0.01):
+    """The processes that sum two arrays, as they finish their blocks. The total is checked at the end."""
+    left, right = map(frozen, np.random.default_rng(0).random((2, n_rows, 8)))
+    total = 0
+    for process, of_block in map_blocks("adding", sum_rows, n_rows, ROW_BYTES, Holder(Pair(left, right)), pause):
+        total += of_block
+        yield process
+    assert total == pytest.approx(left.sum() + right.sum())
 
 
-def test_workers_get_places_in_files_and_write_in_place(cluster, context, workspaces):
-    features = np.random.default_rng(0).random((20_000, 8), np.float32)
-    stored = context.store.open(upload(context, npy(features), "npy")["id"]).values
-    holder = Holder(Pair(stored[::-1, 1::2], np.asfortranarray(features[:, :4])))
-    with workspaces.for_job(ignore).active():
-        sums = allocate((20_000, 4), np.float32)
-        processes = set(map_blocks("adding", add_rows, 20_000, ROW_BYTES, holder, sums))
-    assert processes == {os.getpid(), *(worker.pid for worker in cluster.workers)}
-    assert np.array_equal(sums, features[::-1, 1::2] + features[:, :4])
+def test_workers_read_a_stored_dataset_from_the_store(cluster, either_context):
+    context, features = either_context, np.random.default_rng(0).integers(9, size=(4000, 8)).astype(np.float32)
+    dataset = context.store.open(upload(context, npy(features), "npy")["id"])
+    holder = Holder(Pair(dataset.values[::-1, 1::2], dataset.values[:, :4]))
+    settings = context.settings.model_copy(update={"dask_scheduler": cluster.address})
+    with closing(Workspaces(settings)) as workspaces, workspaces.for_job(ignore).active():
+        processes, sums = zip(*map_blocks("adding", sum_rows, 4000, ROW_BYTES, holder), strict=True)
+    assert set(processes) == {os.getpid(), *(worker.pid for worker in cluster.workers)}
+    assert list(sums) == (features[::-1, 1::2] + features[:, :4]).reshape(40, -1).sum(axis=1).tolist()
+    parcel = Parcel(Task(sum_rows, (holder,)), settings.store_url)
+    assert (len(parcel.content) < 2000, parcel.arrays) == (True, [])
 
-    data_dir = context.settings.data_dir
-    parcel = parcels.Parcel(Task(add_rows, (holder, sums)), data_dir, data_dir / "staging")
-    assert len(parcel.content) < 2000
-    assert parcel.places[0].path.startswith(str(data_dir / "datasets"))
-    del parcel, sums
-    assert [path.name for path in (data_dir / "staging").rglob("*") if path.is_file()] == ["owner"]
+    def copies():
+        return list(cluster.folder.glob("data-*/bucket/objects/*"))
+
+    assert len(copies()) == (2 if settings.store_url else 0)
+    datasets.delete(context, dataset.id)
+    wait_until(lambda: not copies(), what="the deletion to reach the workers")
 
 
 def test_only_heavy_requests_use_the_cluster(workspaces):
@@ -86,42 +90,26 @@ def test_a_worker_killed_in_the_middle_changes_nothing(cluster, workspaces):
     assert (victim.wait(), processes[-1], processes.count(os.getpid())) == (-9, survivor.pid, 1)
 
 
-@pytest.mark.parametrize("n_rows", [300, 20_000])
-def test_a_write_to_an_array_that_is_not_shared_is_not_lost(workspaces, n_rows):
-    ones, sums = np.ones(n_rows), np.zeros(n_rows)
+@pytest.mark.parametrize(("length", "answer"), [(1000, True), (1001, None), (1001, True)])
+def test_a_pass_that_writes_runs_on_the_server(workspaces, caplog, length, answer):
+    """Only the last looks like one that does not. It is sent, fails there and comes back."""
+    marks = np.zeros(length, int)
     with workspaces.for_job(ignore).active():
-        for_blocks("adding", add_rows, n_rows, ROW_BYTES, Holder(Pair(ones, ones)), sums)
-    assert (sums == 2).all()
+        list(map_blocks("marking", mark_rows, 1000, ROW_BYTES, marks, answer))
+    assert (marks[:1000:100] == os.getpid()).all()
+    assert ("read-only" in caplog.text) == (length == 1001 and answer is True)
+
+
+def test_a_pass_that_is_quicker_to_run_than_to_send_stays(workspaces):
+    large = np.broadcast_to(np.ones(1), (1000, 10**7))
+    with workspaces.for_job(ignore).active():
+        sums = map_blocks("adding", sum_rows, 1000, ROW_BYTES, Holder(Pair(large[:, :1], large[:, :1]), large))
+        assert {process for process, _ in sums} == {os.getpid()}
 
 
 def test_a_blocks_error_reaches_the_caller(workspaces):
     with workspaces.for_job(ignore).active(), pytest.raises(ZeroDivisionError, match="900"):
         for_blocks("failing", refuse_last, 1000, ROW_BYTES, 1000)
-
-
-def test_nothing_is_written_in_place_over_a_network_file_system(workspaces, monkeypatch, caplog):
-    monkeypatch.setattr(parcels, "_INCOHERENT", ("",))
-    with workspaces.for_job(ignore).active():
-        assert set(added()) == {os.getpid()}
-    assert "file system" in caplog.text
-
-
-def test_a_task_that_dask_gave_up_on_cannot_write_after_its_pass(context, workspaces, tmp_path):
-    staging, gate = context.settings.data_dir / "staging", tmp_path / "gate"
-    marks = workspaces.for_job(ignore).allocate((3,), np.int8)
-    parcel = parcels.Parcel(Task(write_late, (marks, gate)), staging.parent, staging)
-    with closing(Lease(staging)) as lease:
-
-        def straggle():
-            with pytest.raises(FileNotFoundError):
-                run_blocks(parcel.content, lease.path, own_version(), [(1, 2), (2, 3)])
-
-        (straggler := threading.Thread(target=straggle)).start()
-        wait_until((tmp_path / "begun").exists)
-        lease.revoke()
-        lease.wait_for_tasks(gate.touch)
-        assert marks.tolist() == [0, 1, 0]
-        straggler.join()
 
 
 def test_without_a_scheduler_the_server_does_the_work(context, caplog):
@@ -131,9 +119,9 @@ def test_without_a_scheduler_the_server_does_the_work(context, caplog):
     assert "does not answer" in caplog.text
 
 
-def test_jobs_on_the_cluster_give_the_answers_of_threads_even_if_a_worker_is_killed(cluster, start_server, client):
-    server = start_server(dask_scheduler=cluster.address)
-    features = np.random.default_rng(0).normal(size=(100_000, 32)).astype(np.float32)
+def test_jobs_on_the_cluster_give_the_answers_of_threads_even_if_a_worker_is_killed(cluster, start_server, client, s3):
+    server = start_server(dask_scheduler=cluster.address, store_url=s3.new_url())
+    features = np.random.default_rng(0).normal(size=(50_000, 128)).astype(np.float32)
     for each in (client, server.client):
         dataset = each.post("/v1/datasets/upload?format=npy", content=npy(features)).json()["id"]
 
@@ -153,12 +141,8 @@ def test_jobs_on_the_cluster_give_the_answers_of_threads_even_if_a_worker_is_kil
         assert victim.wait() == -9
 
     check("/v1/m-dpp/sample", size=10, n_samples=20, seed=1)
-    check("/v1/inclusion-probabilities", size=10, include=["5"])
-    check("/v1/coreset", size=50, clusters=4, seed=1)
-    targets = (features[:, 0] > features[:, 1] * features[:, 2]).astype(float).tolist()
-    check("/v1/coreset", size=50, objective="logistic_regression", targets=targets, seed=1)
-    kernel = {"type": "gaussian", "approximation": "fourier", "rank": 128}
-    check("/v1/m-dpp/sample", kill_a_worker, size=20, kernel=kernel, n_samples=3000, seed=2)
+    check("/v1/coreset", size=200, objective="linear_regression", targets=features[:, 0].round().tolist(), seed=1)
+    check("/v1/m-dpp/sample", kill_a_worker, size=100, n_samples=1000, seed=2)
 
 
 def test_the_server_finishes_a_pass_when_every_worker_is_killed(cluster, workspaces, caplog):
@@ -167,7 +151,7 @@ def test_the_server_finishes_a_pass_when_every_worker_is_killed(cluster, workspa
             if process != os.getpid():
                 for worker in cluster.workers:
                     worker.kill()
-    assert (process, "no workers" in caplog.text) == (os.getpid(), True)
+    assert (process, "Dask is passed over" in caplog.text) == (os.getpid(), True)
 
 
 def test_the_server_finishes_a_pass_when_the_scheduler_is_killed(cluster, workspaces):

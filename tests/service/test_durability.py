@@ -151,6 +151,31 @@ def test_the_data_folder_is_private_and_holds_nothing_of_inline_data(server):
     assert not list(server.data_dir.rglob(Content("features", 2000, {"values": features}).hash()))
 
 
+def test_a_data_folder_that_vanishes_is_named_and_the_server_is_not_ready_until_it_is_back(start_server, tmp_path):
+    server = start_server()
+    client, body = server.client, {"features": [[1]]}
+    id = client.post("/v1/datasets", json=body).json()["id"]
+    client.put("/v1/names/shop", json={"dataset": id})
+    server.data_dir.rename(tmp_path / "unmounted")
+    replies = [client.get(path) for path in ("/readyz", "/v1/datasets", f"/v1/datasets/{id}", "/v1/names/shop")]
+    for reply in [*replies, client.post("/v1/datasets", json=body), client.delete("/v1/names/shop")]:
+        assert (reply.status_code, "data_dir" in reply.json()["detail"]) == (503, True)
+    (tmp_path / "unmounted").rename(server.data_dir)
+    assert client.get("/readyz").status_code == client.get("/v1/datasets/shop").status_code == 200
+
+
+@pytest.mark.parametrize("was_used", [False, True])
+def test_a_read_only_data_folder_is_named_without_a_traceback(tmp_path, was_used):
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -o bind,ro "$0" "$0" && "$@"', tmp_path]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not mount a private file system")
+    if was_used:
+        Folder(Settings(data_dir=tmp_path))
+    serve = [sys.executable, "-m", "dppserve_service", "serve", "--port", "0", "--data-dir", tmp_path]
+    ran = subprocess.run([*private, *serve], cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert (ran.returncode > 0, "Read-only file system" in ran.stderr, "Traceback" in ran.stderr) == (True, True, False)
+
+
 def test_a_folder_in_a_later_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sealed, "FORMAT", 2)

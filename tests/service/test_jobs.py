@@ -11,6 +11,7 @@ import pytest
 
 from dppserve_service.operations.table import OPERATIONS
 from dppserve_service.schemas.jobs import Job, job_of
+from dppserve_service.schemas.source import InlineFields
 from tests.servers import Server, wait_until
 from tests.service.jobs import finished, submit
 
@@ -50,6 +51,18 @@ def test_every_computed_call_gives_the_same_answer_as_a_job(client, call):
         assert typed.json() == job
         job_of(call.answer_model).model_validate_json(typed.content)
     assert call.examples
+
+
+@pytest.mark.parametrize(
+    "call", [call for call in CALLS if "dataset" in call.request_model.model_fields], ids=lambda call: call.operation_id
+)
+def test_every_answer_names_the_stored_version_that_gave_it(client, call):
+    example = call.examples[0]
+    inline = {name: value for name, value in example.items() if name in InlineFields.model_fields}
+    dataset = client.post("/v1/datasets", json=inline).json()["id"]
+    client.put("/v1/names/answering", json={"dataset": dataset})
+    by_name = {name: value for name, value in example.items() if name not in inline} | {"dataset": "answering"}
+    assert [client.post(call.path, json=body).json()["dataset"] for body in (by_name, example)] == [dataset, None]
 
 
 def test_the_schema_types_each_submission_and_result(client):

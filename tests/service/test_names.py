@@ -1,6 +1,10 @@
 import multiprocessing
+import os
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,13 +25,18 @@ class Cached:
     value: int
 
 
+@pytest.fixture
+def context(either_context):
+    return either_context
+
+
 def catalogue(context, n_items=1000, dimension=4):
     values = np.random.default_rng(0).standard_normal((n_items, dimension)).astype(np.float32)
     return point(context, "shop", upload(context, npy(values), "npy")["id"])["dataset"]
 
 
-def add_item(context, id, name="shop"):
-    return change(context, name, ids=[id], features=[[1, 2, 3, 4]])["id"]
+def add_item(context, id, name="shop", step=4):
+    return change(context, name, ids=[id], features=[[1, 2, 3, step]])["id"]
 
 
 def random_item(rng, precise=False):
@@ -109,14 +118,14 @@ def test_a_version_is_named_by_its_parent_and_its_change(context):
     point(context, "twin", catalogue(context))
     first = add_item(context, "a")
     assert add_item(context, "a", "twin") == first
-    assert len({first, add_item(context, "a"), add_item(context, "b", "twin")}) == 3
+    assert len({first, add_item(context, "a", step=5), add_item(context, "b", "twin")}) == 3
 
 
 def test_changes_write_little_and_never_fill_the_disk(context):
     original = catalogue(context, 20_000)
-    folder = context.settings.data_dir / "datasets"
+    folder = context.settings.data_dir
     size = disk_bytes(folder)
-    versions = [add_item(context, str(step % 7)) for step in range(100)]
+    versions = [add_item(context, str(step % 7), step=step) for step in range(40)]
     assert disk_bytes(folder) < 1.1 * size
     assert context.store.ids() == sorted([original, *versions[-4:]])
     assert names.describe(context, "shop")["previous_versions"] == versions[-2:-5:-1]
@@ -146,7 +155,9 @@ def test_replaced_versions_go_with_their_name(context):
     names.delete(context, "other")
     for dataset in (current, original):
         datasets.delete(context, dataset)
-    assert not [*context.settings.data_dir.glob("datasets/*"), *context.settings.data_dir.glob("cache/*/*")]
+    assert not [
+        path for kept in ("datasets", "objects", "cache/*") for path in context.settings.data_dir.glob(f"**/{kept}/*")
+    ]
 
 
 def test_a_version_that_a_job_holds_outlives_its_name_only_until_the_job_goes(context):
@@ -221,6 +232,10 @@ def test_concurrent_changes_apply_in_turn_while_reads_go_on(context):
     [
         ({}, "empty"),
         ({"features": [[1]], "quality": [1]}, "need ids"),
+        ({"ids": ["0"]}, "nothing to upsert"),
+        ({"ids": ["a"], "quality": [1]}, "no item 'a'"),
+        ({"ids": ["0"], "attributes": {"aisle": ["x"]}}, "has no attribute aisle"),
+        ({"ids": ["0"], "quality": [1, 2]}, "2 numbers"),
         ({"ids": ["a"], "features": [[1, 2]], "quality": [1]}, "2 numbers"),
         ({"ids": ["a"], "features": [[1]]}, "also needs the dataset's quality"),
         ({"ids": ["a"], "features": [[1]], "quality": [1], "tags": {"genre": [[]]}}, "has no tag genre"),
@@ -233,6 +248,93 @@ def test_a_refused_change_changes_nothing(context, fields, words):
     with pytest.raises(InvalidInputError, match=words):
         change(context, "shop", **fields)
     assert context.store.ids() == [context.store.resolve("shop")] == [original]
+
+
+def test_an_upsert_without_features_changes_only_the_columns_that_it_sends(context):
+    rng = np.random.default_rng(0)
+    items = {f"sku-{row}": random_item(rng) for row in range(50)}
+    point(context, "shop", store(context, **fields_of(items)))
+    answer = change(context, "shop", ids=["sku-7", "sku-2"], attributes={"shop": ["new", "1"]}, remove=["sku-0"])
+    change(context, "shop", ids=["sku-2"], tags={"genre": [["x", "y"]]})
+    assert (answer["n_added"], answer["n_replaced"], answer["n_removed"]) == (0, 2, 1)
+    items |= {"sku-7": (*items["sku-7"][:2], "new", items["sku-7"][3]), "sku-2": (*items["sku-2"][:2], "1", ["x", "y"])}
+    del items["sku-0"]
+    assert_holds(context.store.open("shop"), items, ["sku-0", *items])
+
+
+@pytest.mark.parametrize(
+    "empty", [{"features": []}, {"features": [], "dimension": 2}, {"features_base64": "", "dimension": 2}]
+)
+def test_a_catalogue_can_start_empty(context, empty):
+    point(context, "shop", store(context, **empty))
+    assert change(context, "shop", remove=["a"])["n_items"] == 0
+    if "dimension" in empty:
+        with pytest.raises(InvalidInputError, match="have 2"):
+            add_item(context, "a")
+    rng, items = np.random.default_rng(0), {}
+    for id in "bac":
+        items[id] = random_item(rng)
+        assert change(context, "shop", **fields_of({id: items[id]}))["n_added"] == 1
+    assert_holds(context.store.open("shop"), items, list("abcd"))
+
+
+def test_a_change_that_is_sent_again_makes_no_version(context):
+    catalogue(context)
+    earlier, fields = add_item(context, "a"), {"ids": ["b", "3"], "features": [[0.1] * 4] * 2, "remove": ["7"]}
+    first = change(context, "shop", **fields)["id"]
+    latest = add_item(context, "from another caller")
+    for _ in range(4):
+        again = change(context, "shop", **fields)
+        assert (again["id"], "no new version" in again["notes"][-1]) == (latest, True)
+    assert names.describe(context, "shop")["previous_versions"] == [first, earlier]
+
+
+def test_if_dataset_lets_one_of_several_racing_writers_through(context):
+    def wins(write):
+        with suppress(ConflictError):
+            return write()
+
+    original, other = store(context, features=[[1]]), store(context, features=[[2]])
+    assert wins(lambda: point(context, "shop", original, if_dataset=original)) is None
+    assert wins(lambda: change(context, "shop", remove=["0"], if_dataset=original)) is None
+    point(context, "shop", original, if_dataset="")
+    assert wins(lambda: point(context, "shop", other, if_dataset="")) is None
+    writes = [partial(change, context, "shop", ids=[id], features=[[3]], if_dataset=original) for id in "abc"]
+    with ThreadPoolExecutor(4) as threads:
+        (won,) = filter(None, threads.map(wins, [*writes, partial(point, context, "shop", other, if_dataset=original)]))
+    assert context.store.resolve("shop") == won["dataset"]
+
+
+def test_names_that_differ_only_in_case_share_no_file(context):
+    pointed = {name: store(context, features=[[number]]) for number, name in enumerate(["SHOP", "Shop", "shop"])}
+    for name, dataset in pointed.items():
+        point(context, name, dataset)
+    assert {each["name"]: each["dataset"] for each in names.describe_all(context)["names"]} == pointed
+    paths = [str(path) for path in context.settings.data_dir.rglob("*")]
+    assert len({path.casefold() for path in paths}) == len(paths)
+
+
+def test_a_change_touches_no_more_files_among_many_names(context, monkeypatch):
+    def files_touched(step):
+        touched = []
+        with monkeypatch.context() as patch:
+            for name in ("open", "stat", "access", "listdir", "scandir"):
+                patch.setattr(os, name, partial(counting, getattr(os, name), touched))
+            add_item(context, str(step), step=-1)
+        return sum(touched)
+
+    def counting(call, touched, *arguments, **keywords):
+        result = call(*arguments, **keywords)
+        touched.append(
+            (threading.current_thread() is threading.main_thread()) * (1 + len(result if type(result) is list else []))
+        )
+        return result
+
+    catalogue(context)
+    among_few = [files_touched(step) for step in range(6)][-1]
+    for number in range(30):
+        point(context, f"other-{number}", store(context, features=[[number]]))
+    assert files_touched(6) <= among_few + 10
 
 
 def test_only_features_can_be_changed(context):

@@ -1,12 +1,14 @@
-"""Two servers on one data folder and one Redis."""
+"""Servers that share a data folder, or only a bucket."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from signal import SIGKILL, SIGTERM
 
 import httpx
 import numpy as np
 
+from tests.fleet import fleet
 from tests.servers import wait_until
 from tests.service.jobs import finished, submit
 
@@ -102,3 +104,25 @@ def test_replicas_agree_on_names_deletions_and_jobs_while_one_is_killed(start_se
     assert any(isinstance(trace, bytes) for trace in traces(steady))
     wait_until(lambda: not any(map(traces, deleted)), what="the deleted datasets to leave every tier")
     assert '"level":"error"' not in survivor.log
+
+
+def test_replicas_on_a_bucket_fail_no_request_in_a_rolling_restart_and_lose_no_write_to_kills(tmp_path, s3):
+    with fleet(tmp_path, s3.new_url()) as replicas, replicas.under_load():
+        for signal in (SIGTERM, SIGKILL):
+            assert replicas.counts["failed reads"] == replicas.counts["failed writes"] == 0
+            for number in range(3):
+                replicas.wait_for_writes(3)
+                replicas.restart(number, signal)
+        replicas.wait_for_writes(3)
+        assert replicas.counts["reads"] > 0 == replicas.counts["status 500"]
+    assert replicas.n_lost() == 0
+
+
+def test_a_job_on_a_bucket_outlives_its_replica_and_that_replicas_folder(start_server, s3, tmp_path):
+    doomed = start_server(module="tests.probe", store_url=(url := s3.new_url()))
+    job = submit(doomed.client, "/v1/work", {"until": str(tmp_path / "go"), "touch": str(tmp_path / "started")})
+    wait_until((tmp_path / "started").exists)
+    doomed.kill()
+    (tmp_path / "go").touch()
+    heir = start_server(module="tests.probe", store_url=url)
+    assert finished(heir.client, job)["result"]["process"] == heir.process.pid

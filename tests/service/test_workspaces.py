@@ -92,7 +92,7 @@ def test_no_room_on_the_disk_is_an_error_at_once(context, workspaces):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 27, limits[1]))
     try:
         with pytest.raises(StorageFullError, match="working space"):
-            scratch.named_array(staging, (1 << 28,), np.uint8)
+            scratch.HeapThenDisk(staging)((1 << 28,), np.uint8)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(staging.iterdir())

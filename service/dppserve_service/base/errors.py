@@ -106,6 +106,12 @@ class JobInterruptedError(DppError):
     code = "job_interrupted"
 
 
+class StorageUnavailableError(DppError):
+    """The bucket does not answer, or the data folder is gone or read-only. The same request can succeed later."""
+
+    code = "storage_unavailable"
+
+
 class StorageFullError(DppError):
     """The disk, or the share of it that `max_disk_bytes` allows, is full."""
 
@@ -128,6 +134,7 @@ STATUSES: dict[type[DppError], int] = {
     DeadlineError: 422,
     OverloadedError: 429,
     NotReadyError: 503,
+    StorageUnavailableError: 503,
     StorageFullError: 507,
     DppError: 422,
 }

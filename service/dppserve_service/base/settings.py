@@ -32,6 +32,10 @@ class Settings(BaseSettings, Limits):
         _PORT, ge=0, le=65535, description="Port to listen on."
     )
     data_dir: Path = Field(Path("dppserve-data"), description="Folder for datasets, names and the disk cache.")
+    store_url: str | None = Field(None, description="Keep datasets, names and jobs at s3://bucket/prefix.")
+    ready_names: Annotated[tuple[str, ...], NoDecode, _CommaSeparated] = Field(
+        (), description="Names whose datasets must be local and checked before `/readyz` says 200."
+    )
     redis_url: str | None = Field(None, repr=False, description="Share decompositions through this Redis.")
     workers: int = Field(1, ge=1, description="Server processes.")
     dask_scheduler: str | None = Field(None, description="Run work on blocks of rows on this Dask cluster.")

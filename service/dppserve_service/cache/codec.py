@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import mmap
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve_service.disk.array_file import pieces_of, read_arrays
+from dppserve_service.disk.array_file import mapping_of, pieces_of, read_arrays
 from dppserve_service.disk.sealed import BrokenSealError
 
 _OWN_PACKAGES = ("dppserve", "dppserve_service")
@@ -21,15 +20,16 @@ _OVERHEAD_BYTES = 300
 class Entry:
     """`value` taken apart, ready to be written. Its arrays become read-only, as they are when read back."""
 
-    def __init__(self, name: str, value: Any) -> None:
-        self.name = name
+    def __init__(self, name: str, value: Any, seconds: float = 0.0) -> None:
+        """`seconds` is how long the value took to compute."""
+        self.name, self.seconds = name, seconds
         self._arrays: dict[str, NDArray[Any]] = {}
         self._described: dict[int, Any] = {}
         self._tree = json.dumps(self._describe(value))  # Unlike orjson, it keeps infinities and any integer.
         arrays = self._arrays.values()
         #: An upper bound on the file's length.
         self.size = sum(array.nbytes + _OVERHEAD_BYTES for array in arrays) + 2 * len(self._tree) + _OVERHEAD_BYTES
-        self.mapped_bytes = sum(array.nbytes for array in arrays if _is_mapped(array))
+        self.mapped_bytes = sum(array.nbytes for array in arrays if mapping_of(array) is not None)
 
     def pieces(self, most: int) -> Iterator[memoryview]:
         return pieces_of({"name": self.name, "value": self._tree}, self._arrays, most)
@@ -92,9 +92,3 @@ def _rebuild(tree: Any, arrays: dict[str, NDArray[Any]], root: type) -> Any:
     for field, item in tree["fields"].items():
         object.__setattr__(value, field, _rebuild(item, arrays, root))
     return value
-
-
-def _is_mapped(owner: Any) -> bool:
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return isinstance(owner, mmap.mmap)

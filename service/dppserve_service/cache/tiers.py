@@ -71,7 +71,7 @@ class Cache:
         if settings.redis_url:
             from dppserve_service.cache.redis import RedisTier  # Importing redis slows every start.
 
-            self._redis = RedisTier(settings.redis_url, settings.max_redis_entry_bytes)
+            self._redis = RedisTier(settings.redis_url, settings.max_redis_entry_bytes, settings.data_dir / "undropped")
         self._flights: dict[Key, _Flight] = {}
         self._fetches = {tier: CACHE_FETCHES.labels(tier) for tier in ("memory", "disk", "redis", "computed")}
         self._writer = ThreadPoolExecutor(1, "cache-writer", give_way)
@@ -153,9 +153,10 @@ class Cache:
             with _tolerating("redis"):
                 if self._redis and not memory_only and (content := self._redis.read(data.id, name)) is not None:
                     value, tier = decode(name, cls, content), "redis"
+            began = time.monotonic()
             if value is None:
                 value = compute()
-            entry = Entry(name, value)
+            entry = Entry(name, value, time.monotonic() - began)
             flight.deliver(value)
             self._memory.put(place, value, entry, brief=memory_only or not stored, stored=stored)
             if not memory_only:

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -16,6 +17,7 @@ _SERVE_FLAGS = {
     "host": "address to listen on (127.0.0.1); any but loopback needs a key",
     "port": "port to listen on (8000)",
     "data_dir": "folder for datasets and the disk cache (./dppserve-data)",
+    "store_url": "keep datasets, names and jobs in this bucket: s3://bucket/prefix",
     "redis_url": "share decompositions through this Redis",
     "workers": "server processes (1)",
 }
@@ -52,6 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
             add_flags=partial(_add_computing_flags, name, operations),
         )
     _add_datasets(commands.add_parser("datasets", help="list, upload and delete a server's datasets"))
+    _add_copy(commands.add_parser("copy-to-store", help="copy a data folder's datasets, names and jobs to a bucket"))
     commands.add_parser("warm", help="compile the numerical code ahead of the first use").set_defaults(run=_warm)
     commands.add_parser("openapi", help="write the API's OpenAPI schema").set_defaults(run=_openapi)
     return parser
@@ -98,6 +101,14 @@ def _add_datasets(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=partial(_run, "datasets"))
 
 
+def _add_copy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data-dir", required=True, help="the data folder; nothing should be writing to it")
+    parser.add_argument(
+        "--store-url", required=True, help="s3://bucket/prefix; the AWS_* variables say how to reach it"
+    )
+    parser.set_defaults(run=_copy)
+
+
 def _add_upload_flags(parser: argparse.ArgumentParser) -> None:
     from dppserve_service.cli import flags
 
@@ -123,6 +134,15 @@ def _serve(options: argparse.Namespace) -> None:
     from dppserve_service.web.server import serve
 
     serve()
+
+
+def _copy(options: argparse.Namespace) -> None:
+    from dppserve_service.cli.progress import progress_bar
+    from dppserve_service.datasets.copying import copy_to_store
+
+    with progress_bar() as report:
+        copied = copy_to_store(Path(options.data_dir), options.store_url, report)
+    print("Copied {datasets} datasets, {names} names and {jobs} jobs that the bucket lacked.".format_map(copied))
 
 
 def _warm(options: argparse.Namespace) -> None:

@@ -24,7 +24,7 @@ _SMALL_LAYER_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Change:
-    """Whole items to add or replace, and the ids to remove."""
+    """Items to add or replace, and the ids to remove. Upserts without features replace only the columns they have."""
 
     upserts: Dataset | None
     removals: list[str]
@@ -32,11 +32,14 @@ class Change:
 
 @dataclass(frozen=True)
 class Version:
-    """A new version: its parent's first parts, `kept`, and one more that holds `blocks`."""
+    """A new version: its parent's first parts, `kept`, and one more that holds `blocks`.
+
+    If the change makes no difference, as when it is sent a second time, this is the parent and `blocks` is None.
+    """
 
     id: str
     kept: tuple[Dataset, ...]
-    blocks: Iterator[Content]
+    blocks: Iterator[Content] | None
     n_added: int
     n_replaced: int
     n_removed: int
@@ -49,34 +52,65 @@ def version_after(parent: Dataset, change: Change, spill: Path) -> Version:
         raise InvalidInputError(f"Only features can be changed, and this is a {parent.kind}. Upload it again instead.")
     before = parent if isinstance(parent, ChangedDataset) else ChangedDataset(parent.parts, parent.id, spill)
     upserts = change.upserts or Dataset(before.take(np.empty(0, np.int64)))
+    upserted = before.rows_of(upserts.ids_of(np.arange(upserts.n_items)))
+    if "values" not in upserts.content.numbers:
+        upserts = _completed(upserts, before, upserted)
     removals = sorted(set(change.removals))
     _require_fit(parent, upserts, removals)
 
-    places = np.array(before.places_of(before.rows_of(upserts.ids_of(np.arange(upserts.n_items)))))
-    n_added = int((places < 0).sum())
-    places[places < 0] = np.arange(before.n_places, before.n_places + n_added)
     rows = before.rows_of(removals)
     removed = np.sort(before.places_of(rows[rows >= 0]))
-    layer = Dataset(_layer(upserts.take(np.argsort(places)), np.sort(places), removed))
-
+    n_added = int((upserted < 0).sum())
+    effect = n_added, upserts.n_items - n_added, len(removed), [removals[at] for at in np.flatnonzero(rows < 0)]
+    if not n_added and not len(removed) and _are_alike(upserts, before, upserted):
+        return Version(parent.id, (), None, *effect)
     version_id = hash_of(["change", parent.id, change.upserts and change.upserts.id, removals])
+    if not parent.n_items:
+        return Version(
+            version_id, (), iter([replace(upserts.content, encoding=upserts.encoding or parent.encoding)]), *effect
+        )
+
+    places = np.array(before.places_of(upserted))
+    places[places < 0] = np.arange(before.n_places, before.n_places + n_added)
+    layer = Dataset(_layer(upserts.take(np.argsort(places)), np.sort(places), removed))
     after = ChangedDataset([*before.parts, layer], version_id, spill)
     n_kept = _parts_to_keep(after.parts)
-    absent = [removals[position] for position in np.flatnonzero(rows < 0)]
-    counts = n_added, upserts.n_items - n_added, len(removed)
-    return Version(version_id, after.parts[:n_kept], _merged(after, n_kept), *counts, absent)
+    return Version(version_id, after.parts[:n_kept], _merged(after, n_kept), *effect)
+
+
+def _completed(upserts: Dataset, parent: Dataset, rows: Indices) -> Dataset:
+    """The items at `rows` of `parent`, with the columns of `upserts` in place of their own."""
+    if len(unknown := np.flatnonzero(rows < 0)):
+        raise InvalidInputError(
+            f"The dataset has no item {upserts.ids_of(unknown[:1])[0][:200]!r}. An upsert without features can only "
+            "change items that are there; send features to add one."
+        )
+    whole, sent = parent.take(rows), upserts.content
+    return Dataset(replace(whole, numbers=whole.numbers | sent.numbers, texts=whole.texts | sent.texts))
+
+
+def _are_alike(upserts: Dataset, parent: Dataset, rows: Indices) -> bool:
+    """Whether `upserts` are the items at `rows` of `parent` already. It stops at the first block that differs."""
+    for block in upserts.row_blocks(upserts.n_items):
+        new, old = upserts.take(block).arrays(), parent.take(rows[block]).arrays()
+        if not all(np.array_equal(new[name], old[name]) for name in old):
+            return False
+    return True
 
 
 def _require_fit(parent: Dataset, upserts: Dataset, removals: list[str]) -> None:
-    if upserts.dimension != parent.dimension:
+    """An empty catalogue takes further columns from its first upserts, and their dimension if it has none."""
+    if parent.dimension and upserts.dimension != parent.dimension:
         raise InvalidInputError(
             f"The upserted rows have {upserts.dimension} numbers, but the dataset's have {parent.dimension}."
         )
     theirs, ours = ({*data.content.numbers, *data.content.texts} - {"ids"} for data in (upserts, parent))
     if ours - theirs:
         lacking = ", ".join(sorted(ours - theirs)).replace(":", " ")
-        raise InvalidInputError(f"An upsert replaces whole items, so it also needs the dataset's {lacking}.")
-    if theirs - ours:
+        raise InvalidInputError(
+            f"An upsert with features replaces whole items, so it also needs the dataset's {lacking}."
+        )
+    if theirs - ours and parent.n_items:
         extra = ", ".join(sorted(theirs - ours)).replace(":", " ")
         raise InvalidInputError(f"The dataset has no {extra}. To add a column, upload the whole dataset again.")
     if len(both := np.flatnonzero(upserts.rows_of(removals) >= 0)):

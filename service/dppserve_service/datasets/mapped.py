@@ -16,6 +16,7 @@ from dppserve_service.datasets.changed import ChangedDataset
 from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Kind
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.part import read_part
+from dppserve_service.disk.array_file import STORED_AT, mapping_of
 from dppserve_service.disk.files import Stamp, is_unchanged, stamp_of
 from dppserve_service.disk.folder import Folder
 from dppserve_service.disk.sealed import BrokenSealError, seal, unseal
@@ -91,6 +92,7 @@ class MappedDatasets:
         self._open: OrderedDict[str, _Open] = OrderedDict()
         self._parts: WeakValueDictionary[Stamp, Dataset] = WeakValueDictionary()
         self._verifying: WeakValueDictionary[Stamp, threading.Semaphore] = WeakValueDictionary()
+        self._used: set[str] = set()
         self._lock = threading.Lock()
         self._closed = threading.Event()
         threading.Thread(target=self._sweep, name="unmap-deleted", daemon=True).start()
@@ -103,6 +105,7 @@ class MappedDatasets:
                 if not is_unchanged(path, stamp):
                     return None
             self._open.move_to_end(dataset_id)
+            self._used.add(dataset_id)
         except KeyError:
             return None
         return dataset
@@ -110,11 +113,22 @@ class MappedDatasets:
     def load(self, dataset_id: str) -> Dataset:
         """Open a dataset, in O(size of the parts that this process has not yet verified)."""
         leave_event_loop()
-        manifest = self.manifest(dataset_id)
+        manifest, parts, stamps = self.manifest(dataset_id), [], []
         with self._naming_damage(dataset_id) as folder:
-            paths = [folder / name for name in manifest.parts]
-            stamps = [(str(path), stamp_of(path)) for path in paths]
-            dataset = self.assemble(dataset_id, [self.part(path) for path in paths], manifest.reading)
+            if self._folder.replica:
+                self._folder.require_room(manifest.size_bytes)
+            for path in [folder / name for name in manifest.parts]:
+                self._folder.note_use(path)
+                try:
+                    self._folder.fetch(path)
+                    parts.append(self.part(path))
+                except BrokenSealError:
+                    self._folder.fetch(path, again=True)
+                    parts.append(self.part(path))
+                if (mapping := mapping_of(next(iter(parts[-1].content.numbers.values())))) is not None:
+                    STORED_AT[mapping] = path.resolve()
+                stamps.append((str(path), stamp_of(path)))
+        dataset = self.assemble(dataset_id, parts, manifest.reading)
         with self._lock:
             self._open[dataset_id] = _Open(dataset, stamps)
             while len(self._open) > _MOST_OPEN:
@@ -161,11 +175,14 @@ class MappedDatasets:
             self._open.clear()
 
     def _sweep(self) -> None:
-        """A mapped file keeps its disk space, so let go of what other processes have deleted."""
+        """A mapped file keeps its disk space, so let go of what other processes have deleted or evicted."""
         while not self._closed.wait(_SWEEP_SECONDS):
+            used, self._used = self._used, set()
             for dataset_id, (_, stamps) in list(self._open.items()):
                 if not all(is_unchanged(*stamped) for stamped in stamps):
                     self.forget(dataset_id)
+                for path, _ in stamps if dataset_id in used else ():
+                    self._folder.note_use(Path(path))
 
     @contextmanager
     def _naming_damage(self, dataset_id: str) -> Iterator[Path]:

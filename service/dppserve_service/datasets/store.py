@@ -1,12 +1,14 @@
 """Datasets and names, shared by every process that opens the same folder."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dppserve.errors import DppError
 from dppserve_service.base.errors import ConflictError, DamagedDataError, NotFoundError
 from dppserve_service.datasets.changes import Change, Version, version_after
 from dppserve_service.datasets.content import Content
@@ -15,10 +17,11 @@ from dppserve_service.datasets.mapped import MANIFEST, Manifest, MappedDatasets
 from dppserve_service.datasets.names import NAME, Names, Pointer, key_of, mark_of
 from dppserve_service.datasets.part import write_part
 from dppserve_service.disk.files import BLOCK_BYTES
-from dppserve_service.disk.folder import Edits, File, Folder
+from dppserve_service.disk.folder import Edits, File, Folder, OvertakenError
 from dppserve_service.disk.scratch import Scratch
 
 _DATASET_ID = re.compile(r"[0-9a-f]{64}")
+_KEEP_OPEN_SECONDS = 0.5
 
 
 class _Staged(NamedTuple):
@@ -33,18 +36,29 @@ class _Staged(NamedTuple):
 class Store:
     """A write is durable when its method returns. A `Dataset` stays readable even after it is deleted."""
 
-    def __init__(self, folder: Folder, keep_versions: int) -> None:
+    def __init__(self, folder: Folder, keep_versions: int, ready_names: Sequence[str] = ()) -> None:
         self._folder, self._keep_versions = folder, keep_versions
         self._mapped = MappedDatasets(folder)
         self.names = Names(folder)
         #: Told the id of each dataset that this process removes from the folder.
         self.on_deleted: Callable[[str], None] = lambda dataset_id: None
         folder.on_removed = self._removed
-        folder.commit(self.names.upgrade)
-        self.expire()
+        if not folder.replica:  # Nothing in a bucket is older than this version, or left half made by a crash.
+            folder.commit(self.names.upgrade)
+            self.expire()
+        self._awaited = dict.fromkeys(ready_names, "It is being fetched and checked.")
+        self._closed = threading.Event()
+        if ready_names:
+            threading.Thread(target=self._keep_open, args=[ready_names], name="ready-names", daemon=True).start()
 
     def close(self) -> None:
+        self._closed.set()
         self._mapped.close()
+
+    def unready(self) -> str | None:
+        """Why this process should not be sent requests, if there is a reason."""
+        awaited = (f"Waiting for {name!r} (ready_names). {cause}" for name, cause in self._awaited.copy().items())
+        return self._folder.trouble() or next(awaited, None)
 
     def open(self, reference: str) -> Dataset:
         """The dataset with this id or name. A process's first use checksums it, in O(size); later ones are O(1)."""
@@ -53,7 +67,9 @@ class Store:
             try:
                 return self._mapped.peek(dataset_id) or self._mapped.load(dataset_id)
             except NotFoundError:
-                if self.resolve(reference) == dataset_id:  # Otherwise the name moved on and its version expired.
+                self._folder.refresh()
+                # Otherwise it has just arrived, or the name has moved on and its version has expired.
+                if self.resolve(reference) == dataset_id and not self.exists(dataset_id):
                     raise
 
     def resolve(self, reference: str) -> str:
@@ -62,8 +78,15 @@ class Store:
 
     def pointer(self, name: str) -> Pointer:
         if (pointer := self.names.find(name)) is None:
-            raise _no_such_name(name)
+            self._folder.refresh()
+            if (pointer := self.names.find(name)) is None:
+                raise _no_such_name(name)
         return pointer
+
+    def require_readable(self) -> None:
+        """Call before a listing, which would otherwise pass for an empty one."""
+        if self._folder.trouble():
+            self._folder.refresh()
 
     def exists(self, dataset_id: str) -> bool:
         return bool(_DATASET_ID.fullmatch(dataset_id)) and self._folder.has(f"datasets/{dataset_id}")
@@ -79,8 +102,10 @@ class Store:
         """Store the part that `write` makes, with its `reading`. A copy that is there stays, unless it is damaged."""
         with self._folder.stage() as stage:
             part, reading = write(Scratch(stage, self._folder.require_room))
+            self._folder.refresh()
             with suppress(NotFoundError, DamagedDataError):
-                return self.manifest(self.open(part.stem).id)
+                if self.exists(part.stem):
+                    return self.manifest(self.open(part.stem).id)
             staged = self._staged(part.stem, part, None, (), reading)
             return self._opened(self._folder.commit(partial(self._publish, staged)))
 
@@ -103,52 +128,85 @@ class Store:
 
         return self._folder.commit(decide)
 
-    def point(self, name: str, reference: str) -> Pointer:
-        """Point `name` at a sound dataset."""
-        key_of(name)
-        with self._folder.turn_of(name):
-            dataset_id = self.open(reference).id
+    def point(self, name: str, reference: str, if_dataset: str | None = None) -> Pointer:
+        """Point `name` at a sound dataset. With `if_dataset`, only if it points there now."""
 
-            def decide(edits: Edits) -> Pointer:
-                self.manifest(dataset_id)  # It may have been deleted since it was opened.
-                return self._move(edits, name, dataset_id)
+        def decide(dataset_id: str, edits: Edits) -> Pointer:
+            self._require_at(name, if_dataset)
+            self.manifest(dataset_id)  # It may have been deleted since it was opened.
+            return self._move(edits, name, dataset_id)
 
-            return self._folder.commit(decide)
+        return self._folder.in_turn(key_of(name), lambda: self._folder.commit(partial(decide, self.open(reference).id)))
 
     def unname(self, name: str) -> None:
         """Delete a name and the versions that it replaced. The dataset that it points at stays."""
 
         def decide(edits: Edits) -> None:
-            if not (NAME.fullmatch(name) and self._folder.has(key_of(name))):
+            if not self._folder.has(key_of(name)):
                 raise _no_such_name(name)
             before = self.names.find_if_sound(name)
             self._rewrite(edits, name, None, before.replaced if before else ())
             edits += [(mark_of(name, before.dataset), None)] if before else []
 
-        with self._folder.turn_of(name):
-            self._folder.commit(decide)
+        if not NAME.fullmatch(name):
+            raise _no_such_name(name)
+        self._folder.in_turn(key_of(name), lambda: self._folder.commit(decide))
 
-    def change(self, name: str, change: Change) -> tuple[Manifest, Version]:
-        """Make the next version of `name`, and move the name to it."""
-        with self._folder.turn_of(name), self._folder.stage() as stage:
-            parent = self.open(self.pointer(name).dataset)
-            version = version_after(parent, change, stage)
-            part = write_part(Scratch(stage, self._folder.require_room), version.blocks)
-            staged = self._staged(version.id, part, parent.id, version.kept, parent.reading)
+    def change(
+        self, name: str, change_of: Callable[[Dataset], Change], if_dataset: str | None = None
+    ) -> tuple[Manifest, Version]:
+        """Make the next version of `name`, by the change that `change_of` gives for its dataset, and move it there."""
 
-            def decide(edits: Edits) -> Manifest:
-                if not self.exists(version.id):  # If a crash comes before the name has moved, the version goes again.
-                    edits.append((f"expiring/{version.id}", b""))
-                manifest = self._publish(staged, edits)
-                self._move(edits, name, version.id)
-                return manifest
+        def attempt() -> tuple[Manifest, Version]:
+            self._require_at(name, if_dataset)
+            with self._folder.stage() as stage:
+                parent = self.open(name)
+                if if_dataset not in (None, parent.id):
+                    raise OvertakenError
+                version = version_after(parent, change_of(parent), stage)
+                if version.blocks is None:
+                    return self.manifest(parent.id), version
+                part = write_part(Scratch(stage, self._folder.require_room), version.blocks)
+                staged = self._staged(version.id, part, parent.id, version.kept, parent.reading)
+                follows = self._folder.root / "datasets" / parent.id / f"{parent.parts[-1].id}.part"
+                return self._opened(self._folder.commit(partial(decide, staged), follows=follows)), version
 
-            return self._opened(self._folder.commit(decide)), version
+        def decide(staged: _Staged, edits: Edits) -> Manifest:
+            if (now := self.names.find(name)) is None or now.dataset != staged.manifest.parent:
+                raise OvertakenError
+            if not self.exists(staged.dataset.id):  # If a crash comes before the name has moved, the version goes.
+                edits.append((f"expiring/{staged.dataset.id}", b""))
+            manifest = self._publish(staged, edits)
+            self._move(edits, name, manifest.id)
+            return manifest
+
+        if not NAME.fullmatch(name):
+            raise _no_such_name(name)
+        return self._folder.in_turn(key_of(name), attempt)
 
     def expire(self) -> None:
         """Delete the versions that only a job, or a crash, has kept until now."""
         if not all(map(self._folder.jobs_on, self._folder.entries("expiring"))):
             self._folder.commit(lambda edits: self._expire(edits, self._folder.entries("expiring")))
+
+    def _require_at(self, name: str, if_dataset: str | None) -> None:
+        if if_dataset is not None and (now := getattr(self.names.find(name), "dataset", "")) != if_dataset:
+            raise ConflictError(
+                f"The name {name!r} {f'points at {now}' if now else 'does not exist'}, but if_dataset is "
+                f"{if_dataset[:100]!r}. Nothing was changed."
+            )
+
+    def _keep_open(self, names: Sequence[str]) -> None:
+        """Fetch each of these names' datasets, now and whenever it moves, so that no request has to."""
+        while not self._closed.is_set():
+            for name in names:
+                try:
+                    self.open(name)
+                    self._awaited.pop(name, None)
+                except (DppError, OSError) as error:
+                    if name in self._awaited:
+                        self._awaited[name] = str(error)
+            self._closed.wait(_KEEP_OPEN_SECONDS)
 
     def _staged(
         self, dataset_id: str, part: Path, parent: str | None, kept: Sequence[Dataset], reading: dict[str, Any] | None
@@ -180,7 +238,7 @@ class Store:
 
     def _opened(self, manifest: Manifest) -> Manifest:
         """Open a new dataset now, while that is cheap. Another process may have deleted it already."""
-        with suppress(NotFoundError):
+        with suppress(DppError):
             self.open(manifest.id)
         return manifest
 

@@ -19,7 +19,7 @@ def warm_up() -> None:
     listed.labels("a", listed.rows_of(["a"]))
     numbered = Dataset(Content("features", 2, content.numbers))
     Texts.of_unterminated(words.text, np.arange(2), "ids")
-    list(version_after(Dataset(numbered.content, parts=[numbered]), Change(None, ["0"]), Path()).blocks)
+    list(version_after(Dataset(numbered.content, parts=[numbered]), Change(None, ["0"]), Path()).blocks or ())
     places = {PLACES: frozen(np.arange(2, 4)), REMOVED: frozen(np.arange(1))}
     layer = Dataset(Content("features", 2, content.numbers | places, {"ids": words}))
     changed = ChangedDataset([numbered, layer], "", Path())

@@ -3,9 +3,12 @@
 The footer gives each array's offset, type, shape and checksum, and whatever else the writer has to say.
 """
 
+import mmap
 from collections.abc import Iterator
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from blake3 import blake3
@@ -14,6 +17,8 @@ from numpy.typing import NDArray
 from dppserve_service.disk.sealed import BrokenSealError, seal, unseal
 
 ALIGNMENT = 64
+#: The file behind each mapping of a stored dataset, so that another process can be told where an array lies.
+STORED_AT: WeakKeyDictionary[mmap.mmap, Path] = WeakKeyDictionary()
 
 _LENGTH_BYTES = 8
 
@@ -77,6 +82,13 @@ def read_arrays(
         if verify and digest_of(arrays[name]) != fingerprints[name].digest:
             raise BrokenSealError(f"{name!r} in {what} does not match its checksum")
     return footer, arrays, fingerprints
+
+
+def mapping_of(owner: Any) -> mmap.mmap | None:
+    """The mapped file that an array lies in, if any."""
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if isinstance(owner, mmap.mmap) else None
 
 
 def digest_of(array: NDArray[Any]) -> str:

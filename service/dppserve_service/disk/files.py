@@ -80,16 +80,16 @@ class Allowance:
     """
 
     def __init__(self, path: Path, limit: int, recount: Callable[[int], int]) -> None:
-        self._path, self._limit, self._recount = path, limit, recount
+        self._path, self.limit, self._recount = path, limit, recount
 
     def free(self, n_bytes: int, *, take: bool) -> int:
         """The bytes that are free; exactly, if they are fewer than `n_bytes`. Otherwise `take` uses up `n_bytes`."""
         with locked(self._path) as file:
             noted = file.read(8)
-            bound = used = int.from_bytes(noted, "little") if len(noted) == 8 else self._limit + 1
-            if used + n_bytes > self._limit:
+            bound = used = int.from_bytes(noted, "little") if len(noted) == 8 else self.limit + 1
+            if used + n_bytes > self.limit:
                 used = self._recount(n_bytes)
-            free = self._limit - used
+            free = self.limit - used
             if (used := used + n_bytes * (take and n_bytes <= free)) != bound:
                 os.pwrite(file.fileno(), used.to_bytes(8, "little"), 0)
             return free

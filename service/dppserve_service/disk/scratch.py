@@ -53,19 +53,6 @@ class HeapThenDisk:
         return array
 
 
-def named_array(folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An array in a file that other processes can open. The file goes when the last view of the array does."""
-    descriptor, name = tempfile.mkstemp(dir=folder)
-    try:
-        with os.fdopen(descriptor, "r+b") as file:
-            mapping = _mapped(file, max(_size(shape, dtype), 1), folder)
-    except BaseException:
-        Path(name).unlink()
-        raise
-    weakref.finalize(mapping, Path(name).unlink, missing_ok=True)
-    return np.ndarray(shape, dtype, mapping)
-
-
 def _size(shape: tuple[int, ...], dtype: DTypeLike) -> int:
     return math.prod(map(int, shape)) * np.dtype(dtype).itemsize
 

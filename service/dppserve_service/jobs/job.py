@@ -29,6 +29,9 @@ from dppserve_service.disk.sealed import BrokenSealError, seal, unseal
 
 REQUEST, MATRIX, RESULT, LOCK = "request.json", "matrix.npy", "result.json", "lock"
 
+#: A replica that has not renewed its run for this long is taken for dead.
+LEASE_SECONDS = 12
+
 _PROGRESS = "progress.json"
 
 
@@ -62,9 +65,14 @@ class Submission:
 
 @dataclass(frozen=True)
 class Run:
-    """`number` counts the runs since the last one that stopped in good order, this one included."""
+    """`number` counts the runs since the last one that stopped in good order, this one included.
+
+    Replicas on a bucket cannot see each other's locks, so the one that runs a job renews this, with its `progress`.
+    """
 
     number: int = 0
+    replica: str | None = None
+    progress: dict[str, Any] | None = None
 
     FILE = "run.json"
 
@@ -109,6 +117,13 @@ class Job:
             return self._read(Run)
         return Run()
 
+    def runs_elsewhere(self) -> bool:
+        """Whether another replica has the job. Time in which its renewals could not arrive does not count."""
+        with suppress(FileNotFoundError):
+            heard = max((self.path / Run.FILE).stat().st_mtime, self._folder.in_touch_since)
+            return self.run().replica not in (None, self._folder.replica) and time.time() - heard < LEASE_SECONDS
+        return False
+
     def has_ended(self) -> bool:
         return self._folder.has(f"{self.key}/{Outcome.FILE}")
 
@@ -137,6 +152,8 @@ class Job:
 
     def progress(self) -> dict[str, Any] | None:
         """The latest stage, if a living process is running the job."""
+        if self.runs_elsewhere():
+            return self.run().progress
         with suppress(OSError, orjson.JSONDecodeError), (self.path / LOCK).open("rb") as lock:
             progress = orjson.loads((self.path / _PROGRESS).read_bytes())
             return None if try_lock(lock, fcntl.LOCK_SH) else progress
@@ -150,12 +167,14 @@ class Job:
 
     def open(self, name: str, digest: str | None = None) -> IO[bytes]:
         """One of the files, checked against `digest`."""
+        self._folder.fetch(self.path / name)
         try:
             file = (self.path / name).open("rb")
         except FileNotFoundError:
             raise (self._damaged(f"{name} is missing") if self.path.exists() else no_such_job(self.id)) from None
         if digest is not None and _digest_of(file) != digest:
             file.close()
+            self._folder.fetch(self.path / name, again=True)  # The next try may find a sound copy.
             raise self._damaged(f"{name} does not match its checksum")
         return file
 
@@ -163,7 +182,7 @@ class Job:
         total = 0
         for name in (Submission.FILE, REQUEST, MATRIX, RESULT, Outcome.FILE):
             with suppress(FileNotFoundError):
-                total += (self.path / name).stat().st_size
+                total += self._folder.size(self.path / name)
         return total
 
     def _read(self, cls: type[Document]) -> Document:

@@ -4,9 +4,9 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from blake3 import blake3
@@ -61,10 +61,11 @@ class JobQueue:
         return job, submission
 
     def find(self, job_id: str) -> Job:
-        for name in self._names():
-            if name.partition(".")[0] == job_id:
-                return Job(self._folder, name)
-        raise no_such_job(job_id)
+        if (job := self._find(job_id)) is None:
+            self._folder.refresh()
+            if (job := self._find(job_id)) is None:
+                raise no_such_job(job_id)
+        return job
 
     def unfinished(self) -> list[Job]:
         """Queued and running jobs, oldest first."""
@@ -75,20 +76,30 @@ class JobQueue:
         """The right to run `job` during the `with` block, or None if it is taken or over."""
 
         def decide(edits: Edits) -> Run | None:
-            if not job.is_open():
+            if not job.is_open() or job.runs_elsewhere():
                 return None
-            job.write(edits, run := Run(job.run().number + 1))
+            starting = {"stage": "starting", "done": 0, "total": 1}
+            job.write(edits, run := Run(job.run().number + 1, self._folder.replica, starting))
             return run
 
         with ExitStack() as held:
             lock = None
             with suppress(FileNotFoundError):
                 lock = held.enter_context((job.path / LOCK).open("ab"))
-            yield self._folder.commit(decide) if lock and try_lock(lock) else None
+            yield self._folder.commit(decide) if lock and not job.runs_elsewhere() and try_lock(lock) else None
+
+    def is_own(self, job: Job) -> bool:
+        """Whether a job that this process has claimed is still open, and has not gone to another replica."""
+        return job.is_open() and job.run().replica == self._folder.replica
+
+    def renew(self, job: Job) -> None:
+        """Tell the other replicas that this one is still running `job`."""
+        if self._folder.replica:
+            self._rewrite_run(job, lambda run: replace(run, progress=job.progress() or run.progress))
 
     def release(self, job: Job) -> None:
         """Say that a run is stopping in good order, so that it does not count as cut short."""
-        self._folder.commit(lambda edits: job.write(edits, Run()) if job.is_open() else None)
+        self._rewrite_run(job, lambda run: Run())
 
     def succeed(self, job: Job, result: bytes) -> bool:
         """End a job with its result. False if it has ended already, or is gone."""
@@ -124,6 +135,12 @@ class JobQueue:
         oldest = time.time() - self._limits.keep_job_seconds
         if expired := [Job(self._folder, name) for name, ended in self._survey()[1].items() if ended.at < oldest]:
             self.remove(*expired)
+
+    def _rewrite_run(self, job: Job, rewritten: Callable[[Run], Run]) -> None:
+        self._folder.commit(lambda edits: job.write(edits, rewritten(job.run())) if self.is_own(job) else None)
+
+    def _find(self, job_id: str) -> Job | None:
+        return next((Job(self._folder, name) for name in self._names() if name.partition(".")[0] == job_id), None)
 
     def _names(self) -> list[str]:
         return list(filter(_JOB_NAME.fullmatch, self._folder.entries("jobs")))

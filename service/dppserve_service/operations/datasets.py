@@ -2,9 +2,11 @@
 
 from bisect import bisect_right
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.cost import Cost
@@ -13,7 +15,7 @@ from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.mapped import Manifest, no_such_dataset
 from dppserve_service.datasets.part import write_part
 from dppserve_service.ingest.reading import file_blocks
-from dppserve_service.ingest.upload import Findings, Stream, Upload
+from dppserve_service.ingest.upload import MAX_DIMENSION, Findings, Stream, Upload
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import inline_content
@@ -28,7 +30,11 @@ def plan(context: ServerContext, request: DatasetRequest) -> Plan:
     """Store inline data."""
     content = inline_content(context, request)
     if not content.n_items:
-        raise InvalidInputError("A stored dataset needs at least one item.")
+        if content.kind != "features":
+            raise InvalidInputError(f"A stored {content.kind} needs at least one item; only features may start empty.")
+        if (dimension := request.dimension or 0) > MAX_DIMENSION:
+            raise InvalidInputError(f"dimension is {dimension:,}, but a row may have {MAX_DIMENSION:,} numbers.")
+        content = replace(content, numbers=content.numbers | {"values": np.empty((0, dimension), np.float32)})
     return Plan(writing_cost(content), lambda: info(context.store.add_blocks([content])))
 
 
@@ -51,6 +57,7 @@ def describe(context: ServerContext, reference: str) -> dict[str, Any]:
 
 def page(context: ServerContext, after: str, limit: int) -> dict[str, Any]:
     """The first `limit` datasets whose ids follow `after`."""
+    context.store.require_readable()
     ids = context.store.ids()
     ids = ids[bisect_right(ids, after) :]
     datasets, damaged = [], []

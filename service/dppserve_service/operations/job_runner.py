@@ -9,10 +9,16 @@ from typing import Any
 
 from dppserve.errors import DppError
 from dppserve.runtime.cost import Cost
-from dppserve_service.base.errors import DeadlineError, JobInterruptedError, problem_of
+from dppserve_service.base.errors import (
+    DeadlineError,
+    JobInterruptedError,
+    OverloadedError,
+    StorageUnavailableError,
+    problem_of,
+)
 from dppserve_service.base.metrics import JOBS
 from dppserve_service.base.waiting import REQUEST_ID
-from dppserve_service.jobs.job import Job, Outcome, Run
+from dppserve_service.jobs.job import LEASE_SECONDS, Job, Outcome, Run
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.jobs import checked_plan
 from dppserve_service.operations.plan import to_json
@@ -24,8 +30,8 @@ MOST_RUNS = 3
 
 _POLL_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.1
-_SWEEP_SECONDS = 10.0
 _SHUTDOWN_SECONDS = 3.0
+_STORAGE_FAILURES = (OSError, StorageUnavailableError, OverloadedError)
 
 logger = logging.getLogger("dppserve")
 
@@ -51,7 +57,7 @@ class Runner:
         self._running: Job | None = None
         self._worker = threading.Thread(target=self._work, name="jobs", daemon=True)
         self._worker.start()
-        threading.Thread(target=self._sweep, name="jobs-upkeep", daemon=True).start()
+        threading.Thread(target=self._keep_up, name="jobs-upkeep", daemon=True).start()
 
     def close(self) -> None:
         """Leave the running job to another process, or the next start. This does not count as a crash."""
@@ -59,27 +65,32 @@ class Runner:
         self._closed.set()
         self._jobs.arrived.set()
         if job is not None:
-            with suppress(OSError):
+            with suppress(*_STORAGE_FAILURES):
                 self._jobs.release(job)
         self._worker.join(_SHUTDOWN_SECONDS)
 
     def _work(self) -> None:
         give_way()
+        failure = ""
         while not self._closed.is_set():
             self._jobs.arrived.clear()
             try:
                 if self._is_ready() and any(map(self._try, self._jobs.unfinished())):
                     continue
-            except OSError as error:
-                logger.warning("Jobs cannot use the data folder: %s.", error)
+                failure = ""
+            except _STORAGE_FAILURES as error:
+                if not failure:
+                    logger.warning("Jobs are waiting: %s", failure := str(error))
             self._jobs.arrived.wait(_POLL_SECONDS)
 
-    def _sweep(self) -> None:
+    def _keep_up(self) -> None:
         while True:
-            with suppress(OSError):
+            with suppress(*_STORAGE_FAILURES):
+                if (job := self._running) is not None:
+                    self._jobs.renew(job)
                 self._jobs.sweep()
                 self._context.store.expire()
-            if self._closed.wait(min(_SWEEP_SECONDS, max(self._settings.keep_job_seconds / 2, _POLL_SECONDS))):
+            if self._closed.wait(min(LEASE_SECONDS / 4, max(self._settings.keep_job_seconds / 2, _POLL_SECONDS))):
                 return
 
     def _try(self, job: Job) -> bool:
@@ -94,8 +105,8 @@ class Runner:
                 report("starting", 0, 1)
                 _require_few_deaths(run)
                 with self._workspaces.for_job(report).active():
-                    result = self._run(job)
-                JOBS.labels("succeeded").inc(self._jobs.succeed(job, result))
+                    result = self._through_outages(job, lambda: self._run(job))
+                JOBS.labels("succeeded").inc(self._through_outages(job, lambda: self._jobs.succeed(job, result)))
             except _Stopped:
                 pass
             except Exception as error:
@@ -104,12 +115,20 @@ class Runner:
             self._running = None
         return True
 
+    def _through_outages(self, job: Job, step: Callable[[], Any]) -> Any:
+        """`step()`, tried again for as long as the storage is away: that is no fault of the job's."""
+        while not self._is_over(job):
+            with suppress(StorageUnavailableError, OverloadedError):
+                return step()
+            self._closed.wait(_POLL_SECONDS)
+        raise _Stopped
+
     def _fail(self, job: Job, problem: dict[str, Any]) -> None:
         """On a full disk, wait until the failure can be written: running the job again would not help."""
         while not self._is_over(job):
             try:
                 JOBS.labels("failed").inc(self._jobs.end(job, Outcome("failed", time.time(), problem)))
-            except OSError:
+            except _STORAGE_FAILURES:
                 self._closed.wait(_POLL_SECONDS)
 
     def _run(self, job: Job) -> bytes:
@@ -138,7 +157,7 @@ class Runner:
         return report
 
     def _is_over(self, job: Job) -> bool:
-        return self._closed.is_set() or not job.is_open()
+        return self._closed.is_set() or not self._jobs.is_own(job)
 
 
 def _require_few_deaths(run: Run) -> None:

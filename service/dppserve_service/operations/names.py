@@ -9,14 +9,17 @@ from dppserve_service.datasets.names import Pointer
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.datasets import info, writing_cost
 from dppserve_service.operations.plan import Plan
-from dppserve_service.operations.source import inline_content
+from dppserve_service.operations.source import columns_alone, inline_content
 from dppserve_service.schemas.names import ChangeRequest, NameRequest
 from dppserve_service.schemas.source import ItemFields
 
 
 def plan_point(context: ServerContext, request: NameRequest, name: str) -> Plan:
     """Point `name` at a dataset."""
-    return Plan(writing_cost(), lambda: _name_info(context, name, context.store.point(name, request.dataset)))
+    return Plan(
+        writing_cost(),
+        lambda: _name_info(context, name, context.store.point(name, request.dataset, request.if_dataset)),
+    )
 
 
 def plan_change(context: ServerContext, request: ChangeRequest, name: str) -> Plan:
@@ -26,11 +29,13 @@ def plan_change(context: ServerContext, request: ChangeRequest, name: str) -> Pl
         raise InvalidInputError("The change is empty. Send ids with features to upsert, or remove, or both.")
 
     def run() -> dict[str, Any]:
-        manifest, version = context.store.change(name, change)
+        manifest, version = context.store.change(name, lambda parent: change, request.if_dataset)
         counts = {"n_added": version.n_added, "n_replaced": version.n_replaced, "n_removed": version.n_removed}
         notes = []
         if version.absent:
             notes.append(f"{len(version.absent)} of the ids to remove were not there, such as {version.absent[:5]}.")
+        if version.blocks is None:
+            notes.append("The catalogue was already like this, so no new version was made.")
         return info(manifest) | counts | {"name": name, "dataset": manifest.id, "notes": notes}
 
     return Plan(writing_cost(change.upserts.content if change.upserts else None), run)
@@ -46,6 +51,7 @@ def describe(context: ServerContext, name: str) -> dict[str, Any]:
 
 
 def describe_all(context: ServerContext) -> dict[str, Any]:
+    context.store.require_readable()
     return {"names": [_name_info(context, name, pointer) for name, pointer in context.store.names.all().items()]}
 
 
@@ -54,7 +60,13 @@ def _upserts(context: ServerContext, request: ChangeRequest) -> Dataset | None:
         return None
     if request.ids is None:
         raise InvalidInputError("Items to upsert need ids, one a row.")
-    upserts = Dataset(inline_content(context, request))
+    if request.features is not None or request.features_base64 is not None:
+        upserts = Dataset(inline_content(context, request))
+    elif (upserts := Dataset(columns_alone(request))).content.arrays().keys() <= {
+        "ids/text",
+        "ids/starts",
+    } and request.ids:
+        raise InvalidInputError("ids came with nothing to upsert. Send features, or the columns to change.")
     return upserts if upserts.n_items else None
 
 

@@ -59,11 +59,13 @@ def inline_content(context: Context, request: ItemFields) -> Content:
         n_items, numbers = len(values), {"values": values}
     if request.dimension is not None and n_items and request.dimension != numbers["values"].shape[1]:
         raise InvalidInputError(f"dimension is {request.dimension}, which {source} does not have; leave it out.")
-    if request.quality is not None:
-        numbers["quality"] = as_vector(request.quality, "quality", n_items, non_negative=True)
-    for name, targets in (request.target_columns or {}).items():
-        numbers[TARGET + name] = as_vector(targets, f"target_columns[{name!r}]", n_items)
-    return Content(kind, n_items, numbers, _texts(request, n_items))
+    return Content(kind, n_items, numbers | _numbers(request, n_items), _texts(request, n_items))
+
+
+def columns_alone(request: ItemFields) -> Content:
+    """The checked columns of a request that has `ids` but no features."""
+    n_items = len(request.ids or ())
+    return Content("features", n_items, _numbers(request, n_items), _texts(request, n_items))
 
 
 def _source_of(request: ItemFields) -> str:
@@ -116,6 +118,15 @@ def _graph(graph: GraphSpec, request: ItemFields, max_nodes: int) -> tuple[int, 
     if graph.weights is not None:
         edges["weights"] = as_vector(graph.weights, "graph.weights", non_negative=True)
     return n_nodes, edges
+
+
+def _numbers(request: ItemFields, n_items: int) -> dict[str, NDArray[Any]]:
+    numbers = {}
+    if request.quality is not None:
+        numbers["quality"] = as_vector(request.quality, "quality", n_items, non_negative=True)
+    for name, targets in (request.target_columns or {}).items():
+        numbers[TARGET + name] = as_vector(targets, f"target_columns[{name!r}]", n_items)
+    return numbers
 
 
 def _texts(request: ItemFields, n_items: int) -> dict[str, Texts]:

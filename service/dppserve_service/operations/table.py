@@ -44,7 +44,10 @@ class Operation:
 
     @property
     def plan(self) -> Callable[..., "Plan"]:
-        return _load("operations", self.code.module, self.code.plan)
+        plan = _load("operations", self.code.module, self.code.plan)
+        if self.writes or "dataset" not in self.answer_model.model_fields:
+            return plan
+        return partial(_load("operations", "context", "plan_on_one_version"), plan)
 
     @property
     def request_model(self) -> type["BaseModel"]:

@@ -13,7 +13,7 @@ from dppserve_service.base.errors import DeadlineError
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import QUICK_SECONDS
 from dppserve_service.disk.scratch import HeapThenDisk
-from dppserve_service.process.cluster.workspace import Cluster, ClusterWorkspace
+from dppserve_service.process.cluster import Cluster, ClusterWorkspace
 from dppserve_service.process.tuning import give_way
 
 Listener = Callable[[str, int, int], None]
@@ -52,7 +52,7 @@ class Workspaces:
         self._spill = settings.data_dir / "staging"
         self._quick = ThreadPoolExecutor(self._threads, "quick-blocks")
         self._heavy = _HeavyThreads(self._threads)
-        self._cluster = Cluster(settings.dask_scheduler, settings.data_dir) if settings.dask_scheduler else None
+        self._cluster = Cluster(settings.dask_scheduler, settings.store_url) if settings.dask_scheduler else None
 
     def for_request(
         self, deadline: float, cost: Cost, listener: Listener | None = None, admit: Admit | None = None
@@ -89,5 +89,5 @@ class Workspaces:
         threads = executor if self._threads > 1 else None
         limits = seconds, self._settings.memory_budget_bytes, 2 * self._threads, admit
         if far and self._cluster:
-            return ClusterWorkspace(threads, self._cluster.allocate, report, *limits, cluster=self._cluster)
+            return ClusterWorkspace(threads, HeapThenDisk(self._spill), report, *limits, cluster=self._cluster)
         return Workspace(threads, HeapThenDisk(self._spill), report, *limits)

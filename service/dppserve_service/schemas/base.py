@@ -102,6 +102,7 @@ class Answer(Model):
     kernel: KernelSpec | None = Field(description="The kernel with its defaults resolved; null if none applies.")
     cache: Tier = Field(description="Where the decomposition came from.")
     notes: list[str] = Field(description="Each repair or fallback, in a sentence.")
+    dataset: str | None = Field(None, description="The id of the stored version that answered; null for inline data.")
 
 
 class RandomAnswer(Answer):

@@ -1,16 +1,26 @@
 """Names, and changes to the dataset behind one."""
 
+from typing import Annotated
+
 from pydantic import ConfigDict, Field
 
 from dppserve_service.schemas.base import Count, Id, Model
 from dppserve_service.schemas.datasets import DatasetInfo
 from dppserve_service.schemas.source import ItemFields
 
+_IfDataset = Annotated[
+    str | None,
+    Field(
+        description="Refuse with 409 unless the name points at this id now. The empty string: unless the name is new."
+    ),
+]
+
 
 class NameRequest(Model):
     model_config = ConfigDict(json_schema_extra={"examples": [{"dataset": "staging"}]})
 
     dataset: str = Field(description="A dataset's id, or another name, which stands for the id it has now.")
+    if_dataset: _IfDataset = None
 
 
 class NameInfo(Model):
@@ -24,7 +34,10 @@ class NameList(Model):
 
 
 class ChangeRequest(ItemFields):
-    """Items to add or replace, with `ids` and every column that the dataset has; and ids to remove."""
+    """Items to upsert, and ids to remove.
+
+    With features, an upsert adds or replaces whole items. Without, it changes only the columns that it sends.
+    """
 
     model_config = ConfigDict(
         json_schema_extra={
@@ -38,6 +51,7 @@ class ChangeRequest(ItemFields):
         None, description="One id a row. A known id is replaced in place; a new one goes last."
     )
     remove: list[Id] | None = Field(None, description="Ids to remove. One that is not there gives a note.")
+    if_dataset: _IfDataset = None
 
 
 class ChangeAnswer(DatasetInfo):

@@ -151,6 +151,8 @@ async def ready(request: Request) -> Health:
         raise NotReadyError("The server is shutting down. It serves requests until drain_seconds have passed.")
     if not request.app.state.ready.is_set():
         raise NotReadyError("Compiled code is not warm yet. Requests sent now wait until it is.")
+    if reason := request.app.state.context.store.unready():
+        raise NotReadyError(reason)
     return Health(status="ok")
 
 

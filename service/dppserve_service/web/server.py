@@ -21,6 +21,7 @@ from uvicorn.config import STARTUP_FAILURE
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.errors import invalid_input
 from dppserve_service.base.settings import Settings
+from dppserve_service.operations.context import require_usable
 from dppserve_service.web.access import keys_in_force
 
 _LOGGING = {
@@ -39,7 +40,7 @@ def serve() -> None:
     """Serve until a signal, with settings from the environment."""
     try:
         settings = Settings()
-        settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
+        require_usable(settings)
         keys_in_force(settings)
     except ValidationError as error:
         raise InvalidInputError(f"A setting is unusable. {invalid_input(error.errors())}") from None

@@ -1,1 +1,0 @@
-"""Work on blocks of rows, on a Dask cluster that shares the data folder."""
