@@ -11,14 +11,37 @@ from numpy.typing import ArrayLike, NDArray
 Strings = Sequence[str | int] | NDArray[Any]
 
 
-class CandidateFields(TypedDict, total=False):
+class FilterSpec(TypedDict, total=False):
+    attribute: str
+    any_of: Strings | None
+    none_of: Strings | None
+
+
+class Candidates(TypedDict, total=False):
     candidates: Strings | None
+    filter: Sequence[FilterSpec] | None
+
+
+class BoostSpec(TypedDict, total=False):
+    by: float
+    ids: Strings | None
+    attribute: str | None
+    value: str | None
+
+
+class ScoredFields(Candidates, total=False):
     scores: ArrayLike | None
     score_type: Literal["similarity", "distance", "rank"]
-    diversity: float | None
+    query: ArrayLike | None
+    fetch: int
+    boosts: Sequence[BoostSpec] | None
     include: Strings | None
     exclude: Strings | None
     on_missing: Literal["keep", "skip", "error"]
+
+
+class CandidateFields(ScoredFields, total=False):
+    diversity: float | None
 
 
 class CapSpec(TypedDict, total=False):

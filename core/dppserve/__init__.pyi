@@ -11,7 +11,7 @@ from .graphs.band import Band
 from .graphs.forest import Forest
 from .graphs.graph import Graph
 from .graphs.reconstruction import reconstruct
-from .kernels import Kernel, Similarity
+from .kernels import Filter, Kernel, Similarity
 from .laws.dpp import DPP
 from .laws.law import Law
 from .learning.fitting import fit_kernel
@@ -31,6 +31,7 @@ __all__ = [
     "CoresetProblem",
     "CoresetSampler",
     "DppError",
+    "Filter",
     "Forest",
     "Graph",
     "ImpossibleConditionError",

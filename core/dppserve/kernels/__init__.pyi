@@ -1,6 +1,22 @@
 from .conditions import Conditions
 from .kernel import AUTO, Kernel
-from .scores import higher_is_better, log_quality_from_scores, order_notes
+from .labels import Filter, Labels
+from .scores import higher_is_better, log_factors_of, order_notes
+from .search import best, cosines, cosines_cost, require_query_alone
 from .similarity import Similarity
 
-__all__ = ["AUTO", "Conditions", "Kernel", "Similarity", "higher_is_better", "log_quality_from_scores", "order_notes"]
+__all__ = [
+    "AUTO",
+    "Conditions",
+    "Filter",
+    "Kernel",
+    "Labels",
+    "Similarity",
+    "best",
+    "cosines",
+    "cosines_cost",
+    "higher_is_better",
+    "log_factors_of",
+    "order_notes",
+    "require_query_alone",
+]

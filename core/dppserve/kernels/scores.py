@@ -80,8 +80,20 @@ def log_quality_from_scores(scores: ArrayLike, diversity: float) -> Floats:
             "re-ranking takes 0, for plain score order."
         )
     z, bands = in_bands(as_flat(scores, "scores"))
-    sharpness = (1 - diversity) / max(2 * diversity, 1e-100)
+    sharpness = _sharpness(diversity)
     return z * sharpness + bands * (BAND_STEP * max(sharpness, 1.0))
+
+
+def log_factors_of(scores: Floats | None, boosts: Floats | None, diversity: float) -> Floats | None:
+    """`log_quality_from_scores`, with `boosts` added to z. None if there is neither."""
+    if boosts is None:
+        return None if scores is None else log_quality_from_scores(scores, diversity)
+    factors = log_quality_from_scores(np.zeros(len(boosts)) if scores is None else scores, diversity)
+    return factors + boosts.clip(-1e100, 1e100) * _sharpness(diversity)
+
+
+def _sharpness(diversity: float) -> float:
+    return (1 - diversity) / max(2 * diversity, 1e-100)
 
 
 def in_bands(scores: Floats) -> Standardised:

@@ -1,10 +1,15 @@
 """The library's front door for sampling and probabilities."""
 
+from collections.abc import Sequence
+
+import numpy as np
 from numpy.typing import ArrayLike
 
 from dppserve.kernels import AUTO, Kernel
 from dppserve.kernels.conditions import Conditions
-from dppserve.kernels.scores import ScoreType, higher_is_better, log_quality_from_scores
+from dppserve.kernels.labels import Filter
+from dppserve.kernels.scores import ScoreType, higher_is_better, log_factors_of
+from dppserve.kernels.search import DEFAULT_FETCH, shortlist
 from dppserve.laws.items import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.laws.law import Law
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_matrix, as_vector
@@ -20,6 +25,9 @@ class DPP:
 
     q is `quality` (n,), times exp(z (1 - δ) / (2δ)) for standardised `scores` z and `diversity` δ. `score_type`
     is `similarity` (higher is better), `distance` (lower is better) or `rank` (no scores: the best rows come first).
+    `boosts` (n,) is added to z. Only items that pass the `filter` are candidates. A `query` (d,) takes the place of
+    `scores`: the candidates are then the `fetch` with the highest cosine. Results count rows of all the items.
+
     The arrays are read in place, so they must not change afterwards.
 
     >>> dpp = DPP.of_features(np.random.default_rng(0).standard_normal((1000, 64)))
@@ -29,8 +37,8 @@ class DPP:
     5.0
     """
 
-    def __init__(self, items: Items, *, auto: bool = False) -> None:
-        self.items, self._auto = items, auto
+    def __init__(self, items: Items, candidates: Indices | None = None, *, auto: bool = False) -> None:
+        self.items, self._candidates, self._auto = items, candidates, auto
         self._laws: dict[tuple[int | None, float | None], Law] = {}
 
     @classmethod
@@ -42,13 +50,21 @@ class DPP:
         quality: ArrayLike | None = None,
         scores: ArrayLike | None = None,
         score_type: ScoreType = "similarity",
+        query: ArrayLike | None = None,
+        fetch: int = DEFAULT_FETCH,
+        filter: Sequence[Filter] = (),
+        boosts: ArrayLike | None = None,
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S from `features` (n, d) and a `kernel`. Under cosine, linear and polynomial kernels it is never formed."""
-        data, kernel, memo = _Arrays(as_matrix(features, "features"), quality), kernel or AUTO, remembering()
-        factors = _log_factors(data.n_items, scores, score_type, diversity)
+        values = as_matrix(features, "features", checked_later=query is not None)
+        data, kernel, memo = _Arrays(values, quality), kernel or AUTO, remembering()
+        candidates = None
+        if filter or query is not None:
+            candidates, scores = shortlist(values, len(values), scores, score_type, filter, query, fetch)
+        factors = _log_factors(len(values), candidates, scores, score_type, boosts, diversity)
         items = FeatureItems(data, memo, memo, kernel.for_dimension(data.dimension), None, factors)
-        return cls(items, auto=kernel.type == "auto")
+        return cls(items, candidates, auto=kernel.type == "auto")
 
     @classmethod
     def of_matrix(
@@ -58,13 +74,19 @@ class DPP:
         quality: ArrayLike | None = None,
         scores: ArrayLike | None = None,
         score_type: ScoreType = "similarity",
+        filter: Sequence[Filter] = (),
+        boosts: ArrayLike | None = None,
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S given as a symmetric, positive semi-definite `matrix` (n, n)."""
         data, memo = _Arrays(as_matrix(matrix, "kernel_matrix"), quality), remembering()
-        items = MatrixItems(data, memo, memo, log_factors=_log_factors(data.n_items, scores, score_type, diversity))
+        candidates = None
+        if filter:
+            candidates, scores = shortlist(None, data.n_items, scores, score_type, filter, None, 0)
+        factors = _log_factors(data.n_items, candidates, scores, score_type, boosts, diversity)
+        items = MatrixItems(data, memo, memo, log_factors=factors)
         items.check()
-        return cls(items)
+        return cls(items, candidates)
 
     @classmethod
     def of_marginal_kernel(cls, matrix: ArrayLike, *, quality: ArrayLike | None = None) -> "DPP":
@@ -86,10 +108,23 @@ class DPP:
         plain = include is None and exclude is None
         if plain and (law := self._laws.get((size, expected_size))) is not None:
             return law
-        law = Law(self.items, Conditions.of(self.items.n_items, size, expected_size, include, exclude), auto=self._auto)
+        law = Law(self.items, self._conditions(size, expected_size, include, exclude), auto=self._auto)
         if plain:
             self._laws = dict(list(self._laws.items())[1 - _LAWS_KEPT :]) | {(size, expected_size): law}
         return law
+
+    def _conditions(
+        self, size: int | None, expected_size: float | None, include: ArrayLike | None, exclude: ArrayLike | None
+    ) -> Conditions:
+        """Items that are no candidates are excluded, unless they are included."""
+        asked = Conditions.of(self.items.n_items, size, expected_size, include, exclude)
+        if self._candidates is None:
+            return asked
+        barred = np.full(self.items.n_items, True)
+        barred[self._candidates] = barred[asked.include] = False
+        barred[asked.exclude] = True
+        Conditions.of(len(barred) - int(np.count_nonzero(barred)), size, expected_size)
+        return asked._replace(exclude=np.flatnonzero(barred))
 
     def sample(
         self,
@@ -118,6 +153,23 @@ class _Arrays:
         return self._quality if self._quality is None or rows is None else self._quality[rows]
 
 
-def _log_factors(n_items: int, scores: ArrayLike | None, score_type: ScoreType, diversity: float) -> Floats | None:
-    scores = higher_is_better(scores, score_type, n_items)
-    return None if scores is None else log_quality_from_scores(as_vector(scores, "scores", n_items), diversity)
+def _log_factors(
+    n_items: int,
+    candidates: Indices | None,
+    scores: ArrayLike | None,
+    score_type: ScoreType,
+    boosts: ArrayLike | None,
+    diversity: float,
+) -> Floats | None:
+    """One for each item, from the `scores` of the `candidates` (None: all) and the `boosts` of all."""
+    count = n_items if candidates is None else len(candidates)
+    scores = higher_is_better(scores, score_type, count)
+    scores = None if scores is None else as_vector(scores, "scores", count)
+    boosts = None if boosts is None else as_vector(boosts, "boosts", n_items)
+    if candidates is None:
+        return log_factors_of(scores, boosts, diversity)
+    if (own := log_factors_of(scores, None if boosts is None else boosts[candidates], diversity)) is None:
+        return None
+    factors = np.zeros(n_items)
+    factors[candidates] = own
+    return factors

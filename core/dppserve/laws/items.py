@@ -169,8 +169,11 @@ class Items:
 
     def drawable(self, exclude: Indices) -> Indices:
         """Their sorted positions."""
-        live = np.arange(self.n_items) if self.live is None else self.live
-        return live[~np.isin(live, exclude)] if len(exclude) else live
+        if self.live is not None and not len(exclude):
+            return self.live
+        allowed = np.full(self.n_items, True)
+        allowed[exclude] = False
+        return np.flatnonzero(allowed) if self.live is None else self.live[allowed[self.live]]
 
     def distinct(self, positions: Indices) -> Indices:
         """The places in `positions` of the items that are not known to be an exact copy of an earlier one."""

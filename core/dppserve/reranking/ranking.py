@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Kernel, Similarity, entries
+from dppserve.kernels import Filter, Kernel, Similarity, entries
 from dppserve.kernels.scores import ScoreType, Standardised, higher_is_better, in_bands, order_notes
+from dppserve.kernels.search import DEFAULT_FETCH
 from dppserve.reranking import state
 from dppserve.reranking.greedy import fill_places
 from dppserve.reranking.metrics import Metrics, measure, relevance_kept, worth_of
 from dppserve.reranking.rules import NO_RULES, Blend, Cap, Quota, RuleTable, Slot, given_places, rule_table
+from dppserve.reranking.shortlist import Shortlist
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_indices, as_vector, frozen
 from dppserve.runtime.blocks import report
 from dppserve.runtime.streams import key_of
@@ -48,12 +50,15 @@ class Reranking(NamedTuple):
 
 def rerank(
     features: ArrayLike | Similarity,
-    scores: ArrayLike | None,
+    scores: ArrayLike | None = None,
     size: int = 10,
     diversity: float | None = None,
     *,
     strategy: Strategy = "dpp",
     score_type: ScoreType = "similarity",
+    query: ArrayLike | None = None,
+    fetch: int = DEFAULT_FETCH,
+    filter: Sequence[Filter] = (),
     kernel: Kernel | None = None,
     blend: Sequence[Blend] = (),
     quality: ArrayLike | None = None,
@@ -84,6 +89,7 @@ def rerank(
     `score_type` is `similarity` (higher is better), `distance` (lower is better) or `rank` (no scores: best first).
     `features` is (n, d), or a `Similarity`, whose numbers need no second check. The other controls hold positions:
 
+    - Only items that pass the `filter` are candidates; with a `query` (d,), the `fetch` whose cosine with it is best.
     - `include` is pinned first, `slots` stand at their positions, and `exclude` is never returned.
     - `shown` is what came before, oldest first, with -1 for an unknown item: part of Y, and never returned.
     - `window` keeps only the items of that many places in Y.
@@ -98,7 +104,18 @@ def rerank(
     >>> rerank([[1, 0], [1, 0.01], [0, 1], [1, 1]], [0.9, 0.8, 0.7, 0.1], size=2).indices
     array([0, 2])
     """
-    if not isinstance(features, Similarity):
+    short = None
+    if filter or query is not None:
+        named = include, [item for item, _ in slots], shown
+        short = Shortlist(features, scores, score_type, kernel, (filter, query, fetch), named)
+        similarity, scores, slots = short.similarity, short.scores, short.slots(slots)
+        include, shown, exclude = short.positions(include), short.positions(shown), short.positions(exclude)
+        quality, boosts = (
+            short.numbers(quality, "quality", short.items),
+            short.numbers(boosts, "boosts", short.candidates),
+        )
+        blend, caps, quotas, exclude = short.rules(blend), short.rules(caps), short.rules(quotas), exclude[exclude >= 0]
+    elif not isinstance(features, Similarity):
         similarity = Similarity.of_features(features, kernel)
     elif kernel is None:
         similarity = features
@@ -107,8 +124,9 @@ def rerank(
     kind, data, rows, parameter = similarity.form
     n_items = len(rows)
     _check_numbers(strategy, size, diversity, window, max_similarity, temperature, min_relevance)
-    scores = higher_is_better(scores, score_type, n_items)
-    scores = frozen(np.zeros(n_items)) if scores is None else scores
+    n_candidates = n_items if short is None else len(short.candidates)
+    scores = higher_is_better(scores, score_type, n_candidates)
+    scores = frozen(np.zeros(n_candidates)) if scores is None else scores
     notes = [*similarity.notes, *order_notes(scores, score_type)]
 
     exclude = _NONE if exclude is None else as_indices(exclude, "exclude", n_items)
@@ -174,6 +192,7 @@ def rerank(
     metrics = None
     if with_metrics:
         metrics = Metrics(measure(similarity, worth, chosen, plain), measure(similarity, worth, plain, plain))
+    chosen = chosen if short is None else short.items[chosen]
     return Reranking(chosen, novelty, used, tuple(notes), metrics, figures[1, :count] if temperature else None)
 
 

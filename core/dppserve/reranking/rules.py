@@ -1,41 +1,17 @@
 """Rules on the items' labels and places, as callers state them and as the compiled pass reads them."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from dppserve.errors import InvalidInputError
+from dppserve.kernels import Labels
 from dppserve.reranking.state import FREE, RULE, UNKNOWN, Records
 from dppserve.runtime.arrays import Indices, as_indices, frozen
 
 _BEYOND_ANY_LIST = 2**61
-
-
-class Labels(NamedTuple):
-    """Item i has the values `codes[offsets[i] : offsets[i + 1]]`: whole numbers from 0, none of them twice.
-
-    `code_of` gives the code of each value that a rule may name. Without it, a rule names the code itself.
-    """
-
-    offsets: Indices
-    codes: Indices
-    code_of: Mapping[Hashable, int] | None = None
-
-    @classmethod
-    def of(cls, values: "Labels | Iterable[object]") -> "Labels":
-        """From one value an item, or a list, tuple or set of them. None stands for no value."""
-        if isinstance(values, Labels):
-            return values
-        numbers: dict[Hashable, int] = {}
-        offsets: list[int] = [0]
-        codes: list[int] = []
-        for value in values:
-            several = value if isinstance(value, list | tuple | set | frozenset | np.ndarray) else [value]
-            codes += {numbers.setdefault(one, len(numbers)) for one in several if one is not None}
-            offsets.append(len(codes))
-        return cls(np.array(offsets, np.int64), np.array(codes, np.int64), numbers)
 
 
 @dataclass(frozen=True)

@@ -30,14 +30,18 @@ def fixed_sample(n_items: int, size: int = 1000) -> Indices:
     return np.sort(np.random.default_rng(0).choice(n_items, size, replace=False))
 
 
-def as_matrix(values: ArrayLike, name: str) -> Floats:
-    """`values` as a finite (n, d) array: float32 if it came as float32 or float16, otherwise float64."""
+def as_matrix(values: ArrayLike, name: str, *, checked_later: bool = False) -> Floats:
+    """`values` as a finite (n, d) array: float32 if it came as float32 or float16, otherwise float64.
+
+    `checked_later` is for a caller that looks for NaN and infinities itself.
+    """
     matrix = _as_floats(values, name)
     if matrix.shape == (0,):
         matrix = matrix.reshape(0, 0)
     if matrix.ndim != 2:
         raise InvalidInputError(f"{name} must have one row of numbers per item, but has shape {matrix.shape}.")
-    require_finite(matrix, name)
+    if not checked_later:
+        require_finite(matrix, name)
     return frozen(matrix)
 
 

@@ -7,7 +7,7 @@ so a replaced item stays where it was, a new one goes last, and a removal closes
 
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -112,6 +112,12 @@ class ChangedDataset(Dataset):
             order[patch.positions] = np.arange(n_taken, n_taken + len(patch.rows))
             n_taken += len(patch.rows)
         return Texts.joined(pieces).take(order)
+
+    def for_each_item(self, compute: Callable[[Dataset], NDArray[Any]]) -> NDArray[Any]:
+        by_place = np.pad(compute(self._base), (0, self.n_places - self._base.n_items))
+        for layer, places in self._filled:
+            by_place[places.keys] = compute(layer)
+        return np.delete(by_place, self._removed.keys)
 
     def whole(self, key: str) -> NDArray[Any]:
         if key not in self._whole:

@@ -1,6 +1,6 @@
 """A dataset as operations see it, whether it came inline or from the data folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from dppserve.runtime.blocks import BLOCK_BYTES
 from dppserve.runtime.memo import cached_property
 from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content
 from dppserve_service.datasets.ids import IdIndex, Ids, find, pack
+from dppserve_service.datasets.label_index import LabelIndex
 from dppserve_service.datasets.texts import Texts
 
 
@@ -46,6 +47,7 @@ class Dataset:
         self.encoding = content.encoding
         self.stored = stored_id is not None
         self._stored_id = stored_id
+        self._label_indexes: dict[str, LabelIndex] = {}
         self.index = IdIndex.of(content.texts["ids"]) if index is None and "ids" in content.texts else index
         #: The length of a row of `values`; 0 for a graph.
         self.dimension: int = content.numbers["values"].shape[1] if "values" in content.numbers else 0
@@ -113,9 +115,23 @@ class Dataset:
 
         Codes count from 0 without gaps and hold for this call only. No row has a code twice, and row -1 has none.
         """
+        return self.texts(self.label_key(name), np.arange(self.n_items) if rows is None else rows).coded()
+
+    def label_index(self, key: str) -> LabelIndex:
+        """The index of a whole column of labels, which is built once. Ask it of each part, by `for_each_item`."""
+        if key not in self._label_indexes:
+            self._label_indexes[key] = LabelIndex.of(self.content.texts[key])
+        return self._label_indexes[key]
+
+    def for_each_item(self, compute: Callable[["Dataset"], NDArray[Any]]) -> NDArray[Any]:
+        """One result an item, where `compute` gives those of a part. Versions share parts, and what those have kept."""
+        return compute(self.parts[0] if self.parts else self)
+
+    def label_key(self, name: str) -> str:
+        """The column of strings that holds an attribute or a tag."""
         for key in (ATTRIBUTE + name, TAG + name):
             if key in self.content.texts:
-                return self.texts(key, np.arange(self.n_items) if rows is None else rows).coded()
+                return key
         known = self.names(ATTRIBUTE) + self.names(TAG)
         raise InvalidInputError(f"The data has no attribute or tag {name!r}; it has {known or 'none'}.")
 

@@ -150,7 +150,7 @@ def plan_sample(context: Context, request: GraphSampleRequest) -> Plan:
 def plan_graph_probabilities(context: Context, request: InclusionRequest, dataset: Dataset) -> Plan:
     """The probabilities of `spectral` sampling. Nodes outside the component in use have 0."""
     for name in _NOT_FOR_GRAPHS:
-        if name not in ("on_missing", "score_type") and getattr(request, name) is not None:
+        if getattr(request, name) != InclusionRequest.model_fields[name].default and name != "on_missing":
             raise InvalidInputError(f"{name} does not apply to a graph, which takes size, laplacian and component.")
     if request.method != "exact":
         raise InvalidInputError(f"method {request.method!r} does not apply to a graph; its probabilities are exact.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
-from dppserve.errors import InvalidInputError
+from dppserve.errors import InvalidInputError, RankError
 from dppserve.kernels import Conditions
 from dppserve.laws import SAMPLING_DIVERSITY, Items, Law
 from dppserve.runtime.memo import Memo, within
@@ -42,7 +42,12 @@ class Question:
             raise InvalidInputError("diversity must be above 0 here; /v1/rerank takes 0, for plain score order.")
         query = resolve_query(dataset, request)
         query.notes += score_notes(query, request)
-        conditions = Conditions.of(query.n_items, size, expected_size, query.include, query.exclude)
+        try:
+            conditions = Conditions.of(query.n_items, size, expected_size, query.include, query.exclude)
+        except RankError as error:
+            fetched = request.query is not None and request.candidates is None and query.n_candidates == request.fetch
+            advice = " Or raise fetch." if fetched else " Or loosen the filter." if request.filter else ""
+            raise RankError(f"{error}{advice}") from None
         if query.rows is not None:
             memo = CacheMemo(context.cache, dataset, memory_only=True)
         return cls(request, query, conditions, _law(whole, request, query, conditions, memo), memo)

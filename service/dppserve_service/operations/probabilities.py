@@ -51,6 +51,6 @@ def plan_log_probability(context: Context, request: LogProbabilityRequest) -> Pl
 def _per_candidate(query: Query, probabilities: Floats) -> Floats:
     if query.indices is None:
         return np.asarray(probabilities)
-    spread = np.zeros(query.n_items + query.n_repeated)
+    spread = np.zeros(query.n_sent)
     spread[query.indices] = probabilities
     return spread

@@ -1,22 +1,25 @@
 """From the ids in a request to numbered items.
 
-A query's items are its distinct candidates, then the included ids that are not candidates, then likewise the shown.
-Without `candidates` they are the rows of the data, and nothing here costs more than the request's own length.
+A query's items are its distinct candidates that pass the filter, then the included ids that are not among those, then
+likewise the shown. With no `candidates`, `filter` or `query` they are the rows of the data, and nothing here costs more
+than the request's own length.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import higher_is_better, log_quality_from_scores, order_notes
+from dppserve.kernels import best, higher_is_better, log_factors_of, order_notes, require_query_alone
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.compiled import compiled
 from dppserve_service.base.metrics import MISSING_IDS
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.schemas.query import CandidateFields
+from dppserve_service.operations.matching import Matcher, cosines_with
+from dppserve_service.schemas.query import BoostSpec, FilterSpec, ScoredFields
 
 _NONE: Indices = frozen(np.empty(0, np.int64))
 _IDS_NAMED = 3
@@ -33,53 +36,98 @@ class Query:
     exclude: Indices  # Skipped candidates too: they are never chosen, but their scores were sent.
     shown: Indices  # -1 for a place that an unknown item took.
     rows: Indices | None = None  # Each item's row, or -1 if the dataset lacks it. None: all rows, in order.
-    ids: list[str] | None = None  # None when `rows` is.
-    indices: Indices | None = None  # Each item's place in `candidates`. None: its own position.
-    n_repeated: int = 0
+    ids: list[str] | None = None  # None unless the candidates came as ids or from a `query`; `rows` then rise.
+    indices: Indices | None = None  # Each item's place in what was sent. None: its own position.
+    sent: list[str] | None = None  # The request's `candidates`, and then any other id that it added.
     keeps_missing: bool = False  # Whether a candidate that the dataset lacks may be chosen.
     scores: Floats | None = None  # Of the first `n_candidates` items; higher is better.
+    boosts: Floats | None = None  # Of the same items.
     notes: list[str] = field(default_factory=list)
-    _positions: dict[str, int] | None = None
+    _positions: dict[str, int] = field(default_factory=dict)  # Of `ids`; without those, of the added items alone.
 
     @property
     def n_items(self) -> int:
         return self.dataset.n_items if self.rows is None else len(self.rows)
+
+    @property
+    def n_sent(self) -> int:
+        """How many places `indices` count."""
+        return self.dataset.n_items if self.sent is None else len(self.sent)
 
     def indices_of(self, positions: Indices) -> Indices:
         """What answers call `indices`: places in `candidates` as sent, or else rows."""
         return positions if self.indices is None else self.indices[positions]
 
     def ids_of(self, positions: Indices) -> list[str]:
-        ids = self.ids
-        return self.dataset.ids_of(positions) if ids is None else [ids[position] for position in positions.tolist()]
+        if (ids := self.ids) is None:
+            return self.dataset.ids_of(self.indices_of(positions))
+        return [ids[position] for position in positions.tolist()]
 
     def positions_of(self, ids: Sequence[str]) -> Indices:
         """Each id's position among the items, or -1."""
-        if self.ids is None:
+        if self.rows is None:
             return self.dataset.rows_of(list(ids))
-        if self._positions is None or len(self._positions) != len(self.ids):
+        if self.ids is not None and len(self._positions) != len(self.ids):
             self._positions = dict(zip(self.ids, range(len(self.ids)), strict=True))
-        return np.array([self._positions.get(id_, -1) for id_ in ids], np.int64)
+        listed = np.array([self._positions.get(id_, -1) for id_ in ids], np.int64)
+        if self.ids is not None or not self.n_candidates:
+            return listed
+        rising, rows = self.rows[: self.n_candidates], self.dataset.rows_of(list(ids))
+        places = np.minimum(np.searchsorted(rising, rows), self.n_candidates - 1)
+        return np.where(rising[places] == rows, places, listed)
 
     def log_factors(self, diversity: float) -> Floats | None:
-        """What the scores add to each item's log quality, if there are any."""
-        if self.scores is None:
-            return None
-        factors, unscored = log_quality_from_scores(self.scores, diversity), self.n_items - self.n_candidates
-        return np.append(factors, np.zeros(unscored)) if unscored else factors
+        """What the scores and boosts add to each item's log quality, if there are any."""
+        factors, unscored = log_factors_of(self.scores, self.boosts, diversity), self.n_items - self.n_candidates
+        return np.append(factors, np.zeros(unscored)) if unscored and factors is not None else factors
+
+    def keep(self, positions: Indices) -> None:
+        """Narrow the candidates to these."""
+        self.rows = positions if self.rows is None else self.rows[positions]
+        self.ids = None if self.ids is None else self.ids_of(positions)
+        self.scores = None if self.scores is None else self.scores[positions]
+        self.indices, self.n_candidates, self._positions = self.indices_of(positions), len(positions), {}
+
+    def add(self, ids: list[str], rows: Indices) -> None:
+        """Append items that are not candidates. One that was not sent either is numbered after those that were."""
+        assert self.rows is not None
+        indices = rows
+        if self.sent is not None:
+            places = {} if self.indices is None else _first_places(self.sent)
+            self.sent = self.sent + (new := [id_ for id_ in ids if id_ not in places])
+            places |= zip(new, range(len(self.sent) - len(new), len(self.sent)), strict=True)
+            indices = np.array([places[id_] for id_ in ids], np.int64)
+        self._positions |= zip(ids, range(self.n_items, self.n_items + len(ids)), strict=True)
+        self.indices = None if self.indices is None else np.concatenate([self.indices, indices])
+        self.ids, self.rows = None if self.ids is None else self.ids + ids, np.concatenate([self.rows, rows])
 
 
-def resolve_query(dataset: Dataset, request: CandidateFields, shown: Sequence[str] = ()) -> Query:
-    """Look up the request's ids and apply `on_missing`. Costs O(ids sent)."""
-    query = Query(dataset, dataset.n_items, _NONE, _NONE, _NONE)
+def resolve_query(
+    dataset: Dataset,
+    request: ScoredFields,
+    shown: Sequence[str] = (),
+    own_labels: Mapping[str, list[str]] | None = None,
+) -> Query:
+    """Look up the request's ids and apply `on_missing`. `own_labels` holds attributes with one value a candidate.
+
+    Costs O(ids sent), and a pass over the dataset for a `filter` or `query` that has no `candidates`.
+    """
+    query = _sent_items(dataset, request.candidates)
+    if request.query is not None:
+        require_query_alone(request.scores is not None, request.score_type, has_vectors=dataset.kind == "features")
     if request.scores is not None:
         _check_score_count(len(request.scores), request.candidates, dataset)
         query.scores = np.frombuffer(struct.pack(f"{len(request.scores)}d", *request.scores))  # Twice np.array's speed.
+    if request.filter:
+        _take_filter(query, request.filter, own_labels or {})
     if request.score_type != "similarity":
-        n_sent = dataset.n_items if request.candidates is None else len(request.candidates)
-        query.scores = higher_is_better(query.scores, request.score_type, n_sent)
+        query.scores = higher_is_better(query.scores, request.score_type, query.n_candidates)
     if request.candidates is not None:
-        _take_candidates(query, request.candidates, request.on_missing)
+        _check_candidates(query, request.on_missing, can_keep=request.query is None)
+    if request.query is not None:
+        _take_query(query, request.query, request.fetch)
+    if request.boosts:
+        _take_boosts(query, request.boosts, own_labels or {})
     if request.exclude:
         _take_excluded(query, request.exclude)
     if request.include:
@@ -89,8 +137,39 @@ def resolve_query(dataset: Dataset, request: CandidateFields, shown: Sequence[st
     return query
 
 
-def score_notes(query: Query, request: CandidateFields) -> list[str]:
+class Allowed(NamedTuple):
+    """Known and distinct `rows` in the order sent (None: all), and what answers call each (None: the row itself)."""
+
+    rows: Indices | None
+    indices: Indices | None
+
+
+def allowed_rows(
+    dataset: Dataset, candidates: list[str] | None, filter: list[FilterSpec] | None, notes: list[str]
+) -> Allowed:
+    """The items that a call without scores may choose from. Ids that the dataset lacks are skipped, with a note."""
+    query = _sent_items(dataset, candidates)
+    query.notes = notes
+    if filter:
+        _take_filter(query, filter, {})
+    if candidates is None:
+        return Allowed(query.rows, None)
+    _check_candidates(query, "keep", can_keep=False)
+    return Allowed(query.rows, query.indices_of(np.arange(query.n_candidates)))
+
+
+def known_rows(dataset: Dataset, ids: Sequence[str], name: str) -> Indices:
+    """The row of each id in the request's field `name`. Refuses one that the dataset lacks."""
+    rows = dataset.rows_of(ids)
+    if unknown := [ids[index] for index in np.flatnonzero(rows < 0).tolist()]:
+        raise InvalidInputError(f"{name} holds {name_ids(unknown)}, which the dataset lacks; send ids that it holds.")
+    return rows
+
+
+def score_notes(query: Query, request: ScoredFields) -> list[str]:
     """Notes on scores that may not say what their sender meant."""
+    if request.query is not None:
+        return []
     if query.scores is not None:
         return order_notes(query.scores, request.score_type)
     if request.candidates:
@@ -118,31 +197,70 @@ def _check_score_count(n_scores: int, candidates: list[str] | None, dataset: Dat
         )
 
 
-def _take_candidates(query: Query, ids: list[str], on_missing: str) -> None:
-    rows = query.dataset.rows_of(ids)
-    query.ids, query.rows, query.n_candidates = ids, rows, len(ids)
-    if _are_known_and_distinct(rows):
+def _sent_items(dataset: Dataset, candidates: list[str] | None) -> Query:
+    if candidates is None:
+        return Query(dataset, dataset.n_items, _NONE, _NONE, _NONE)
+    return Query(
+        dataset, len(candidates), _NONE, _NONE, _NONE, dataset.rows_of(candidates), candidates, None, candidates
+    )
+
+
+def _take_filter(query: Query, filter: list[FilterSpec], own_labels: Mapping[str, list[str]]) -> None:
+    passing = Matcher(query.dataset, query.rows, own_labels).passing(filter)
+    if not len(passing):
+        query.notes.append("No item passes filter. Values must match exactly, capitals too.")
+    if len(passing) < query.n_candidates:
+        query.keep(passing)
+
+
+def _check_candidates(query: Query, on_missing: str, *, can_keep: bool) -> None:
+    """Drop repeats, and see to ids that the dataset lacks. Those are dropped too unless the call `can_keep` them."""
+    assert query.rows is not None and query.ids is not None
+    if _are_known_and_distinct(query.rows):
         return
-    firsts = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
+    ids, firsts = query.ids, _first_places(query.ids)
     if len(firsts) < len(ids):
         repeated = list(dict.fromkeys(id_ for index, id_ in enumerate(ids) if firsts[id_] != index))
         query.notes.append(f"candidates repeats {name_ids(repeated)}; the first of each counts.")
-        kept = np.array(sorted(firsts.values()), np.int64)
-        rows = rows[kept]
-        query.ids, query.rows, query.n_candidates = [ids[index] for index in kept.tolist()], rows, len(kept)
-        query.scores = None if query.scores is None else query.scores[kept]
-        query.indices, query.n_repeated = kept, len(ids) - len(kept)
-    missing = np.flatnonzero(rows < 0)
+        query.keep(np.array(sorted(firsts.values()), np.int64))
+    missing = np.flatnonzero(query.rows < 0)
     if len(missing) == query.n_candidates and on_missing == "keep":
         MISSING_IDS.inc(len(missing))
         raise InvalidInputError(
             f"The dataset has none of the candidates ({name_ids(ids)}); send ids that it holds. "
             'Data sent without ids has the ids "0", "1", ...'
         )
-    if len(missing):
-        _report_missing(query, "candidates", query.ids_of(missing), on_missing)
-        query.exclude = missing if on_missing == "skip" else _NONE
-        query.keeps_missing = on_missing == "keep"
+    if not len(missing):
+        return
+    _report_missing(
+        query, "candidates", query.ids_of(missing), on_missing if can_keep or on_missing == "error" else "skip"
+    )
+    if not can_keep:
+        query.keep(np.flatnonzero(query.rows >= 0))
+    elif on_missing == "skip":
+        query.exclude = missing
+    else:
+        query.keeps_missing = True
+
+
+def _first_places(ids: list[str]) -> dict[str, int]:
+    return dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
+
+
+def _take_query(query: Query, vector: list[float], fetch: int) -> None:
+    query.scores = cosines_with(vector, query.dataset, query.rows)
+    if query.sent is None:
+        query.keep(best(query.scores, fetch))
+        query.ids = query.ids_of(np.arange(query.n_candidates))
+
+
+def _take_boosts(query: Query, boosts: list[BoostSpec], own_labels: Mapping[str, list[str]]) -> None:
+    query.boosts, matcher = np.zeros(query.n_candidates), Matcher(query.dataset, query.rows, own_labels, query.indices)
+    for number, boost in enumerate(boosts):
+        if boost.ids is not None:
+            query.boosts[_positions_or_note(query, boost.ids, f"boosts[{number}]", "lifts")] += boost.by
+        elif boost.attribute is not None and boost.value is not None:
+            query.boosts[matcher.having(boost.attribute, [boost.value])] += boost.by
 
 
 @compiled
@@ -162,28 +280,29 @@ def _are_known_and_distinct(rows: Indices) -> bool:
 
 
 def _take_excluded(query: Query, ids: list[str]) -> None:
+    query.exclude = np.union1d(query.exclude, _positions_or_note(query, ids, "exclude", "excludes"))
+
+
+def _positions_or_note(query: Query, ids: list[str], name: str, verb: str) -> Indices:
+    """The positions of those `ids` that are among the items. Those that are no item's at all get a note."""
     positions = query.positions_of(ids)
-    query.exclude = np.union1d(query.exclude, positions[positions >= 0])
     if outside := list(dict.fromkeys(ids[index] for index in np.flatnonzero(positions < 0).tolist())):
         unknown = [outside[index] for index in np.flatnonzero(query.dataset.rows_of(outside) < 0).tolist()]
         if unknown:
-            query.notes.append(
-                f"exclude holds {name_ids(unknown)}, but no item has such an id, so it excludes nothing."
-            )
+            query.notes.append(f"{name} holds {name_ids(unknown)}, but no item has such an id, so it {verb} nothing.")
+    return positions[positions >= 0]
 
 
-def _take_included(query: Query, request: CandidateFields) -> None:
+def _take_included(query: Query, request: ScoredFields) -> None:
     ids = list(dict.fromkeys(request.include or ()))
     if len(ids) < len(request.include or ()):
         query.notes.append("include repeats an id; the first counts.")
     excluded = set(request.exclude or ())
     if both := [id_ for id_ in ids if id_ in excluded]:
         raise InvalidInputError(f"include and exclude both hold {name_ids(both)}; take each out of one of them.")
-    if added := _add_items(query, ids, unknown_too=request.on_missing == "keep"):
-        query.notes.append(
-            f"include holds {name_ids(added)}, which candidates lacks: "
-            "added without a score, and numbered after the candidates."
-        )
+    if added := _add_items(query, ids, unknown_too=request.on_missing == "keep" and query.sent is not None):
+        where = "which candidates lacks" if request.query is None and not request.filter else "which is no candidate"
+        query.notes.append(f"include holds {name_ids(added)}, {where}: added without a score.")
     positions = query.positions_of(ids)
     unknown = (positions < 0) | np.isin(positions, query.exclude)
     if unknown.any():
@@ -203,7 +322,7 @@ def _take_shown(query: Query, ids: Sequence[str], on_missing: str) -> None:
 
 def _add_items(query: Query, ids: Sequence[str], *, unknown_too: bool = False) -> list[str]:
     """Append those of `ids` that the query lacks and the dataset holds (or not, if `unknown_too`), and return them."""
-    if query.ids is None or query.rows is None:
+    if query.rows is None:
         return []
     outside = list(dict.fromkeys(ids[index] for index in np.flatnonzero(query.positions_of(ids) < 0).tolist()))
     if not outside:
@@ -213,10 +332,7 @@ def _add_items(query: Query, ids: Sequence[str], *, unknown_too: bool = False) -
     added = [outside[index] for index in np.flatnonzero(kept)]
     if unknown_too and rows.min() < 0:
         _report_missing(query, "include", [outside[index] for index in np.flatnonzero(rows < 0)], "keep")
-    if query.indices is not None:
-        first = len(query.ids) + query.n_repeated
-        query.indices = np.concatenate([query.indices, np.arange(first, first + len(added))])
-    query.ids, query.rows = query.ids + added, np.concatenate([query.rows, rows[kept]])
+    query.add(added, rows[kept])
     return added
 
 

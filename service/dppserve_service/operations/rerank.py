@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Similarity
+from dppserve.kernels import Similarity, cosines_cost
 from dppserve.laws import Items
 from dppserve.reranking import Cap, Labels, rerank, rerank_cost
+from dppserve.runtime.arrays import Indices
 from dppserve.runtime.blocks import report
 from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.content import ATTRIBUTE, TAG
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, answer_cost
-from dppserve_service.operations.query import resolve_query, score_notes
+from dppserve_service.operations.query import Query, resolve_query, score_notes
 from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.rerank import RerankBatchRequest, RerankQuery, RerankRequest
@@ -55,6 +56,9 @@ def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cos
     seconds, most_bytes, n_results = 0.0, 0.0, 0
     for fields in queries:
         n = dataset.n_items if fields.candidates is None else len(fields.candidates)
+        if fields.query is not None:
+            seconds += cosines_cost(n, dataset.dimension).seconds
+            n = min(n, fields.fetch) if fields.candidates is None else n
         size, caps = min(fields.size, n + len(fields.include or ())), fields.caps or ()
         cost = rerank_cost(
             items.kernel,
@@ -62,7 +66,7 @@ def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cos
             n,
             size,
             diversity=fields.diversity,
-            has_scores=fields.scores is not None or fields.score_type == "rank",
+            has_scores=fields.scores is not None or fields.query is not None or fields.score_type == "rank",
             n_shown=len(fields.shown or ()),
             window=fields.window,
             n_rules=len(caps),
@@ -100,6 +104,7 @@ def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[d
         fields.diversity,
         score_type="distance" if is_distance else "similarity",
         quality=dataset.quality(query.rows),
+        boosts=query.boosts,
         include=query.include if len(query.include) else None,
         exclude=query.exclude if len(query.exclude) else None,
         shown=query.shown if len(query.shown) else None,
@@ -108,17 +113,25 @@ def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[d
         min_relevance=fields.min_relevance,
         with_metrics=fields.with_metrics,
     )
-    chosen, scores = ranking.indices, fields.scores or ()
+    chosen, scores = ranking.indices, _scores_of(query, fields, ranking.indices)
     results = [
-        {"index": index, "id": id_, "score": scores[index] if index < len(scores) else None, "novelty": novelty}
-        for index, id_, novelty in zip(
-            query.indices_of(chosen).tolist(), query.ids_of(chosen), ranking.novelty.tolist(), strict=True
+        {"index": index, "id": id_, "score": score, "novelty": novelty}
+        for index, id_, score, novelty in zip(
+            query.indices_of(chosen).tolist(), query.ids_of(chosen), scores, ranking.novelty.tolist(), strict=True
         )
     ]
     ranked = {"results": results, "diversity": ranking.diversity, "notes": [*query.notes, *ranking.notes]}
     if ranking.metrics is not None:
         ranked["metrics"] = ranking.metrics
     return ranked, similarity
+
+
+def _scores_of(query: Query, fields: RerankQuery, chosen: Indices) -> list[float | None]:
+    """Each result's score as it was sent, or its cosine with the `query`."""
+    if fields.query is not None and query.scores is not None:
+        return [float(query.scores[item]) if item < query.n_candidates else None for item in chosen.tolist()]
+    sent = fields.scores or ()
+    return [sent[index] if index < len(sent) else None for index in query.indices_of(chosen).tolist()]
 
 
 def _described(answer: dict[str, Any], similarity: Similarity) -> dict[str, Any]:

@@ -1,21 +1,66 @@
 """The fields that narrow a source to one query. Re-ranking, sampling and probabilities share them."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from dppserve_service.schemas.base import Double, Id, KernelSpec, Model
+from dppserve_service.schemas.base import Double, Id, KernelSpec, Model, Positive
 from dppserve_service.schemas.source import SourceFields
+
+MAX_FILTERS, MAX_BOOSTS = 64, 256
 
 
 class KernelFields(SourceFields):
     kernel: KernelSpec | None = Field(None, description="How alike two items are. Default: `auto`.")
 
 
-class CandidateFields(Model):
+class FilterSpec(Model):
+    """A condition on one attribute or tag."""
+
+    attribute: str = Field(description="The name of one of the data's `attributes` or `tags`.")
+    any_of: list[Id] | None = Field(None, description="An item must have one of these values.")
+    none_of: list[Id] | None = Field(None, description="An item must have none of these values.")
+
+    @model_validator(mode="after")
+    def _names_values(self) -> Self:
+        if self.any_of is None and self.none_of is None:
+            raise ValueError("a filter needs any_of, none_of or both")
+        return self
+
+
+class BoostSpec(Model):
+    """A lift for some items: those in `ids`, or those with a `value` of an `attribute`."""
+
+    by: Double = Field(
+        ge=-1e100, le=1e100, description="Added to their standardised score; below 0 it holds them back."
+    )
+    ids: list[Id] | None = Field(None, description="The items. They need not be candidates.")
+    attribute: str | None = Field(None, description="In place of `ids`: one of the data's `attributes` or `tags`.")
+    value: Id | None = Field(None, description="The value of `attribute` that the items have.")
+
+    @model_validator(mode="after")
+    def _names_items(self) -> Self:
+        if (self.attribute is None, self.value is None) != (self.ids is not None,) * 2:
+            raise ValueError("a boost needs either ids, or attribute and value")
+        return self
+
+
+class Candidates(Model):
+    """The items that a call may choose from."""
+
     candidates: list[Id] | None = Field(
         None, description="Ids of the items to choose from. Of repeated ids the first counts. Default: every item."
     )
+    filter: list[FilterSpec] | None = Field(
+        None,
+        max_length=MAX_FILTERS,
+        description="Only items that meet all of these are candidates. Indices stay positions in what was sent.",
+    )
+
+
+class ScoredFields(Candidates):
+    """The candidates of one query, with their scores."""
+
     scores: list[Double] | None = Field(
         None, description="One per candidate, on any scale. They are turned into z-scores."
     )
@@ -24,12 +69,14 @@ class CandidateFields(Model):
         description="`similarity`: a higher score is better. `distance`: a lower one is. `rank`: send no `scores`, and "
         "`candidates` best first.",
     )
-    diversity: Double | None = Field(
-        None,
-        ge=0,
-        le=1,
-        description="0 follows the scores alone and 1 ignores them. Default: 0.5 for re-ranking, 0.2 for sampling "
-        "and probabilities, which need it above 0.",
+    query: list[Double] | None = Field(
+        None, description="In place of `scores`: a vector, whose cosine with each item is that item's score."
+    )
+    fetch: Positive = Field(
+        200, description="With `query` and no `candidates`: how many of the best items, after `filter`, are candidates."
+    )
+    boosts: list[BoostSpec] | None = Field(
+        None, max_length=MAX_BOOSTS, description="Lifts in standard deviations of the scores. They add up."
     )
     include: list[Id] | None = Field(
         None,
@@ -42,6 +89,16 @@ class CandidateFields(Model):
     on_missing: Literal["keep", "skip", "error"] = Field(
         "keep",
         description="For ids that the dataset lacks: `keep` them where their scores put them, `skip` them, or `error`.",
+    )
+
+
+class CandidateFields(ScoredFields):
+    diversity: Double | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="0 follows the scores alone and 1 ignores them. Default: 0.5 for re-ranking, 0.2 for sampling "
+        "and probabilities, which need it above 0.",
     )
 
 

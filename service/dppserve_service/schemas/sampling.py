@@ -30,6 +30,13 @@ class DppSampleRequest(SampleFields):
         json_schema_extra={
             "examples": [
                 EXAMPLE_ITEMS | {"expected_size": 3, "seed": 1},
+                EXAMPLE_ITEMS
+                | {
+                    "attributes": {"side": ["west", "west", "east", "west", "east", "east"]},
+                    "filter": [{"attribute": "side", "any_of": ["east"]}],
+                    "query": [1, 0.5],
+                    "boosts": [{"by": 1, "ids": ["f"]}],
+                },
                 EXAMPLE_ITEMS | {"expected_size": 3, "method": "mcmc"},
             ]
         }

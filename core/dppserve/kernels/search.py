@@ -1,0 +1,121 @@
+"""The candidates of one query: the items that pass its filter, and of those the nearest to its vector."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dppserve.errors import InvalidInputError
+from dppserve.kernels import entries
+from dppserve.kernels.labels import Filter
+from dppserve.kernels.scores import ScoreType
+from dppserve.runtime.arrays import Floats, Indices, as_vector, frozen, require_finite
+from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks
+from dppserve.runtime.compiled import lean_vectorised
+from dppserve.runtime.cost import Cost, announce
+
+DEFAULT_FETCH = 200
+
+# A block takes under a millisecond, so a thread is given several at once.
+_BLOCKS_AT_ONCE = 8
+# The best of every so many scores show which others can be passed over.
+_SCOUTING_STRIDE = 32
+
+
+def cosines_cost(n_items: int, dimension: int) -> Cost:
+    """What `cosines` and `best` cost."""
+    return Cost(n_items * (1e-8 + 4e-10 * dimension), 24 * n_items)
+
+
+def cosines(features: Floats, query: ArrayLike, rows: Indices | None = None) -> Floats:
+    """The cosine of `query` (d,) with each of the `rows` (default: all) of `features` (n, d); 0 with a zero vector.
+
+    One pass over the rows, summed in float64, which also refuses any that is not finite.
+    """
+    vector, dimension = as_vector(query, "query"), features.shape[1]
+    if len(vector) != dimension:
+        raise InvalidInputError(f"query has {len(vector)} numbers, but each item has {dimension}; embed both alike.")
+    if not vector.any():
+        raise InvalidInputError("query is all zeros, so it has no cosine with any item.")
+    count = len(features) if rows is None else len(rows)
+    announce("Scoring the items", cosines_cost(count, dimension), "Send candidates, or a filter.")
+    row_bytes = min(features.itemsize * dimension // _BLOCKS_AT_ONCE, BLOCK_BYTES)
+    blocks = map_blocks("query", _cosine_block, count, row_bytes, features, rows, frozen(_direction(vector)))
+    return np.concatenate([np.zeros(0), *blocks])
+
+
+def best(scores: Floats, count: int) -> Indices:
+    """The positions of the `count` highest `scores`, best first and ties in order, in O(n)."""
+    scouts = scores[:: _SCOUTING_STRIDE if len(scores) >= _SCOUTING_STRIDE * count else 1]
+    floor = np.partition(scouts, -count)[-count] if len(scouts) > count else -np.inf
+    likely = np.flatnonzero(scores >= floor)
+    return likely[np.argsort(-scores[likely], kind="stable")[:count]]
+
+
+def shortlist(
+    features: Floats | None,
+    n_items: int,
+    scores: ArrayLike | None,
+    score_type: ScoreType,
+    filter: Sequence[Filter],
+    query: ArrayLike | None,
+    fetch: int,
+) -> tuple[Indices, Floats | None]:
+    """The positions of the candidates, and their scores. `features` is None for items that have no vectors."""
+    passes = np.full(n_items, True)
+    for one in filter:
+        passes &= one.matches(n_items)
+    if query is None:
+        return np.flatnonzero(passes), None if scores is None else as_vector(scores, "scores", n_items)[passes]
+    require_query_alone(scores is not None, score_type, has_vectors=features is not None)
+    if not isinstance(fetch, int | np.integer) or fetch < 1:
+        raise InvalidInputError(f"fetch must be a whole number, 1 or more; got {fetch!r}.")
+    assert features is not None
+    found = cosines(features, query)
+    kept = np.flatnonzero(passes)[best(found[passes], fetch)] if filter else best(found, fetch)
+    return kept, found[kept]
+
+
+def require_query_alone(has_scores: bool, score_type: ScoreType, *, has_vectors: bool) -> None:
+    """Refuse what cannot go with a `query`."""
+    if has_scores or score_type != "similarity":
+        raise InvalidInputError("query gives the scores, as cosines; leave scores and score_type out.")
+    if not has_vectors:
+        raise InvalidInputError("query needs the items' features; with a matrix, send scores.")
+
+
+def _direction(vector: Floats) -> Floats:
+    """At length 1, from any scale; a zero vector stays as it is."""
+    scaled = vector / (np.abs(vector).max() or 1.0)
+    return np.asarray(scaled / (np.linalg.norm(scaled) or 1.0))
+
+
+def _cosine_block(start: int, stop: int, features: Floats, rows: Indices | None, direction: Floats) -> Floats:
+    own, result = np.arange(start, stop) if rows is None else rows[start:stop], np.empty(stop - start)
+    if _fill_cosines(features, frozen(own), direction, result):
+        for place in np.flatnonzero(np.isnan(result)).tolist():
+            require_finite(features[own[place]][None], "features", int(own[place]))
+            result[place] = _direction(features[own[place]].astype(np.float64)) @ direction
+    return result
+
+
+@lean_vectorised
+def _fill_cosines(features: Floats, rows: Indices, direction: Floats, result: Floats) -> bool:
+    """Leaves NaN for a row whose squared length is out of a float's range, and says whether there was one."""
+    any_left = False
+    for i in range(len(rows)):
+        row, along, square = features[rows[i]], 0.0, 0.0
+        for k in range(len(direction)):
+            value = np.float64(row[k])
+            along += value * direction[k]
+            square += value * value
+        if entries.TINY < square < entries.HUGE:
+            result[i] = min(max(along / math.sqrt(square), -1.0), 1.0)
+        else:
+            is_zero = True
+            for k in range(len(row)):
+                is_zero &= row[k] == 0
+            result[i] = 0.0 if is_zero else np.nan
+            any_left |= not is_zero
+    return any_left

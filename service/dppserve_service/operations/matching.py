@@ -1,0 +1,71 @@
+"""Which of a dataset's items a request's `filter` and `boosts` name, and how near they are to its `query`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dppserve.kernels import cosines
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.cost import Cost, announce
+from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.datasets.label_index import LabelIndex
+from dppserve_service.datasets.texts import Texts
+from dppserve_service.schemas.query import FilterSpec
+
+# For more than one row in so many, a pass over all of them is quicker than picking those out.
+_PICKED_ONE_IN = 8
+
+
+@dataclass
+class Matcher:
+    """Matches values among some `rows` (None: all) of a dataset.
+
+    `own_labels` holds attributes that came with the request, whose `places` belong to the `rows` (None: in order).
+    """
+
+    dataset: Dataset
+    rows: Indices | None
+    own_labels: Mapping[str, list[str]]
+    places: Indices | None = None
+    _indexes: dict[str, LabelIndex] = field(default_factory=dict)
+
+    def having(self, name: str, values: Sequence[str]) -> NDArray[np.bool_]:
+        """Whether each row has any of `values` of this attribute or tag."""
+        dataset, rows = self.dataset, self.rows
+        announce("Matching labels", Cost(3e-9 * (dataset.n_items if rows is None else len(rows))))
+        if name in self.own_labels:
+            if name not in self._indexes:
+                self._indexes[name] = LabelIndex.of(Texts.of(self.own_labels[name], name))
+            return self._indexes[name].having(values)[slice(None) if self.places is None else self.places]
+        key = dataset.label_key(name)
+        if rows is None or (dataset.stored and _are_many(dataset, rows)):
+            found = dataset.for_each_item(lambda part: part.label_index(key).having(values))
+            return found if rows is None else found[rows] & (rows >= 0)
+        if name not in self._indexes:
+            self._indexes[name] = LabelIndex.of(dataset.texts(key, rows))
+        return self._indexes[name].having(values)
+
+    def passing(self, filter: Sequence[FilterSpec]) -> Indices:
+        """The positions among the rows of those that pass every part of the `filter`."""
+        passes = np.full(self.dataset.n_items if self.rows is None else len(self.rows), True)
+        for part in filter:
+            if part.any_of is not None:
+                passes &= self.having(part.attribute, part.any_of)
+            if part.none_of is not None:
+                passes &= ~self.having(part.attribute, part.none_of)
+        return np.flatnonzero(passes)
+
+
+def cosines_with(query: Sequence[float], dataset: Dataset, rows: Indices | None) -> Floats:
+    """The cosine of `query` with each of the `rows` (None: all), none of which may be -1."""
+    if rows is None or (len(dataset.parts) > 1 and _are_many(dataset, rows)):
+        found = dataset.for_each_item(lambda part: cosines(part.values, query))
+        return found if rows is None else found[rows]
+    values, places = dataset.gather(rows)
+    return cosines(values, query, places)
+
+
+def _are_many(dataset: Dataset, rows: Indices) -> bool:
+    return _PICKED_ONE_IN * len(rows) > dataset.n_items
