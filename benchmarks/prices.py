@@ -30,7 +30,7 @@ LEAST_SECONDS, LEAST_BYTES = 0.002, 8e6
 METHOD = """\
 Made-up stored datasets, from 60 to 200,000 items, on one server with one thread. Each request is sent twice, so \
 that the second finds the cache warm. The price is the answer's `X-Estimate`: the plan's, or a dearer step's that was \
-announced before it ran. *Time* is the server's `compute` time (or its CPU time, if less) over its price, and *memory* the rise in its private \
+announced before it ran. *Time* is the server's CPU time while it answers, less parsing, over its price, and *memory* the rise in its private \
 resident memory over its price; prices count as at least 2 ms and 8 MB. Above 1, work was underpriced. Meanwhile \
 another connection asks for `/healthz` every 2 ms."""
 
@@ -140,8 +140,10 @@ def _measure(server: Server, request: Request, dataset: str) -> Outcome:
     cpu_clock = ~process.pid << 3 | 2  # What clock_getcpuclockid gives on Linux.
     before, start = private_bytes(), time.clock_gettime(cpu_clock)
     with sampled(lambda: (private_bytes(), timed(lambda: probe.send("/healthz", method="GET"))), 0.002) as seen:
-        connection.send(path, body)
-    seconds = min(time.clock_gettime(cpu_clock) - start, connection.number(b"server-timing", "compute;dur") / 1e3)
+        elapsed = timed(lambda: connection.send(path, body))
+    seconds = (
+        min(time.clock_gettime(cpu_clock) - start, elapsed) - connection.number(b"server-timing", "parse;dur") / 1e3
+    )
     priced, (levels, holds) = connection.number(b"x-estimate", "ms") / 1e3, zip((before, 0.0), *seen, strict=True)
     used, reserved = max(levels) - before, connection.number(b"x-estimate", "bytes")
     outcome = Outcome(str(request), seconds / max(priced, LEAST_SECONDS), used / max(reserved, LEAST_BYTES), max(holds))

@@ -20,7 +20,7 @@ from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.memo import Memo, cached_property, forgetful
 from dppserve.spectra.decomposition import decompose, decomposition_cost
-from dppserve.spectra.determinants import log_det_similarity, log_det_spectrum
+from dppserve.spectra.determinants import log_det_similarity, log_dets_spectrum
 from dppserve.spectra.marginal import marginal_spectrum, reweighted, similarity_of_spectrum
 from dppserve.spectra.spectrum import Spectrum
 
@@ -277,6 +277,6 @@ class MarginalItems(MatrixItems):
 
     def log_dets(self, kernel: Kernel | None, stacks: Sequence[Indices], *, whole_samples: bool) -> list[Floats]:
         return [
-            np.array([log_det_spectrum(self.own_spectrum, s[s >= 0], whole_sample=whole_samples) for s in sets])
+            log_dets_spectrum(self.own_spectrum, sets, whole_samples=whole_samples)
             for sets in (stacks if self.rows is None else [self.rows[sets] for sets in stacks])
         ]

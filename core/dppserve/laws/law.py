@@ -104,7 +104,7 @@ class Law:
 
     def sampling_cost(self, n_samples: int = 1) -> Cost:
         """What `draw` is sure to cost. Like the other costs, it leaves out steps that announce their own."""
-        return sampling_cost(self.target, n_samples)
+        return sampling_cost(self.target, n_samples) + Cost(2e-7 * len(self._conditions.exclude))
 
     def chain_cost(self, n_samples: int = 1, *, chain: str | None = None, steps: int | None = None) -> Cost:
         """What `sample_by_chain` costs."""

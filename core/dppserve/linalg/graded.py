@@ -9,6 +9,7 @@ import numpy as np
 
 from dppserve.runtime.arrays import Floats, fixed_sample
 from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.cost import Cost, announce
 
 # The share of a number that is rounding error after a long chain of orthogonal steps.
 ROUNDING = 1e-13
@@ -36,6 +37,7 @@ def graded_svd(matrix: Floats, log_scales: Floats) -> tuple[Floats, Floats]:
         vectors, values, _ = np.linalg.svd(scaled, full_matrices=False)
         if values[-1] > _SVD_REACH * values[0]:
             return vectors, np.log(values) + top
+    announce("Decomposing at this range of qualities", Cost(3e-9 * matrix.size * matrix.shape[1], 24 * matrix.size))
     order = np.argsort(-log_scales, kind="stable")
     columns, log_values = np.ascontiguousarray(matrix.T[order]), log_scales[order]
     _jacobi(columns, log_values)
@@ -101,6 +103,7 @@ def eliminate(rows: Floats, log_weights: Floats, floor: float = 0.0) -> tuple[Fl
     residual, so X has no entry above 1 and is well conditioned. A residual that is rounding error, or whose square is
     at most `floor`, counts as zero however heavy its row: copies of one item add no rank. Costs O(n d k).
     """
+    announce("Decomposing at this range of qualities", Cost(rows.size * (1e-8 + 6e-10 * min(rows.shape))))
     sample = np.abs(rows[fixed_sample(len(rows), 101)])
     sample[sample == 0] = np.inf
     sample.sort(axis=0)

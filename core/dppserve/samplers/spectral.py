@@ -13,7 +13,7 @@ from dppserve.runtime.memo import cached_property
 from dppserve.runtime.streams import key_of, new_stream
 from dppserve.samplers.projection import draw_batched, draw_many
 from dppserve.spectra.conditioning import conditioned
-from dppserve.spectra.determinants import log_det_spectrum, weighted_determinants
+from dppserve.spectra.determinants import log_det_spectrum, log_dets_spectrum, weighted_determinants
 from dppserve.spectra.eigenvector_choice import (
     ANY_SIZE,
     fixed_size_chances,
@@ -187,7 +187,7 @@ class Ensemble:
         """log P(X = S) for each subset S; -inf if it is impossible."""
         result = np.empty(len(subsets))
         for numbers, sets, _ in stacks_of(subsets, self.spectrum.n_items):
-            log_dets = np.array([log_det_spectrum(self.spectrum, items) for items in sets])
+            log_dets = log_dets_spectrum(self.spectrum, sets)
             result[numbers] = self.log_probabilities_from(log_dets, sets.shape[1])
         return result
 

@@ -58,6 +58,9 @@ def log_det_similarity(similarity: Similarity, sets: Indices) -> Floats:
     with np.errstate(divide="ignore"):
         log_dets = (np.log(shares) + similarity.take(sets.ravel()).log_diagonal().reshape(sets.shape)).sum(axis=1)
     delicate = np.flatnonzero(shares.min(axis=1, initial=1.0) < _SQUARING_REACH)
+    if len(delicate):  # In 32 digits, or from the explicit features.
+        each = 2e-4 + size**2 * (2e-7 + 2e-9 * size + 1e-8 * width)
+        announce("Taking the determinants again", Cost(len(delicate) * each, 32 * size * (size + width)))
     for done, row in enumerate(delicate):
         report("probabilities", done, len(delicate))
         log_dets[row] = _log_det_pivoted(similarity.take(sets[row]))
@@ -67,8 +70,6 @@ def log_det_similarity(similarity: Similarity, sets: Indices) -> Floats:
 def _log_det_pivoted(part: Similarity) -> float:
     if GAUSSIAN <= part.form.kind <= LAPLACIAN:
         return long_log_det(part)
-    n, width = part.n_items, min(explicit_width(part.form), 1e7 / max(part.n_items, 1))
-    announce("Taking a determinant", Cost(1e-4 + 1e-9 * n * n * min(width, 1000), 16 * n * n))
     everything = np.arange(part.n_items)
     if explicit_width(part.form) * part.n_items < 1e7:
         factor = Factor(explicit_form(part.take(np.flatnonzero(part.form.rows >= 0)).form), None)
@@ -77,6 +78,16 @@ def _log_det_pivoted(part: Similarity) -> float:
         return 2 * float(log_pivots.sum()) if len(log_pivots) == factor.n_items else -math.inf
     roots = pivoted_triangle(part.correlations(everything, everything), NUMERICAL_ZERO)[0].diagonal()
     return float(2 * np.log(roots).sum() + part.log_diagonal().sum()) if len(roots) == part.n_items else -math.inf
+
+
+def log_dets_spectrum(spectrum: Spectrum, sets: Indices, *, whole_samples: bool = True) -> Floats:
+    """`log_det_spectrum` for each row of `sets`. A missing item, -1, is left out."""
+    (count, size), log_dets = sets.shape, np.empty(len(sets))
+    announce("Taking the determinants", Cost(count * (2e-4 + spectrum.rank * size * (6e-8 + 1e-9 * size))))
+    for row, items in enumerate(sets):
+        report("probabilities", row, count)
+        log_dets[row] = log_det_spectrum(spectrum, items[items >= 0], whole_sample=whole_samples)
+    return log_dets
 
 
 def log_det_spectrum(spectrum: Spectrum, items: Indices, *, whole_sample: bool = True) -> float:

@@ -14,7 +14,8 @@ from dppserve.kernels import Kernel, Similarity, entries
 from dppserve.kernels.entries import unit_rows
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_cholesky
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.spectra.decomposition import ALWAYS_DENSE, decompose, require_affordable
+from dppserve.runtime.cost import Cost, announce
+from dppserve.spectra.decomposition import ALWAYS_DENSE, decompose, decomposition_cost
 from dppserve.spectra.spectrum import Spectrum
 
 _MOST_NUMBERS = 2e7
@@ -40,7 +41,8 @@ def leading_spectrum(similarity: Similarity, log_quality: Floats, include: Indic
     gaps = np.flatnonzero(np.diff(log_weights[order[: math.ceil(size)]]) < -_BOOST)
     boosted = order[: gaps[-1] + 1 if len(gaps) else 0]
 
-    require_affordable(n, form.data.shape[1] + len(missing) if tall else n)
+    width = form.data.shape[1] + len(missing) if tall else n
+    announce("Decomposing this kernel", Cost(decomposition_cost(n, width).seconds, 32 * n * width + 24 * width**2))
     if tall:
         factor, reach = np.hstack([unit_rows(form), np.arange(n)[:, None] == missing]), _SVD_REACH
     else:
