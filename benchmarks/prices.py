@@ -236,6 +236,9 @@ def _scored_laws(rng: np.random.Generator) -> Iterator[Request]:
         hits = _hits("4000 x 384", count, rng) | {"diversity": diversity, "size": 10}
         yield Request("m-dpp/sample", "4000 x 384", hits)
         yield Request("m-dpp/sample", "4000 x 384", hits | {"with_probabilities": True})
+    for diversity in (0.05, 0.5):
+        hits = _hits("4000 x 384", 1000, rng) | {"diversity": diversity, "size": 10}
+        yield Request("inclusion-probabilities", "4000 x 384", hits)
     for data in ("3000 x 8", "20000 x 96"):
         yield Request("dpp/sample", data, _hits(data, 800, rng))
         yield Request("log-probability", data, _hits(data, 800, rng) | {"subsets": [[]]})

@@ -9,7 +9,7 @@ import numpy as np
 
 from dppserve.runtime.arrays import Floats, fixed_sample
 from dppserve.runtime.compiled import compiled, vectorised
-from dppserve.runtime.cost import Cost, announce
+from dppserve.runtime.cost import Cost, allocated_bytes, announce
 
 # The share of a number that is rounding error after a long chain of orthogonal steps.
 ROUNDING = 1e-13
@@ -103,7 +103,8 @@ def eliminate(rows: Floats, log_weights: Floats, floor: float = 0.0) -> tuple[Fl
     residual, so X has no entry above 1 and is well conditioned. A residual that is rounding error, or whose square is
     at most `floor`, counts as zero however heavy its row: copies of one item add no rank. Costs O(n d k).
     """
-    announce("Decomposing at this range of qualities", Cost(rows.size * (1e-8 + 6e-10 * min(rows.shape))))
+    seconds = rows.size * (2e-8 + 1.3e-9 * min(rows.shape))  # with the decomposition that follows, which takes as long
+    announce("Decomposing at this range of qualities", Cost(seconds, allocated_bytes(48 * rows.size)))
     sample = np.abs(rows[fixed_sample(len(rows), 101)])
     sample[sample == 0] = np.inf
     sample.sort(axis=0)

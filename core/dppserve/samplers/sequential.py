@@ -78,7 +78,7 @@ def cost(law: Drawable, n_samples: int) -> Cost | None:
         falling = np.sort(2 * log_quality[log_quality > -np.inf])[::-1]
         if len(falling) > size:
             head = _head_size(outline, falling + _first_log_scale(falling, size) + 1, n_samples)
-    sorting = Cost(n * (1e-7 + 4e-10 * outline.dimension), 64 * n)
+    sorting = Cost(n * (1.5e-7 + 3e-10 * outline.dimension), 64 * n)
     return sorting + _factor_cost(outline, head) + Cost(n_samples * _sample_seconds(outline, head, typical))
 
 

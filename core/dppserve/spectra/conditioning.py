@@ -47,7 +47,8 @@ def conditioned(spectrum: Spectrum, include: Indices, exclude: Indices) -> Spect
     if not len(include) and not len(exclude):
         return spectrum
     rank, count = spectrum.rank, len(include)
-    seconds = 3e-4 + rank**2 * (2e-7 + 5e-10 * rank) + count * (3e-5 + 5e-9 * count * rank)
+    seconds = 5e-4 + rank**2 * (3e-7 + 5e-10 * rank) + count * (3e-5 + 5e-9 * count * rank)
+    seconds += len(exclude) * rank * (1e-8 + 4 * DENSE_SECONDS * rank)  # with `can_exclude`
     announce("Conditioning on include and exclude", Cost(seconds, 80 * rank**2))
     basis: Floats = np.eye(spectrum.rank)
     log_scales: Floats = spectrum.log_values / 2

@@ -8,6 +8,7 @@ import numpy as np
 
 from dppserve.kernels import Similarity
 from dppserve.kernels.landmarks import Landmarks
+from dppserve.kernels.similarity import entry_seconds
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
 from dppserve.runtime.arrays import Floats, fixed_sample
 from dppserve.runtime.blocks import report
@@ -52,11 +53,12 @@ def decompose(
         require_affordable(similarity.n_items, width)
         vectors, log_values, uncertainty = eigenpairs(Factor(explicit_form(form), log_quality, similarity.floor), memo)
     elif (landmarks := low_rank_landmarks(lambda: similarity, similarity.n_items, memo)) is not None:
-        require_affordable(similarity.n_items, len(landmarks.rows))
+        each = 2e-8 + entry_seconds(similarity.kernel, form.data.shape[1])  # The features are made three times over.
+        require_affordable(similarity.n_items, len(landmarks.rows), 3 * each)
         vectors, log_values, uncertainty = eigenpairs(Factor(form, log_quality, NUMERICAL_ZERO, landmarks))
         uncertainty = _truncated(uncertainty, landmarks.triangle)
     else:
-        require_affordable(similarity.n_items, similarity.n_items)
+        require_affordable(similarity.n_items, similarity.n_items, entry_seconds(similarity.kernel, form.data.shape[1]))
         vectors, log_values, uncertainty = _dense_eigenpairs(similarity, log_quality)
 
     if form.rows.min(initial=0) < 0:  # Each missing item is an eigenvector of its own.
@@ -97,18 +99,18 @@ def decomposition_cost(n_items: float, width: float) -> Cost:
     return Cost(seconds, 9 * n_items * width + 32 * width**2)
 
 
-def least_decomposition_cost(n_items: int, rank_bound: float, entry_seconds: float) -> Cost:
+def least_decomposition_cost(n_items: int, rank_bound: float, seconds_an_entry: float) -> Cost:
     """What `decompose` is sure to cost. A large kernel with no explicit features shows its rank only in computing."""
     if rank_bound <= n_items:
         return decomposition_cost(n_items, rank_bound)
     if n_items <= ALWAYS_DENSE:
-        return decomposition_cost(n_items, n_items) + Cost(n_items**2 * entry_seconds)
-    return search_cost(n_items, entry_seconds)
+        return decomposition_cost(n_items, n_items) + Cost(n_items**2 * seconds_an_entry)
+    return search_cost(n_items, seconds_an_entry)
 
 
-def require_affordable(n_items: float, width: float) -> None:
+def require_affordable(n_items: float, width: float, seconds_an_entry: float = 0.0) -> None:
     """Announce a decomposition, which refuses one beyond the workspace's limits."""
-    cost = decomposition_cost(n_items, width)
+    cost = decomposition_cost(n_items, width) + Cost(n_items * min(width, n_items) * seconds_an_entry)
     if width < n_items:
         cost = Cost(cost.seconds, allocated_bytes(9 * n_items * width) + 32 * width**2)
     announce(f"Decomposing this kernel on {n_items:,.0f} items", cost, _ADVICE)
