@@ -29,10 +29,10 @@ LEAST_SECONDS, LEAST_BYTES = 0.002, 8e6
 
 METHOD = """\
 Made-up stored datasets, from 60 to 200,000 items, on one server with one thread. Each request is sent twice, so \
-that the second finds the cache warm. The price is the answer's `X-Estimate`: the plan's, or a dearer step's that was \
-announced before it ran. *Time* is the server's CPU time while it answers, less parsing, over its price, and *memory* the rise in its private \
-resident memory over its price; prices count as at least 2 ms and 8 MB. Above 1, work was underpriced. Meanwhile \
-another connection asks for `/healthz` every 2 ms."""
+that the second finds the cache warm. The price is the answer's `X-Estimate`: the plan's, or a dearer step's that \
+was announced before it ran. *Time* is the server's CPU time while it answers, less parsing, over its price, and \
+*memory* the rise in its private resident memory over its price; prices count as at least 2 ms and 8 MB. Above 1, \
+work was underpriced. Meanwhile another connection asks for `/healthz` every 2 ms."""
 
 
 @dataclass(frozen=True)
