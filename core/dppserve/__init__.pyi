@@ -1,4 +1,4 @@
-from .coresets import ColumnSelector, ColumnSubset, Coreset, CoresetProblem, CoresetSampler, coreset
+from .coresets import ColumnSelector, ColumnSubset, Coreset, CoresetProblem, CoresetSampler, Estimate, coreset, estimate
 from .errors import (
     BeyondLimitsError,
     DppError,
@@ -31,6 +31,7 @@ __all__ = [
     "CoresetProblem",
     "CoresetSampler",
     "DppError",
+    "Estimate",
     "Filter",
     "Forest",
     "Graph",
@@ -47,6 +48,7 @@ __all__ = [
     "TextModel",
     "Workspace",
     "coreset",
+    "estimate",
     "fit_kernel",
     "reconstruct",
     "rerank",

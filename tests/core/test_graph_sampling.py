@@ -223,3 +223,9 @@ def test_limits_refuse_a_graph_but_never_change_its_samples(edges, sampler):
             law = sampler(graph, 10)
             answers.append([*law.sample(rng=0)[0], law.rate if sampler == Forest.of_graph else law.eigenvalues[-1]])
     assert 2 <= len(answers) < 4 and all(answer == answers[0] for answer in answers)
+
+
+def test_a_large_noise_gain_is_noted():
+    band = Band.of_graph(Graph.of_edges(*graphs.path(100)), 4)
+    assert "noise_gain is" in reconstruct(band, [0, 10, 20, 30], np.ones(4)).notes[0]
+    assert not reconstruct(band, [12, 37, 62, 87], np.ones(4)).notes

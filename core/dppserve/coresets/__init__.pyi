@@ -1,5 +1,8 @@
 from .columns import ColumnSelector as ColumnSelector
 from .columns import ColumnSubset as ColumnSubset
+from .estimation import Estimate as Estimate
+from .estimation import estimate as estimate
+from .estimation import estimate_cost as estimate_cost
 from .problem import REGRESSIONS as REGRESSIONS
 from .problem import CoresetProblem as CoresetProblem
 from .problem import Shape as Shape

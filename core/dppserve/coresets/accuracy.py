@@ -102,9 +102,10 @@ def choose_size(problem: CoresetProblem, gauge: Gauge, target: float, scheme_of:
 
     Each attempt builds a scheme. The next size follows a power law through the attempts so far.
     """
-    failed, passed = SizeChoice(0, math.inf), SizeChoice(problem.n_weighted, 0.0)
+    n_included = len(problem.include)
+    failed, passed = SizeChoice(n_included, math.inf), SizeChoice(problem.n_weighted, 0.0)
     budget = workspace_budget("Send a size, or a larger target_error.")
-    size, attempts = min(FIRST_SIZE, problem.n_weighted // 2), 0
+    size, attempts = n_included + min(FIRST_SIZE, (problem.n_weighted - n_included) // 2), 0
     while failed.size < size < passed.size:
         pilots = Gauge.errors_cost(problem.shape, size, PILOT_DRAWS)
         budget.spend(f"Trying coresets of {size:,} items", pilots.seconds, pilots.bytes)
@@ -134,9 +135,10 @@ def _pilot_error(problem: CoresetProblem, gauge: Gauge, scheme: Scheme, target: 
 
 def _next_size(failed: SizeChoice, passed: SizeChoice, target: float) -> int:
     """Where the error should fall just below `target`: as size^-0.6, or as the two known errors suggest."""
-    known = failed if failed.size else passed
+    has_failed = failed.error < math.inf
+    known = failed if has_failed else passed
     rate = 0.6
-    if failed.size and passed.error > 0:
+    if has_failed and passed.error > 0:
         rate = math.log(failed.error / passed.error) / math.log(passed.size / failed.size)
     growth = min(math.log(max(known.error, 1e-300)) - math.log(0.95 * target), 50 * rate) / rate
     guess = known.size * math.exp(growth)

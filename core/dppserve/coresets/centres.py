@@ -42,6 +42,27 @@ def group_means(points: Floats, masses: Floats, groups: Indices) -> Floats:
     return means
 
 
+def neighbours_in_runs(points: Floats, count: int, run: int, groups: Indices | None = None) -> Indices:
+    """The nearest `count` others of each of `points` (n, d), nearest first, within runs of about `run` points.
+
+    Points of the same one of `groups` come before all others. Costs O(n run (d + count)).
+    """
+    neighbours = np.empty((len(points), min(count, len(points) - 1)), np.int64)
+    for members in np.array_split(np.arange(len(points)), -(-len(points) // run)):
+        local = points[members].astype(np.float64)
+        distances = 0.5 * np.square(local).sum(axis=1) - local @ local.T
+        if groups is None:  # Rounded, so that the last bits of a matrix product cannot change a draw.
+            distances = distances.astype(np.float32)
+        else:
+            distances += 2 * np.ptp(distances) * (groups[members, None] != groups[members])
+        np.fill_diagonal(distances, np.inf)
+        for rank in range(neighbours.shape[1]):
+            closest = distances.argmin(axis=1)
+            neighbours[members, rank] = members[closest]
+            distances[np.arange(len(members)), closest] = np.inf
+    return neighbours
+
+
 def lloyd(points: Floats, weights: Floats, centres: Floats, steps: int) -> Floats:
     """`centres` (k, d) after `steps` of Lloyd's algorithm. One that attracts no point stays where it is."""
     centres = centres.copy()

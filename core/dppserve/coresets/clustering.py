@@ -23,7 +23,7 @@ def sensitivities(problem: CoresetProblem) -> Sensitivities:
     More centres add w_i (c_i / C + C_j / (C W_j) + 1 / (k W_j)), the costs now being those of a rough clustering that
     puts i in cluster j. W and C are total weight and cost, W_j and C_j a cluster's. O(n k d).
     """
-    frame = Frame.of(problem.features, centred=True, by_column=False)
+    frame = Frame.of(problem.features, problem.rows, centred=True, by_column=False)
     values = allocate((problem.n_items,))
     if problem.sensitivities is not None:
         values[:] = problem.sensitivities if problem.weights is None else problem.sensitivities * (problem.weights > 0)
@@ -41,7 +41,7 @@ def sensitivities(problem: CoresetProblem) -> Sensitivities:
 
     rng = np.random.default_rng(0)
     rows, weights = weighted_pilot(problem, values, rng, pilot_size(problem))
-    centres = rough_centres(frame.rows(problem.features, rows), weights, problem.clusters, _power(problem), rng)
+    centres = rough_centres(frame.points(problem, rows), weights, problem.clusters, _power(problem), rng)
     values, cost = _add_terms(problem, frame, centres, values, by_cluster=True)
     if cost == 0 and len(centres) < problem.clusters:
         note = f"The data has fewer distinct points ({len(centres)}) than clusters, so each is a cluster of its own."
@@ -52,7 +52,7 @@ def sensitivities(problem: CoresetProblem) -> Sensitivities:
 def trials(problem: CoresetProblem, found: Sensitivities, count: int, rng: np.random.Generator) -> Floats:
     """Sets of centres (count, k, d): random items, and in every fourth set centres fitted to a small sample."""
     rows, weights = weighted_pilot(problem, found.values, rng, pilot_size(problem))
-    points = found.frame.rows(problem.features, rows)
+    points = found.frame.points(problem, rows)
     clusters = min(problem.clusters, len(rows))
     centres = points[rng.choice(len(rows), (count, clusters), p=weights)]
     for trial in range(0, count, 4):
@@ -63,13 +63,13 @@ def trials(problem: CoresetProblem, found: Sensitivities, count: int, rng: np.ra
 
 def fit(problem: CoresetProblem, frame: Frame, rows: Indices, weights: Floats) -> Floats:
     """Centres (k, d), with k no more than the rows."""
-    points, count = frame.rows(problem.features, rows), min(problem.clusters, len(rows))
+    points, count = frame.points(problem, rows), min(problem.clusters, len(rows))
     return fitted_centres(points, weights, count, _power(problem), np.random.default_rng(5))
 
 
 def costs(problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) -> Floats:
     """Each row's cost at each set of centres, (trials, rows)."""
-    points = frame.rows(problem.features, rows)
+    points = frame.points(problem, rows)
     lengths = np.einsum("ij,ij->i", points, points)
     least, step = np.full((len(trials), len(rows)), np.inf), max(1, _CENTRES_AT_ONCE // len(trials))
     for first in range(0, trials.shape[1], step):
@@ -123,14 +123,14 @@ def _add_terms(
 
 def _sum_block(start: int, stop: int, problem: CoresetProblem, frame: Frame) -> Floats:
     rows = np.arange(start, stop)
-    return np.einsum("i,ij->j", problem.weights_of(rows), frame.rows(problem.features, rows))
+    return np.einsum("i,ij->j", problem.weights_of(rows), frame.points(problem, rows))
 
 
 def _assign_block(
     start: int, stop: int, problem: CoresetProblem, frame: Frame, centres: Floats, labels: Indices, item_costs: Floats
 ) -> Floats:
     rows = np.arange(start, stop)
-    found, distances = nearest(frame.rows(problem.features, rows), centres)
+    found, distances = nearest(frame.points(problem, rows), centres)
     distances **= _power(problem)
     labels[start:stop], item_costs[start:stop] = found, distances
     weights = problem.weights_of(rows)

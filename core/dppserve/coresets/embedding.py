@@ -92,9 +92,7 @@ def trial_count(problem: CoresetProblem) -> int:
 def _describe(problem: CoresetProblem, found: Sensitivities, trials: Floats, rows: Indices) -> Floats:
     """Rows of [position, log(σ / w), f(x, θ_t) w / σ for each trial]. Regressions leave out the position."""
     spare = 1 + len(trials)
-    described = (
-        np.empty((len(rows), spare)) if problem.is_regression else found.frame.rows(problem.features, rows, spare)
-    )
+    described = np.empty((len(rows), spare)) if problem.is_regression else found.frame.points(problem, rows, spare)
     unit_sensitivities = found.values[rows] / problem.weights_of(rows)
     described[:, -spare] = np.log(unit_sensitivities)
     if len(trials):

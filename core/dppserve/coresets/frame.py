@@ -22,20 +22,25 @@ class Frame:
     reach: Floats
 
     @classmethod
-    def of(cls, features: Floats, *, centred: bool, by_column: bool) -> "Frame":
-        """A frame about a median row, which outliers cannot move, or about 0. One pass over `features` (n, d).
+    def of(cls, features: Floats, rows: Indices | None = None, *, centred: bool, by_column: bool) -> "Frame":
+        """A frame about a median row, which outliers cannot move, or about 0. One pass over `rows` of `features`.
 
         Unless `by_column`, all columns share a scale, so that distances keep their proportions.
         """
-        n_rows, width = features.shape
+        n_rows, width = len(features if rows is None else rows), features.shape[1]
         centre = np.zeros(width)
         if centred:
-            spaced = np.sort(features[:: max(1, n_rows // _CENTRE_ROWS)], axis=0)
+            some = slice(None, None, max(1, n_rows // _CENTRE_ROWS))
+            spaced = np.sort(features[some if rows is None else rows[some]], axis=0)
             centre[:] = spaced[len(spaced) // 2]
         reach = np.full(width, _LEAST_REACH)
-        for block_reach in map_blocks("scaling", _reach_of_block, n_rows, 8 * width, features, centre):
+        for block_reach in map_blocks("scaling", _reach_of_block, n_rows, 8 * width, features, rows, centre):
             np.maximum(reach, block_reach, out=reach)
         return cls(centre, reach if by_column else np.full(width, reach.max()))
+
+    def points(self, problem: CoresetProblem, items: Indices, spare: int = 0) -> Floats:
+        """`rows` for some of a problem's items."""
+        return self.rows(problem.features, problem.rows_of(items), spare)
 
     def rows(self, features: Floats, rows: Indices, spare: int = 0) -> Floats:
         """Those `rows` of `features` in this frame, as float64, followed by `spare` columns for the caller to fill."""
@@ -79,9 +84,9 @@ def weighted_pilot(
     return rows, weights / weights.sum()
 
 
-def _reach_of_block(start: int, stop: int, features: Floats, centre: Floats) -> Floats:
+def _reach_of_block(start: int, stop: int, features: Floats, rows: Indices | None, centre: Floats) -> Floats:
     reach = np.zeros(features.shape[1])
-    _widen(frozen(features[start:stop]), centre / 2, reach)
+    _widen(frozen(features[start:stop] if rows is None else features[rows[start:stop]]), centre / 2, reach)
     return reach
 
 

@@ -11,8 +11,8 @@ from dppserve.runtime.blocks import allocate, map_blocks
 
 def sensitivities(problem: CoresetProblem) -> Sensitivities:
     """The leverages of the rows of √w [X, y], or √w [X, 1, y] with an intercept. Exact, O(n d²)."""
-    parts = problem.features, problem.targets_of(slice(None))[:, None]
-    frames = [Frame.of(part, centred=problem.intercept, by_column=True) for part in parts]
+    parts = (problem.features, problem.rows), (problem.targets_of(slice(None))[:, None], None)
+    frames = [Frame.of(*part, centred=problem.intercept, by_column=True) for part in parts]
     frame = Frame(np.concatenate([one.centre for one in frames]), np.concatenate([one.reach for one in frames]))
     n_items, width = problem.n_items, problem.dimension + 2
     whitening = exact_whitening(_weighted_design, n_items, width, problem, frame)
@@ -67,7 +67,7 @@ def random_moves(inputs: Floats, whitening: Floats, count: int, rng: np.random.G
 
 def _design(problem: CoresetProblem, frame: Frame, rows: Indices) -> Floats:
     """Rows of [X, 1 or 0, y]. The frame's last entry is that of the targets."""
-    design = frame.rows(problem.features, rows, spare=2)
+    design = frame.points(problem, rows, spare=2)
     design[:, -2] = problem.intercept
     design[:, -1] = (problem.targets_of(rows) / 2 - frame.centre[-1] / 2) / frame.reach[-1]
     return design

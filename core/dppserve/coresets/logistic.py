@@ -22,7 +22,7 @@ def sensitivities(problem: CoresetProblem) -> Sensitivities:
     The first two bound the sensitivity up to a factor that grows as the classes become separable. The third favours
     the items that decide the fit. O(n d²).
     """
-    frame = Frame.of(problem.features, centred=True, by_column=True)
+    frame = Frame.of(problem.features, problem.rows, centred=True, by_column=True)
     classes = (problem.targets_of(slice(None)) > 0).astype(np.int64)
     balanced = allocate((problem.n_items,))
     np.take(inverse(np.bincount(classes, problem.weights).astype(float)), classes, out=balanced)
@@ -60,7 +60,7 @@ def costs(problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) 
 
 def _signed_design(problem: CoresetProblem, frame: Frame, rows: Indices) -> Floats:
     """Rows of y [x, 1]."""
-    design = frame.rows(problem.features, rows, spare=1)
+    design = frame.points(problem, rows, spare=1)
     design[:, -1] = 1.0
     design *= problem.targets_of(rows)[:, None]
     return design

@@ -5,51 +5,86 @@ before it, so a draw is the merged coresets of the cells.
 """
 
 import math
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 
 from dppserve.coresets.bisection import bisect, project, select
-from dppserve.coresets.centres import group_means
+from dppserve.coresets.centres import group_means, neighbours_in_runs
 from dppserve.coresets.embedding import Embedding
 from dppserve.coresets.frame import Sensitivities, pilot
 from dppserve.coresets.problem import CoresetProblem, Shape
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.blocks import BLOCK_BYTES, allocate, for_blocks
+from dppserve.runtime.blocks import allocate, for_blocks
 from dppserve.runtime.compiled import compiled, inlined_strictly
 from dppserve.runtime.cost import Cost
 
 CELL_ITEMS = 1 << 16
 _MOST_CELLS = 255
 _PILOT_PER_CELL = 256
+_PILOT_OF_STRATA = 4096
 _MOST_SWEEPS = 8
 _SWEPT_ITEMS = 300_000
 _NEIGHBOURS = 6
 _RUN = 512
+_SLACK = 1e-9
 
 
-def line_order(problem: CoresetProblem, found: Sensitivities, masses: Floats) -> Indices:
+@dataclass(frozen=True)
+class _Pieces:
+    """Runs of items, each with the mass before it on the line and the two points (2, r) that it lies between."""
+
+    starts: Indices
+    stops: Indices
+    offsets: Floats
+    neighbours: Floats
+
+
+def line_order(problem: CoresetProblem, found: Sensitivities, strata: Indices | None, masses: Floats) -> Indices:
     """The items whose `masses` (n,) are above 0, ordered so that each run of unit mass is alike. Deterministic.
 
-    Costs O(n (d + log m) r) for total mass m and r <= 64 axes.
+    Each of the `strata` (n,) is one run, which starts after its `padding`. Costs O(n (d + log m) r) for total mass m
+    and r <= 64 axes.
     """
     embedding = Embedding.fit(problem, found, masses)
     n_placed = int(np.count_nonzero(masses))
     if n_placed <= CELL_ITEMS:
-        grouped, counts = np.flatnonzero(masses), np.array([n_placed])
+        grouped, cells = np.flatnonzero(masses), np.zeros(n_placed, np.uint8)
         centres: Floats = np.zeros((1, len(embedding.origin)))
     else:
-        grouped, counts, centres = _sort_into_cells(problem, found, masses, embedding)
-    # Repeated points can crowd one cell. It is then worked on in pieces, to bound a task's memory.
-    edges = np.cumsum(counts)
-    bounds = np.concatenate([*(np.arange(low, high, CELL_ITEMS) for low, high in pairwise([0, *edges])), [n_placed]])
-    offsets = np.cumsum([0.0] + [masses[grouped[low:high]].sum() for low, high in pairwise(bounds)])
-    landmarks = np.pad(centres[np.searchsorted(edges, bounds[:-1], "right")], ((1, 1), (0, 0)), "edge")
+        grouped, cells, centres = _sort_into_cells(problem, found, masses, embedding)
+    opens_stratum = np.zeros(n_placed, np.bool_)
+    if strata is not None:
+        places = _places_of_strata(problem, found, masses, embedding, strata)[strata[grouped]]
+        by_stratum = np.argsort(places, kind="stable")
+        grouped, cells = grouped[by_stratum], cells[by_stratum]
+        opens_stratum = np.diff(places[by_stratum], prepend=-1) > 0
+
+    # A piece is what one cell holds of one stratum. Repeated points can crowd a cell, so long pieces are cut again.
+    edges = np.array([0, *(np.flatnonzero(opens_stratum[1:] | (cells[1:] != cells[:-1])) + 1), n_placed])
+    cuts = [np.arange(edges[k], edges[k + 1], CELL_ITEMS) for k in np.flatnonzero(np.diff(edges) > CELL_ITEMS)]
+    bounds = np.unique(np.concatenate([edges, *cuts]))
+    totals = np.add.reduceat(masses[grouped], bounds[:-1])
+    lengths, firsts = totals.copy(), np.flatnonzero(opens_stratum[bounds[:-1]])
+    lengths[firsts] += padding(np.add.reduceat(totals, firsts))
+    ends = np.cumsum(lengths)
+    # Only the order within a piece that holds a cut matters.
+    cut = np.flatnonzero(np.floor(ends - totals + _SLACK) + 1 < ends - _SLACK)
+    around = cells[bounds[np.clip(cut[:, None] + [-1, 1], 0, len(ends) - 1)]]
+    pieces = _Pieces(bounds[cut], bounds[cut + 1], (ends - totals)[cut], centres.astype(np.float32)[around])
+
     order = allocate((n_placed,), np.int64)
+    order[:] = grouped
     sweeps = min(_MOST_SWEEPS, _SWEPT_ITEMS // n_placed)
-    arguments = problem, found, masses, embedding, grouped, bounds, offsets, landmarks, sweeps, order
-    for_blocks("ordering", _order_cells, len(bounds) - 1, BLOCK_BYTES, *arguments)
+    arguments = problem, found, masses, embedding, grouped, pieces, sweeps, order
+    for_blocks("ordering", _order_pieces, len(cut), 256 * n_placed // len(ends), *arguments)
     return order
+
+
+def padding(totals: Floats) -> Floats:
+    """What each of `totals` lacks of a whole number, 1 or more."""
+    lacking = np.maximum(np.ceil(totals - _SLACK), 1) - totals
+    return np.where(lacking > _SLACK, lacking, 0.0)
 
 
 def ordering_cost(shape: Shape, size: float) -> Cost:
@@ -61,8 +96,8 @@ def ordering_cost(shape: Shape, size: float) -> Cost:
 
 def _sort_into_cells(
     problem: CoresetProblem, found: Sensitivities, masses: Floats, embedding: Embedding
-) -> tuple[Indices, Indices, Floats]:
-    """The items with mass, cell after cell; how many each cell holds; and the cells' centres."""
+) -> tuple[Indices, np.ndarray, Floats]:
+    """The items with mass, cell after cell; the cell of each of those; and the cells' centres."""
     n_cells = min(_MOST_CELLS, -(-3 * int(np.count_nonzero(masses)) // CELL_ITEMS))
     rows, shares = pilot(np.sign(masses), _PILOT_PER_CELL * n_cells, np.random.default_rng(2))
     points, shares = embedding.points(problem, found, rows), shares * n_cells
@@ -72,7 +107,20 @@ def _sort_into_cells(
     for_blocks("sorting", _route_block, problem.n_items, row_bytes, problem, found, masses, embedding, centres, cells)
     grouped = allocate((problem.n_items,), np.int64)
     grouped[:] = np.argsort(cells, kind="stable")
-    return grouped, np.bincount(cells, minlength=len(centres))[: len(centres)], centres
+    grouped = grouped[: np.count_nonzero(masses)]
+    return grouped, cells[grouped], centres
+
+
+def _places_of_strata(
+    problem: CoresetProblem, found: Sensitivities, masses: Floats, embedding: Embedding, strata: Indices
+) -> Indices:
+    """Each stratum's place on the line, beside strata like it: when one is rounded up, a neighbour is rounded down."""
+    items = np.flatnonzero(masses)
+    spaced = items[:: -(-len(items) // _PILOT_OF_STRATA)]
+    items = np.union1d(spaced, items[np.unique(strata[items], return_index=True)[1]])
+    means = group_means(embedding.points(problem, found, items), masses[items], strata[items])
+    totals = np.bincount(strata, masses).astype(np.float64)[: len(means)]
+    return np.argsort(bisect(means, padding(totals) + _SLACK))
 
 
 def _route_block(
@@ -91,7 +139,7 @@ def _route_block(
     cells[start:stop] = block
 
 
-def _order_cells(
+def _order_pieces(
     start: int,
     stop: int,
     problem: CoresetProblem,
@@ -99,19 +147,15 @@ def _order_cells(
     masses: Floats,
     embedding: Embedding,
     grouped: Indices,
-    bounds: Indices,
-    offsets: Floats,
-    landmarks: Floats,
+    pieces: _Pieces,
     sweeps: int,
     order: Indices,
 ) -> None:
-    for cell in range(start, stop):
-        rows = grouped[bounds[cell] : bounds[cell + 1]]
-        if int(offsets[cell]) < int(offsets[cell + 1]):
-            points = embedding.points(problem, found, rows)
-            neighbours = landmarks[[cell, cell + 2]].astype(np.float32)
-            rows = rows[_order_points(points, masses[rows], offsets[cell], neighbours, sweeps)]
-        order[bounds[cell] : bounds[cell + 1]] = rows
+    for piece in range(start, stop):
+        places = slice(pieces.starts[piece], pieces.stops[piece])
+        items, offset = grouped[places], float(pieces.offsets[piece])
+        points = embedding.points(problem, found, items)
+        order[places] = items[_order_points(points, masses[items], offset, pieces.neighbours[piece].copy(), sweeps)]
 
 
 def _order_points(points: Floats, masses: Floats, offset: float, neighbours: Floats, sweeps: int) -> Indices:
@@ -140,24 +184,8 @@ def _traded_means(points: Floats, masses: Floats, segments: Indices, sweeps: int
     for _ in range(sweeps):
         means = group_means(points, masses, segments)
         if len(means) > 1:
-            _trade(points, masses, segments, means, _neighbours(means))
+            _trade(points, masses, segments, means, neighbours_in_runs(means, _NEIGHBOURS, _RUN))
     return group_means(points, masses, segments)[segments]
-
-
-def _neighbours(means: Floats) -> Indices:
-    """The nearest few segments to each, looked for in its own run of the line."""
-    count = min(_NEIGHBOURS, len(means) - 1)
-    neighbours = np.empty((len(means), count), np.int64)
-    for run in np.array_split(np.arange(len(means)), -(-len(means) // _RUN)):
-        local = means[run].astype(np.float64)
-        # Rounded, so that the last bits of a matrix product cannot break ties.
-        distances = (0.5 * np.square(local).sum(axis=1) - local @ local.T).astype(np.float32)
-        np.fill_diagonal(distances, np.inf)
-        for rank in range(count):
-            closest = distances.argmin(axis=1)
-            neighbours[run, rank] = run[closest]
-            distances[np.arange(len(run)), closest] = np.inf
-    return neighbours
 
 
 @compiled

@@ -1,5 +1,6 @@
 """What a coreset must stand in for: the items, their weights and the objective, checked once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Floats, Indices, as_matrix, as_vector, frozen
+from dppserve.runtime.arrays import Floats, Indices, as_indices, as_matrix, as_vector, frozen
 
 Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"]
 REGRESSIONS = ("linear_regression", "logistic_regression")
@@ -39,16 +40,20 @@ class Shape:
 class CoresetProblem:
     """The cost Σ w_i f(x_i, θ), to be approximated at every θ. Make one with `of`.
 
-    `objective` is None when the caller gave `sensitivities` in its place.
+    The items are those `rows` of `features`, ascending, or all of them. The other arrays have an entry for each item,
+    and `include` holds positions among the items. `objective` is None when the caller gave `sensitivities` instead.
     """
 
     features: Floats
+    rows: Indices | None
     objective: Objective | None
     clusters: int
     intercept: bool
     targets: Floats | None
     weights: Floats | None
     sensitivities: Floats | None
+    strata: np.ndarray | None
+    include: Indices
     n_weighted: int
 
     @classmethod
@@ -62,44 +67,60 @@ class CoresetProblem:
         intercept: bool | None = None,
         weights: ArrayLike | None = None,
         sensitivities: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
+        candidates: ArrayLike | None = None,
+        include: ArrayLike = (),
+        exclude: ArrayLike = (),
         check_features: bool = True,
     ) -> "CoresetProblem":
-        """Check `features` (n, d) and the options. `targets`, `weights` and `sensitivities` have shape (n,).
+        """Check `features` (n, d) and the options.
 
         `objective` defaults to "kmeans" and `clusters` to 1. `intercept` adds a constant to a linear regression.
+        A coreset stands for the rows in `candidates`, or all, less those in `exclude`, and always holds those in
+        `include`. `targets`, `weights`, `sensitivities` and the labels in `strata` are one a candidate, or one a row.
         An item of weight 0 is never drawn. `check_features=False` takes a finite float32 or float64 array unread.
         """
         matrix = as_matrix(features, "features") if check_features else frozen(np.asarray(features))
-        n_items = len(require_some(matrix))
+        rows, of_items = _narrow(len(require_some(matrix)), candidates, exclude)
         if sensitivities is None:
             objective = "kmeans" if objective is None else objective
         elif objective is not None:
             raise InvalidInputError("sensitivities take the place of an objective; send one or the other.")
         _check_options(objective, clusters, targets is not None, intercept)
         if targets is not None:
-            targets = as_vector(targets, "targets", n_items)
+            targets = of_items(as_vector(targets, "targets"), "targets")
             if objective == "logistic_regression":
-                targets = _as_classes(targets)
+                targets = _as_classes(targets, rows)
         counted: np.ndarray | bool = True
-        n_weighted = n_items
+        n_weighted = len(matrix if rows is None else rows)
         if weights is not None:
-            weights = as_vector(weights, "weights", n_items, non_negative=True)
+            weights = of_items(as_vector(weights, "weights", non_negative=True), "weights")
             counted = weights > 0
             n_weighted = int(np.count_nonzero(counted))
             if n_weighted == 0:
                 raise InvalidInputError("weights are all 0; at least one must be above 0.")
-            _require_range(weights, counted, "weights", "use 0 to leave an item out")
+            _require_range(weights, rows, counted, "weights", "use 0 to leave an item out")
         if sensitivities is not None:
-            sensitivities = as_vector(sensitivities, "sensitivities", n_items, non_negative=True)
+            sensitivities = of_items(as_vector(sensitivities, "sensitivities", non_negative=True), "sensitivities")
             advice = "an item that is never drawn biases every sum, so give it a small sensitivity, or a weight of 0"
-            _require_range(sensitivities, counted, "sensitivities", advice)
-        clusters = 1 if clusters is None else int(clusters)
-        has_intercept = objective == "logistic_regression" or bool(intercept)
-        return cls(matrix, objective, clusters, has_intercept, targets, weights, sensitivities, n_weighted)
+            _require_range(sensitivities, rows, counted, "sensitivities", advice)
+        return cls(
+            features=matrix,
+            rows=rows,
+            objective=objective,
+            clusters=1 if clusters is None else int(clusters),
+            intercept=objective == "logistic_regression" or bool(intercept),
+            targets=targets,
+            weights=weights,
+            sensitivities=sensitivities,
+            strata=None if strata is None else of_items(as_labels(strata), "strata"),
+            include=_included(np.unique(as_indices(include, "include", len(matrix))), rows, weights),
+            n_weighted=n_weighted,
+        )
 
     @property
     def n_items(self) -> int:
-        return len(self.features)
+        return len(self.features if self.rows is None else self.rows)
 
     @property
     def dimension(self) -> int:
@@ -112,6 +133,10 @@ class CoresetProblem:
     @property
     def shape(self) -> Shape:
         return Shape.of(self.n_items, self.dimension, self.objective, self.clusters)
+
+    def rows_of(self, items: Indices) -> Indices:
+        """The rows of `features` that hold those `items`."""
+        return items if self.rows is None else self.rows[items]
 
     def weights_of(self, rows: Indices) -> Floats:
         """The weights of `rows`, of any shape: 1 where none were given."""
@@ -136,6 +161,59 @@ def require_count(value: object, name: str) -> None:
         raise InvalidInputError(f"{name} is {value!r}; it must be a whole number, 1 or more.")
 
 
+def as_labels(strata: ArrayLike) -> np.ndarray:
+    """`strata` as a flat array that can be sorted. Labels of mixed types, such as text with gaps, become text."""
+    labels = np.asarray(strata)
+    if labels.ndim != 1:
+        raise InvalidInputError(f"strata must be a flat list of labels, one an item, but has shape {labels.shape}.")
+    return labels.astype(str) if labels.dtype == object else labels
+
+
+def numbered(labels: np.ndarray) -> Indices:
+    """Each label's number, in order of first appearance, so that renaming them changes no draw."""
+    _, firsts, numbers = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[numbers]
+
+
+def _narrow(
+    n_rows: int, candidates: ArrayLike | None, exclude: ArrayLike
+) -> tuple[Indices | None, Callable[[np.ndarray, str], np.ndarray]]:
+    """The rows in use, or None for all; and a function that takes their entries from a column with the given name."""
+    excluded = as_indices(exclude, "exclude", n_rows)
+    rows, places, n_candidates = None, None, n_rows
+    if candidates is not None:
+        listed = as_indices(candidates, "candidates", n_rows)
+        (rows, places), n_candidates = np.unique(listed, return_index=True), len(listed)
+        kept = ~np.isin(rows, excluded)
+        rows, places = rows[kept], places[kept]
+    elif len(excluded):
+        rows = places = np.delete(np.arange(n_rows), excluded)
+    if rows is not None and not len(rows):
+        raise InvalidInputError("No item is left to draw from: every candidate is excluded, or there is none.")
+
+    def of_items(column: np.ndarray, name: str) -> np.ndarray:
+        if len(column) not in (n_candidates, n_rows):
+            counts = f"{n_rows} items" + ("" if candidates is None else f" and {n_candidates} candidates")
+            raise InvalidInputError(f"{name} has {len(column)} numbers, but there are {counts}; send one for each.")
+        return column if rows is None else frozen(column[places if len(column) == n_candidates else rows])
+
+    return rows, of_items
+
+
+def _included(include: Indices, rows: Indices | None, weights: Floats | None) -> Indices:
+    """The positions of the rows in `include` among the items."""
+    if rows is not None and not (inside := np.isin(include, rows)).all():
+        raise InvalidInputError(f"include holds row {include[inside.argmin()]}, which is excluded or not a candidate.")
+    positions = include if rows is None else np.searchsorted(rows, include)
+    if weights is not None and not weights[positions].all():
+        raise InvalidInputError(f"include holds row {include[weights[positions].argmin()]}, whose weight is 0.")
+    return positions
+
+
+def _row(item: int, rows: Indices | None) -> int:
+    return item if rows is None else int(rows[item])
+
+
 def _check_options(objective: str | None, clusters: int | None, has_targets: bool, intercept: bool | None) -> None:
     if objective is not None and objective not in get_args(Objective):
         raise InvalidInputError(f"objective is {objective!r}; choose one of {', '.join(get_args(Objective))}.")
@@ -153,22 +231,22 @@ def _check_options(objective: str | None, clusters: int | None, has_targets: boo
         raise InvalidInputError(f"intercept goes with objective linear_regression, not with {chosen}.")
 
 
-def _as_classes(targets: Floats) -> Floats:
+def _as_classes(targets: Floats, rows: Indices | None) -> Floats:
     low, high = targets.min(), targets.max()
     between = (targets > low) & (targets < high)
     if between.any():
         row = int(between.argmax())
         raise InvalidInputError(
-            f"logistic_regression takes two classes, but targets holds {low:g}, {high:g} and, at row {row}, "
-            f"{targets[row]:g}. Send one class against the rest, or your own sensitivities."
+            f"logistic_regression takes two classes, but targets holds {low:g}, {high:g} and, at row "
+            f"{_row(row, rows)}, {targets[row]:g}. Send one class against the rest, or your own sensitivities."
         )
     return frozen(np.where(targets == high, 1.0, -1.0))
 
 
-def _require_range(values: Floats, counted: np.ndarray | bool, name: str, advice: str) -> None:
+def _require_range(values: Floats, rows: Indices | None, counted: np.ndarray | bool, name: str, advice: str) -> None:
     outside = counted & ((values < _SMALLEST) | (values > _LARGEST))
     if outside.any():
         row = int(outside.argmax())
         raise InvalidInputError(
-            f"{name} is {values[row]:g} at row {row}, outside {_SMALLEST:g} to {_LARGEST:g}; {advice}."
+            f"{name} is {values[row]:g} at row {_row(row, rows)}, outside {_SMALLEST:g} to {_LARGEST:g}; {advice}."
         )

@@ -12,8 +12,8 @@ from dppserve.coresets.accuracy import FIRST_SIZE, MOST_ATTEMPTS, N_TRIALS, PILO
 from dppserve.coresets.frame import Sensitivities
 from dppserve.coresets.objectives import loss_of, sensitivities_cost
 from dppserve.coresets.ordering import line_order, ordering_cost
-from dppserve.coresets.problem import CoresetProblem, Shape, require_count
-from dppserve.coresets.schemes import FourierScheme, IndependentScheme, ProjectionScheme, Scheme
+from dppserve.coresets.problem import CoresetProblem, Shape, numbered, require_count
+from dppserve.coresets.schemes import FourierScheme, IncludingScheme, IndependentScheme, ProjectionScheme, Scheme
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
 from dppserve.runtime.arrays import Floats, Indices, Seed
@@ -62,6 +62,8 @@ class CoresetSampler:
             raise InvalidInputError(f"method is {method!r}; choose one of {', '.join(get_args(Method))}.")
         if kernel not in (None, Kernel()) and method != "m_dpp":
             raise InvalidInputError(f"kernel goes with method m_dpp; {method} uses none.")
+        if problem.strata is not None and method != "projection":
+            raise InvalidInputError(f"strata go with method projection; {method} cannot fix their counts.")
         self.problem, self.method, self.kernel = problem, method, kernel or Kernel()
         self._memo = memo or remembering()
 
@@ -71,11 +73,12 @@ class CoresetSampler:
         scheme = self.scheme(size)
         samples = scheme.draw(n_samples, np.random.default_rng(rng))
         weights = self.problem.weights_of(samples) / scheme.expected_counts[samples]
+        rows = self.problem.rows_of(samples)
         if not with_error:
-            return [Coreset(*pair, notes=scheme.notes) for pair in zip(samples, weights, strict=True)]
+            return [Coreset(*pair, notes=scheme.notes) for pair in zip(rows, weights, strict=True)]
         notes = scheme.notes + self._stand_in_notes()
         errors = self._gauge().errors(self.problem, samples, weights)
-        results = zip(samples, weights, errors.mean(axis=1).tolist(), errors.max(axis=1).tolist(), strict=True)
+        results = zip(rows, weights, errors.mean(axis=1).tolist(), errors.max(axis=1).tolist(), strict=True)
         return [Coreset(*result, notes) for result in results]
 
     def size_for(self, target_error: float) -> int:
@@ -96,11 +99,12 @@ class CoresetSampler:
         if size >= self.problem.n_weighted:
             return self._everything()
         key = _key(self.method, self.kernel, size)
-        return self._memo(key, _SCHEME_TYPES[self.method], partial(self._build, int(size)))
+        return self._memo(key, Scheme, partial(self._build, int(size)))  # type: ignore[type-abstract]
 
     def kernel_for(self, size: int) -> Kernel | None:
         """The kernel that `m_dpp` uses at this size, with its defaults filled in."""
         scheme = self.scheme(size) if self.method == "m_dpp" else None
+        scheme = scheme.rest if isinstance(scheme, IncludingScheme) else scheme
         return scheme.kernel if isinstance(scheme, FourierScheme) else None
 
     def sensitivities(self) -> Sensitivities:
@@ -108,15 +112,32 @@ class CoresetSampler:
         return self._memo("sensitivities", Sensitivities, partial(loss_of(self.problem).sensitivities, self.problem))
 
     def _build(self, size: int) -> Scheme:
-        problem = self.problem
+        included = self.problem.include
+        if size <= len(included):
+            raise InvalidInputError(
+                f"size is {size:,} and include holds {len(included):,} items, which leaves none to stand for the "
+                "others. Included items count towards the size; raise it."
+            )
+        rest = self._build_rest(size - len(included))
+        return IncludingScheme.of(included, rest) if len(included) else rest
+
+    def _build_rest(self, size: int) -> Scheme:
+        """The scheme for the items that are left to chance."""
+        problem, notes = self.problem, tuple[str, ...]()
+        if self.method in ("m_dpp", "iid_uniform"):
+            masses = problem.weights_of(np.arange(problem.n_items))
+        else:
+            found = self.sensitivities()
+            masses, notes = found.values, found.notes
+        if len(problem.include):
+            masses = masses.copy()
+            masses[problem.include] = 0.0
         if self.method == "m_dpp":
-            return FourierScheme.of(problem, size, self.kernel)
-        if self.method == "iid_uniform":
-            return IndependentScheme.of(np.sign(problem.weights_of(np.arange(problem.n_items))), size)
-        found = self.sensitivities()
-        if self.method == "iid_sensitivity":
-            return IndependentScheme.of(found.values, size, found.notes)
-        return ProjectionScheme.of(found.values, size, partial(line_order, problem, found), found.notes)
+            return FourierScheme.of(problem, masses, size, self.kernel)
+        if self.method != "projection":
+            return IndependentScheme.of(np.sign(masses) if self.method == "iid_uniform" else masses, size, notes)
+        strata = None if problem.strata is None else numbered(problem.strata)
+        return ProjectionScheme.of(masses, size, partial(line_order, problem, found, strata), notes, strata)
 
     def _everything(self) -> Scheme:
         rows = np.flatnonzero(self.problem.weights_of(np.arange(self.problem.n_items)))
@@ -131,14 +152,6 @@ class CoresetSampler:
         if self.problem.objective not in (None, "uniform"):
             return ()
         return (f"No cost was named, so errors are those of the summed squared distance to {N_TRIALS} trial points.",)
-
-
-_SCHEME_TYPES: dict[str, type[Scheme]] = {
-    "projection": ProjectionScheme,
-    "m_dpp": FourierScheme,
-    "iid_sensitivity": IndependentScheme,
-    "iid_uniform": IndependentScheme,
-}
 
 
 def _key(method: Method, kernel: Kernel, size: int | None, target_error: float | None = None) -> str:
@@ -204,19 +217,20 @@ def coreset(
     method: Method = "projection",
     kernel: Kernel | None = None,
     rng: Seed = None,
-    **objective: Any,
+    **options: Any,
 ) -> Coreset:
     """A weighted sample of the rows of `features` (n, d) whose cost stands in for theirs. Exactly unbiased.
 
-    Give `size`, or `target_error` to have it chosen. `objective`, `clusters`, `targets`, `intercept`, `weights` and
-    `sensitivities` are those of `CoresetProblem.of`. Costs O(n (k d + log size)); for many draws, use `CoresetSampler`.
+    Give `size`, or `target_error` to have it chosen. Other options, such as `objective`, `weights`, `strata` and
+    `include`, are those of `CoresetProblem.of`. Costs O(n (k d + log size)). For many draws, use
+    `CoresetSampler`.
 
     >>> points = np.random.default_rng(0).normal(size=(1000, 2))
     >>> coreset(points, 50, clusters=3, rng=0).indices.shape
     (50,)
     """
     _require_one_size(size, target_error)
-    sampler = CoresetSampler(CoresetProblem.of(features, **objective), method=method, kernel=kernel)
+    sampler = CoresetSampler(CoresetProblem.of(features, **options), method=method, kernel=kernel)
     if target_error is not None:
         size, with_error = sampler.size_for(target_error), True
     assert size is not None

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dppserve.coresets.ordering import padding
 from dppserve.coresets.problem import CoresetProblem, Shape
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
@@ -51,11 +52,16 @@ class ProjectionScheme(Scheme):
 
     @classmethod
     def of(
-        cls, sensitivities: Floats, size: int, arrange: Callable[[Floats], Indices], notes: tuple[str, ...] = ()
+        cls,
+        sensitivities: Floats,
+        size: int,
+        arrange: Callable[[Floats], Indices],
+        notes: tuple[str, ...] = (),
+        strata: Indices | None = None,
     ) -> "ProjectionScheme":
         """Inclusion probabilities min(1, c σ_i) that sum to `size`. More than `size` sensitivities must be above 0.
 
-        `arrange(masses)` orders the items whose masses are above 0.
+        `arrange(masses)` orders the items whose masses are above 0, keeping each of the `strata` together.
         """
         probabilities = allocate((len(sensitivities),))
         capped_probabilities(sensitivities, size, probabilities)
@@ -67,12 +73,13 @@ class ProjectionScheme(Scheme):
         probabilities[certain] = 0.0
         order = arrange(probabilities)
         probabilities[certain] = 1.0
+        if strata is not None:
+            return StratifiedScheme.of_order(size, probabilities, notes, certain, order, strata)
         ends = np.take(probabilities, order, out=allocate((len(order),)), mode="clip")
         np.cumsum(ends, out=ends)
         ends /= ends[-1]
         ends *= n_segments
-        cuts = np.minimum(np.searchsorted(ends, np.arange(n_segments + 1.0), "right"), len(order) - 1)
-        return cls(size, probabilities, notes, certain, order, ends, cuts)
+        return cls(size, probabilities, notes, certain, order, ends, _cuts(ends))
 
     @classmethod
     def of_certain(cls, rows: Indices, n_items: int, notes: tuple[str, ...]) -> "ProjectionScheme":
@@ -83,11 +90,73 @@ class ProjectionScheme(Scheme):
 
     def draw(self, n_samples: int, rng: np.random.Generator) -> Indices:
         """Exact, O(size log n) a sample."""
-        positions = np.empty((n_samples, len(self.cuts) - 1), np.int64)
-        _draw_positions(frozen(self.ends), frozen(self.cuts), rng.random(positions.shape), positions)
-        samples = np.hstack([np.broadcast_to(self.certain, (n_samples, len(self.certain))), self.order[positions]])
-        samples.sort(axis=1)
-        return samples
+        return self._items_at(rng.random((n_samples, len(self.cuts) - 1)))
+
+    def _items_at(self, uniforms: Floats) -> Indices:
+        positions = np.empty(uniforms.shape, np.int64)
+        _draw_positions(frozen(self.ends), frozen(self.cuts), uniforms, positions)
+        return _joined(self.certain, self.order[positions])
+
+
+@dataclass(frozen=True)
+class StratifiedScheme(ProjectionScheme):
+    """Every stratum's count is its expected count, rounded up or down, and the counts add up to the size.
+
+    A blank, -1 in `order`, opens each stratum and pads it to a whole number of segments. A draw that takes the blank
+    rounds that stratum down. `blanks` draws which strata do so, and `firsts` holds the segment in which each starts.
+    """
+
+    firsts: Indices
+    paddings: Floats
+    blanks: ProjectionScheme
+
+    @classmethod
+    def of_order(
+        cls, size: int, probabilities: Floats, notes: tuple[str, ...], certain: Indices, order: Indices, strata: Indices
+    ) -> "StratifiedScheme":
+        """The scheme for an `order` in which each of the `strata` is one run."""
+        starts = np.flatnonzero(np.diff(strata[order], prepend=-1))
+        totals = np.add.reduceat(probabilities[order], starts)
+        paddings = padding(totals)
+        edges = np.cumsum(np.rint(np.append(0.0, totals + paddings)))
+        ends = np.cumsum(np.insert(probabilities[order], starts, paddings))
+        # Rounding must not carry any item across the edge of its stratum.
+        bounds = np.append(starts, len(order)) + np.arange(len(starts) + 1)
+        lows, highs = edges[:-1] + paddings, edges[1:]
+        np.clip(ends, np.repeat(lows, np.diff(bounds)), np.repeat(highs, np.diff(bounds)), out=ends)
+        ends[bounds[:-1]], ends[bounds[1:] - 1] = lows, highs
+        n_blanks = int(edges[-1]) - (size - len(certain))
+        blanks = ProjectionScheme.of_certain(np.empty(0, np.int64), len(starts), ())
+        if n_blanks:
+            blanks = ProjectionScheme.of(paddings, n_blanks, np.flatnonzero)
+        line = np.insert(order, starts, -1), ends, _cuts(ends)
+        return cls(size, probabilities, notes, certain, *line, edges[:-1].astype(np.int64), lows - edges[:-1], blanks)
+
+    def draw(self, n_samples: int, rng: np.random.Generator) -> Indices:
+        """Exact, O((size + strata) log n) a sample."""
+        uniforms = rng.random((n_samples, len(self.cuts) - 1))
+        # A first segment takes its blank when its uniform is below the padding, and depends on no other segment.
+        uniforms[:, self.firsts] = self.paddings + (1 - self.paddings) * uniforms[:, self.firsts]
+        np.put_along_axis(uniforms, self.firsts[self.blanks.draw(n_samples, rng)], 0.0, axis=1)
+        return self._items_at(uniforms)[:, self.blanks.size :]
+
+
+@dataclass(frozen=True)
+class IncludingScheme(Scheme):
+    """The `included` items, and a draw of the `rest`."""
+
+    included: Indices
+    rest: Scheme
+
+    @classmethod
+    def of(cls, included: Indices, rest: Scheme) -> "IncludingScheme":
+        """`rest` must never draw an included item."""
+        counts = rest.expected_counts.copy()
+        counts[included] = 1.0
+        return cls(rest.size + len(included), counts, rest.notes, included, rest)
+
+    def draw(self, n_samples: int, rng: np.random.Generator) -> Indices:
+        return _joined(self.included, self.rest.draw(n_samples, rng))
 
 
 @dataclass(frozen=True)
@@ -123,10 +192,11 @@ class FourierScheme(Scheme):
     spectrum: Spectrum
 
     @classmethod
-    def of(cls, problem: CoresetProblem, size: int, kernel: Kernel) -> "FourierScheme":
-        """Costs O(n rank (d + rank))."""
-        quality = None if problem.weights is None else np.sqrt(problem.weights)
-        law = DPP.of_features(problem.features, _fourier_kernel(kernel, size), quality=quality).law(size)
+    def of(cls, problem: CoresetProblem, weights: Floats, size: int, kernel: Kernel) -> "FourierScheme":
+        """`weights` are those of the items that may be drawn, and 0 for others. Costs O(n rank (d + rank))."""
+        quality = None if (weights == 1).all() else np.sqrt(weights)
+        features = problem.features if problem.rows is None else problem.features[problem.rows]
+        law = DPP.of_features(features, _fourier_kernel(kernel, size), quality=quality).law(size)
         probabilities = law.inclusion_probabilities()
         assert law.kernel is not None
         return cls(size, probabilities, tuple(law.notes), law.kernel, law.ensemble.spectrum)
@@ -140,6 +210,18 @@ class FourierScheme(Scheme):
     def draw(self, n_samples: int, rng: np.random.Generator) -> Indices:
         """Exact, O(size³) a sample."""
         return np.array(Ensemble(self.spectrum, self.size).sample(n_samples, rng=rng))
+
+
+def _cuts(ends: Floats) -> Indices:
+    """The item that covers each whole number on the line."""
+    return np.minimum(np.searchsorted(ends, np.arange(ends[-1] + 1), "right"), len(ends) - 1)
+
+
+def _joined(always: Indices, drawn: Indices) -> Indices:
+    """Each row of `drawn` with the items in `always`, sorted."""
+    samples = np.hstack([np.broadcast_to(always, (len(drawn), len(always))), drawn])
+    samples.sort(axis=1)
+    return samples
 
 
 def capped_probabilities(sensitivities: Floats, size: int, out: Floats) -> None:

@@ -13,6 +13,7 @@ from dppserve.runtime.cost import Cost
 
 # Singular values of rows of orthonormal eigenvectors below this are within the eigenvectors' own error.
 _UNSEEN = 1e-10
+_LARGE_NOISE_GAIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ def reconstruct(band: Band, nodes: ArrayLike, values: ArrayLike) -> Reconstructi
             "to 0. Measure more nodes, take them from a spectral sample, or lower the bandwidth.",
         )
     noise_gain = float(np.linalg.norm(fit) / np.sqrt(len(vectors)))
+    if noise_gain > _LARGE_NOISE_GAIN:
+        notes += (
+            f"noise_gain is {noise_gain:.3g}: any noise in the values, or any part of them outside the band, comes out "
+            "that many times larger. Send a bandwidth of about half the distinct nodes, or measure more nodes.",
+        )
     return Reconstruction(signal * scale, noise_gain, band.exact and not unseen, notes)
 
 
