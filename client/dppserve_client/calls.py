@@ -64,6 +64,11 @@ class Calls(ABC):
         return self._compute("/v1/coreset", data, fields)
 
     @call
+    def estimate(self, data: Data = None, **fields: Unpack[fields.EstimateRequest]) -> Flow[answers.EstimateAnswer]:
+        """A mean and its interval, from values measured on a coreset."""
+        return self._compute("/v1/estimate", data, fields)
+
+    @call
     def graph_sample(
         self, data: str | None = None, **fields: Unpack[fields.GraphSampleRequest]
     ) -> Flow[answers.GraphSampleAnswer]:

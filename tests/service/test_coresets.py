@@ -4,6 +4,7 @@ import numpy as np
 import orjson
 import pytest
 
+from dppserve import estimate
 from dppserve.coresets import ColumnSelector, coreset
 from dppserve_service.base.settings import Settings
 from dppserve_service.operations import column_subset as column_operation
@@ -11,6 +12,7 @@ from dppserve_service.operations import coreset as coreset_operation
 from dppserve_service.operations.context import open_context
 from dppserve_service.schemas.column_subset import ColumnSubsetAnswer, ColumnSubsetRequest
 from dppserve_service.schemas.coreset import CoresetAnswer, CoresetRequest
+from dppserve_service.schemas.estimate import EstimateAnswer
 from tests.service.stored import store
 
 POINTS = np.random.default_rng(0).normal(size=(150, 3))
@@ -118,4 +120,65 @@ def test_column_subset(client):
 )
 def test_unusable_requests_are_refused_by_name(client, path, fields, cause):
     response = client.post(f"/v1/{path}", json={"features": FEATURES, "size": 2} | fields)
+    assert response.status_code == 422 and cause in response.json()["detail"]
+
+
+IDS, KINDS = [f"item {row}" for row in range(150)], [f"kind {row % 4}" for row in range(150)]
+TABLE = {"features": FEATURES, "ids": IDS, "attributes": {"kind": KINDS}, "target_columns": {"mass": [*range(1, 151)]}}
+
+
+def test_a_filter_candidates_and_exclusion_give_the_library_s_coreset(client):
+    rows = [row for row in range(150) if row % 4 != 1][::-1]
+    common = TABLE | {"size": 12, "seed": 4, "strata": "kind", "include": ["item 2"], "clusters": 2}
+    masses = np.arange(1.0, 151)
+    expected = coreset(POINTS, 12, clusters=2, strata=KINDS, candidates=rows, include=[2], weights=masses, rng=4)
+    for fields in [
+        {"filter": [{"attribute": "kind", "none_of": ["kind 1"]}], "weight_column": "mass"},
+        {"exclude": [*IDS[1::4], "unknown"], "weights": masses.tolist()},
+        {"candidates": [IDS[row] for row in rows], "weights": masses[rows].tolist()},
+        {"candidates": [IDS[row] for row in rows], "weights": masses.tolist()},
+        {"candidates": [*(IDS[row] for row in rows if row != 2), "item 0", "unknown"], "weight_column": "mass"},
+    ]:
+        [sample] = CoresetAnswer.model_validate(client.post("/v1/coreset", json=common | fields).json()).samples
+        assert dict(zip(sample.ids, sample.weights, strict=True)) == pytest.approx(
+            {IDS[row]: weight for row, weight in zip(expected.indices, expected.weights, strict=True)}
+        )
+        numbered = [*fields["candidates"], "item 2"] if "candidates" in fields else IDS
+        assert [numbered[index] for index in sample.indices] == sample.ids and sample.indices == sorted(sample.indices)
+
+
+def test_each_condition_has_its_own_cached_scheme(context):
+    dataset = store(context, **TABLE)
+    conditions = [{}, {"strata": "kind"}, {"include": IDS[:2]}, {"exclude": IDS[:2]}, {"candidates": IDS[:99]}]
+    conditions += [{"weight_column": "mass"}, {"sensitivity_column": "mass"}]
+    first, again = ([draw(context, dataset=dataset, size=9, seed=0, **one) for one in conditions] for _ in range(2))
+    assert [answer["cache"] for answer in first + again] == ["computed"] * 7 + ["memory"] * 7
+    assert [answer["samples"] for answer in first] == [answer["samples"] for answer in again]
+
+
+def test_an_estimate_is_the_library_s(client):
+    drawn = coreset(POINTS, 30, objective="uniform", strata=KINDS, rng=0)
+    rows, values = drawn.indices[::-1], np.array(TARGETS)[drawn.indices[::-1]]
+    body = {"sample": [IDS[row] for row in rows], "weights": [5] * 30, "values": values.tolist(), "confidence": 0.9}
+    answer = EstimateAnswer.model_validate(client.post("/v1/estimate", json=TABLE | body | {"strata": "kind"}).json())
+    expected = estimate(POINTS, rows, [5] * 30, values, strata=KINDS, confidence=0.9)
+    assert (answer.total, answer.low, answer.high) == pytest.approx((5 * values.sum(), expected.low, expected.high))
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "cause"),
+    [
+        ("coreset", {"strata": "colour"}, "attributes: ['kind']"),
+        ("coreset", {"include": ["x"]}, "include holds 'x'"),
+        ("coreset", {"include": IDS[:1], "exclude": IDS[:1]}, "both hold 'item 0'"),
+        ("coreset", {"candidates": IDS[:9], "weights": [1, 2]}, "150 items and 9 candidates"),
+        ("coreset", {"weights": TARGETS, "weight_column": "mass"}, "not both"),
+        ("estimate", {"sample": ["x", *IDS[:2]]}, "sample holds 'x'"),
+        ("estimate", {"sample": IDS[:1] * 3}, "repeats"),
+        ("estimate", {"values": [1]}, "3 weights and 1 values"),
+    ],
+)
+def test_unusable_surveys_are_refused_by_name(client, path, fields, cause):
+    own = {"size": 5} if path == "coreset" else {"sample": IDS[:3], "weights": [50] * 3, "values": [1, 2, 4]}
+    response = client.post(f"/v1/{path}", json=TABLE | own | fields)
     assert response.status_code == 422 and cause in response.json()["detail"]

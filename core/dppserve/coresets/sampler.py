@@ -166,6 +166,7 @@ def coreset_cost(
     *,
     target_error: float | None,
     with_error: bool,
+    reads_columns: bool,
     method: Method,
     kernel: Kernel,
     holds: Callable[[str], bool],
@@ -173,6 +174,7 @@ def coreset_cost(
 ) -> Cost:
     """Of `CoresetSampler.sample`, after `size_for` if there is no `size`.
 
+    `reads_columns` says that the problem has candidates, exclusions or numbers for each item, which are checked anew.
     `holds(key)` says whether the sampler's memo has a value, and `peek(key)` gives it if it is at hand, or else None.
     A search for a size announces each attempt as it comes to it.
     """
@@ -185,8 +187,8 @@ def coreset_cost(
             cost, attempts = Gauge.errors_cost(shape, min(size, n), 3 * PILOT_DRAWS), MOST_ATTEMPTS
     size = min(size, n)
     cost += Cost(1e-4 + n_samples * (1e-5 + 4e-7 * size), 160.0 * n_samples * size)
-    if shape.is_regression or size == n:
-        cost += Cost(1e-8 * n, 24 * n)
+    if reads_columns or size == n:
+        cost += Cost(5e-8 * n, 64 * n)
     if method == "m_dpp" and size < n:
         cost += Cost(1e-3 + n_samples * draw_seconds(size, 4 * size))
     needs_gauge = with_error and not holds(_GAUGE_KEY)

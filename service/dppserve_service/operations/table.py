@@ -144,6 +144,13 @@ OPERATIONS = [
         command="coreset items.csv --size 100 --clusters 5",
     ),
     Operation(
+        "/v1/estimate",
+        "estimate",
+        "Turn values measured on a coreset into a mean and its interval",
+        Code("estimate", "plan", "EstimateRequest", "EstimateAnswer"),
+        command="estimate items.csv --measured measured.csv",
+    ),
+    Operation(
         "/v1/column-subset",
         "columnSubset",
         "Choose columns for a low-rank approximation",

@@ -4,7 +4,18 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field, JsonValue, StrictBool
 
-from dppserve_service.schemas.base import Count, Double, KernelSpec, Model, NSamples, Positive, RandomAnswer, SeedField
+from dppserve_service.schemas.base import (
+    Count,
+    Double,
+    Id,
+    KernelSpec,
+    Model,
+    NSamples,
+    Positive,
+    RandomAnswer,
+    SeedField,
+)
+from dppserve_service.schemas.query import Candidates
 from dppserve_service.schemas.source import ColumnName, SourceFields
 
 Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"]
@@ -14,7 +25,7 @@ _POINTS: JsonValue = [[0, 0], [0, 1], [1, 0], [1, 2], [4, 5], [5, 4], [5, 6], [6
 _CLASSES: JsonValue = [0, 0, 0, 1, 0, 1, 1, 1, 0, 1, 0, 1]
 
 
-class CoresetRequest(SourceFields):
+class CoresetRequest(Candidates, SourceFields):
     """Features, an objective and a size."""
 
     model_config = ConfigDict(
@@ -50,6 +61,15 @@ class CoresetRequest(SourceFields):
     weights: list[Double] | None = Field(
         None, description="One number >= 0 an item, such as the weights of coresets being merged. Default: 1."
     )
+    weight_column: ColumnName | None = Field(None, description="In place of `weights`: a stored column of numbers.")
+    sensitivity_column: ColumnName | None = Field(None, description="Likewise, in place of `sensitivities`.")
+    strata: ColumnName | None = Field(
+        None, description="An attribute. Each of its values gets its expected count, rounded up or down, in every draw."
+    )
+    include: list[Id] | None = Field(
+        None, description="Ids that are in every coreset, with their own weights. They count towards `size`."
+    )
+    exclude: list[Id] | None = Field(None, description="Ids that a coreset neither holds nor stands for.")
     method: Method = Field("projection", description="`projection` has the least variance; the others are baselines.")
     kernel: KernelSpec | None = Field(None, description="For `m_dpp`: the bandwidth and rank of its Fourier features.")
     with_error: StrictBool = Field(False, description="Add each coreset's relative cost errors.")
@@ -60,7 +80,9 @@ class CoresetRequest(SourceFields):
 class CoresetSample(Model):
     """Weighted items. The independent methods list an item once for each time it was drawn."""
 
-    indices: list[Count] = Field(description="Rows of the data, in increasing order.")
+    indices: list[Count] = Field(
+        description="Positions in `candidates`, or else rows of the data, in increasing order."
+    )
     ids: list[str] = Field(description="The items' ids.")
     weights: list[Double] = Field(description="Input weight / expected count, so every weighted sum is unbiased.")
     mean_error: Double | None = Field(
