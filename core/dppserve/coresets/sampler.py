@@ -186,7 +186,7 @@ def coreset_cost(
         if choice is None:
             cost, attempts = Gauge.errors_cost(shape, min(size, n), 3 * PILOT_DRAWS), MOST_ATTEMPTS
     size = min(size, n)
-    cost += Cost(1e-4 + n_samples * (1e-5 + 4e-7 * size), 160.0 * n_samples * size)
+    cost += Cost(1e-4 + n_samples * (1e-5 + 2e-7 * size), 64.0 * n_samples * size)
     if reads_columns or size == n:
         cost += Cost(5e-8 * n, 64 * n)
     if method == "m_dpp" and size < n:

@@ -82,7 +82,7 @@ class Band:
     def sample_cost(size: int, n_samples: int, *, with_probabilities: bool) -> Cost:
         """Of `sample`, and of the samples' probabilities."""
         each = draw_seconds(size, size) + with_probabilities * (2e-4 + 2e-10 * size**3)
-        return Cost(n_samples * each, n_samples * (400 + 120 * size) + 32 * size**2)
+        return Cost(n_samples * each, n_samples * (400 + 40 * size) + 32 * size**2)
 
     @staticmethod
     def probabilities_cost(n_nodes: int, size: int, subset_sizes: list[int] | None) -> Cost:

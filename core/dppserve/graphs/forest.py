@@ -69,7 +69,7 @@ class Forest:
     def sample_cost(n_nodes: int, n_edges: int, size: int, n_samples: int, *, with_probabilities: bool) -> Cost:
         """The least that `sample` and the samples' probabilities take. `sample` announces its true time."""
         each = walk_seconds(n_nodes, n_nodes) + 2e-7 * size + with_probabilities * (2e-4 + 2e-10 * size**2 * n_nodes)
-        return Cost(3e-4 + 2e-8 * n_edges + n_samples * each, 40 * (n_edges + n_nodes) + n_samples * (400 + 120 * size))
+        return Cost(3e-4 + 2e-8 * n_edges + n_samples * each, 40 * (n_edges + n_nodes) + n_samples * (400 + 40 * size))
 
     @property
     def killing_rate(self) -> float:

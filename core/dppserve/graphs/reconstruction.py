@@ -69,8 +69,8 @@ def reconstruct(band: Band, nodes: ArrayLike, values: ArrayLike) -> Reconstructi
 
 def reconstruction_cost(n_nodes: int, bandwidth: int, n_measured: int) -> Cost:
     """Of `reconstruct`."""
-    seconds = 3e-4 + n_nodes * (3e-7 + 1e-9 * bandwidth) + 1e-9 * n_measured * bandwidth**2
-    return Cost(seconds, 120 * n_nodes + 48 * n_measured * bandwidth)
+    seconds = 3e-4 + n_nodes * (5e-8 + 1e-9 * bandwidth) + 1e-9 * n_measured * bandwidth**2
+    return Cost(seconds, 40 * n_nodes + 48 * n_measured * bandwidth)
 
 
 def _pseudo_inverse(rows: Floats) -> tuple[Floats, int]:

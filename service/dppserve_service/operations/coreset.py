@@ -14,7 +14,7 @@ from dppserve.runtime import Floats, Indices, cached_property
 from dppserve_service.datasets.content import ATTRIBUTE, TARGET
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Plan, choose_seed
+from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
 from dppserve_service.operations.query import allowed_rows, known_rows, name_ids
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.coreset import CoresetRequest
@@ -159,7 +159,8 @@ def plan(context: Context, request: CoresetRequest) -> Plan:
         holds=lambda key: context.cache.holds(dataset, prefix + key),
         peek=lambda key: context.cache.peek(dataset, prefix + key),
     )
-    return Plan(cost, run, _ADVICE)
+    n_ids = float(request.n_samples) * min(request.size or 1000, n_items)
+    return Plan(cost + answer_cost(n_ids, dataset.id_bytes), run, _ADVICE)
 
 
 def open_features(context: Context, request: SourceFields) -> Dataset:

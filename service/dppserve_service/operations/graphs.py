@@ -23,7 +23,7 @@ from dppserve.samplers import Ensemble
 from dppserve.spectra import Spectrum
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Plan, choose_seed
+from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
 from dppserve_service.operations.query import name_ids
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.graphs import GraphSampleRequest, ReconstructRequest
@@ -144,7 +144,7 @@ def plan_sample(context: Context, request: GraphSampleRequest) -> Plan:
         drawing = Forest.sample_cost(laws.n_nodes, laws.n_edges, size, n_samples, with_probabilities=measured)
     else:
         drawing = Band.sample_cost(size, n_samples, with_probabilities=measured)
-    return Plan(laws.cost() + drawing, run, laws.advice)
+    return Plan(laws.cost() + drawing + answer_cost(float(n_samples) * size, dataset.id_bytes), run, laws.advice)
 
 
 def plan_graph_probabilities(context: Context, request: InclusionRequest, dataset: Dataset) -> Plan:
@@ -208,7 +208,8 @@ def plan_reconstruct(context: Context, request: ReconstructRequest) -> Plan:
         answer = {"ids": dataset.ids_of(band.nodes), "values": signal.values, "noise_gain": signal.noise_gain}
         return answer | _described("least_squares", signal.exact, tier, signal.notes)
 
-    return Plan(laws.cost() + reconstruction_cost(laws.n_nodes, bandwidth, n_measured), run, laws.advice)
+    cost = reconstruction_cost(laws.n_nodes, bandwidth, n_measured) + answer_cost(laws.n_nodes, dataset.id_bytes)
+    return Plan(laws.cost() + cost, run, laws.advice)
 
 
 def _spectral_laws(context: Context, request: InclusionRequest | PrepareRequest, dataset: Dataset) -> _GraphLaws:

@@ -12,7 +12,7 @@ from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.content import ATTRIBUTE
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Plan
+from dppserve_service.operations.plan import Plan, answer_cost
 from dppserve_service.operations.query import name_ids
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.layout import LayoutRequest
@@ -110,7 +110,7 @@ def _cost(dataset: Dataset, request: LayoutRequest, cached: bool) -> Cost:
     n_shown = n_sampled + len(request.include or [])
     width = dataset.dimension if dataset.kind in ("features", "graph") else n_sampled
     n_texts = n_shown * (1 + len(dataset.names(ATTRIBUTE)))
-    cost = Plane.place_cost(n_shown, width) + Cost(1e-6 * n_texts, 200 * n_texts)
+    cost = Plane.place_cost(n_shown, width) + answer_cost(n_texts, dataset.id_bytes)
     if cached:
         return cost
     if dataset.kind != "graph":
