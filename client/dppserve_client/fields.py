@@ -121,7 +121,7 @@ class DppSampleRequest(SampleFields, total=False):
     expected_size: float | None
 
 
-class CoresetRequest(SourceFields, total=False):
+class CoresetRequest(Candidates, SourceFields, total=False):
     size: int | None
     target_error: float | None
     objective: Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"] | None
@@ -131,6 +131,11 @@ class CoresetRequest(SourceFields, total=False):
     intercept: bool | None
     sensitivities: ArrayLike | None
     weights: ArrayLike | None
+    weight_column: str | None
+    sensitivity_column: str | None
+    strata: str | None
+    include: Strings | None
+    exclude: Strings | None
     method: Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
     kernel: KernelSpec | None
     with_error: bool

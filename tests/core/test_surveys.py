@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dppserve import CoresetProblem, CoresetSampler, InvalidInputError, coreset, estimate
+from dppserve import CoresetProblem, CoresetSampler, Filter, InvalidInputError, coreset, estimate
 from dppserve.coresets.ordering import CELL_ITEMS
 
 POINTS = np.random.default_rng(0).random((3000, 2))
@@ -86,6 +86,7 @@ def test_candidates_exclusion_and_a_smaller_table_give_one_answer(objective):
     positions, numbers = draw(points[rows], rows)
     for indices, same in [
         draw(points, candidates=rows),
+        draw(points, filter=[Filter(range(901), any_of=rows)]),
         draw(points, rows[::-1], candidates=rows[::-1]),
         draw(points, exclude=np.delete(np.arange(901), rows)),
     ]:

@@ -1,6 +1,6 @@
 """What a coreset must stand in for: the items, their weights and the objective, checked once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
+from dppserve.kernels.labels import Filter
 from dppserve.runtime.arrays import Floats, Indices, as_indices, as_matrix, as_vector, frozen
 
 Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"]
@@ -69,6 +70,7 @@ class CoresetProblem:
         sensitivities: ArrayLike | None = None,
         strata: ArrayLike | None = None,
         candidates: ArrayLike | None = None,
+        filter: Sequence[Filter] = (),
         include: ArrayLike = (),
         exclude: ArrayLike = (),
         check_features: bool = True,
@@ -76,12 +78,17 @@ class CoresetProblem:
         """Check `features` (n, d) and the options.
 
         `objective` defaults to "kmeans" and `clusters` to 1. `intercept` adds a constant to a linear regression.
-        A coreset stands for the rows in `candidates`, or all, less those in `exclude`, and always holds those in
-        `include`. `targets`, `weights`, `sensitivities` and the labels in `strata` are one a candidate, or one a row.
+        A coreset stands for the rows in `candidates`, or all rows, that pass the `filter` and are not in `exclude`.
+        It always holds those in `include`. `targets`, `weights`, `sensitivities` and the labels in `strata` are one a
+        candidate, or one a row.
         An item of weight 0 is never drawn. `check_features=False` takes a finite float32 or float64 array unread.
         """
         matrix = as_matrix(features, "features") if check_features else frozen(np.asarray(features))
-        rows, of_items = _narrow(len(require_some(matrix)), candidates, exclude)
+        n_rows = len(require_some(matrix))
+        included, excluded = np.unique(as_indices(include, "include", n_rows)), as_indices(exclude, "exclude", n_rows)
+        for rule in filter:
+            excluded = np.append(excluded, np.setdiff1d(np.flatnonzero(~rule.matches(n_rows)), included))
+        rows, of_items = _narrow(n_rows, candidates, excluded)
         if sensitivities is None:
             objective = "kmeans" if objective is None else objective
         elif objective is not None:
@@ -114,7 +121,7 @@ class CoresetProblem:
             weights=weights,
             sensitivities=sensitivities,
             strata=None if strata is None else of_items(as_labels(strata), "strata"),
-            include=_included(np.unique(as_indices(include, "include", len(matrix))), rows, weights),
+            include=_included(included, rows, weights),
             n_weighted=n_weighted,
         )
 
@@ -176,10 +183,9 @@ def numbered(labels: np.ndarray) -> Indices:
 
 
 def _narrow(
-    n_rows: int, candidates: ArrayLike | None, exclude: ArrayLike
+    n_rows: int, candidates: ArrayLike | None, excluded: Indices
 ) -> tuple[Indices | None, Callable[[np.ndarray, str], np.ndarray]]:
     """The rows in use, or None for all; and a function that takes their entries from a column with the given name."""
-    excluded = as_indices(exclude, "exclude", n_rows)
     rows, places, n_candidates = None, None, n_rows
     if candidates is not None:
         listed = as_indices(candidates, "candidates", n_rows)

@@ -148,7 +148,6 @@ OPERATIONS = [
         "estimate",
         "Turn values measured on a coreset into a mean and its interval",
         Code("estimate", "plan", "EstimateRequest", "EstimateAnswer"),
-        command="estimate items.csv --measured measured.csv",
     ),
     Operation(
         "/v1/column-subset",
