@@ -175,3 +175,10 @@ def test_a_census_has_no_error_and_a_unanimous_sample_still_has_an_interval():
 def test_unusable_measurements_are_refused_by_name(changes, words):
     with pytest.raises(InvalidInputError, match=words):
         estimate(POINTS, **{"sample": [0, 1, 2], "weights": [2, 2, 2], "values": [1, 2, 4]} | changes)
+
+
+def test_the_interval_holds_along_a_narrow_direction_of_the_features():
+    points = POINTS * [6, 1]
+    coresets = CoresetSampler(CoresetProblem.of(points, objective="uniform")).sample(200, 200, rng=0)
+    found = [estimate(points, drawn.indices, drawn.weights, points[drawn.indices, 1]) for drawn in coresets]
+    assert np.mean([one.low < points[:, 1].mean() < one.high for one in found]) > 0.92

@@ -48,7 +48,7 @@ class Embedding:
         width = min(_MOST_AXES, 4 * problem.dimension + 8)
 
         per_mean = inverse(mean[len(mean) - count :])
-        by_position = _POSITION_SHARE * _position_axes(positions, width, rng) if positions.size else np.empty((0, 0))
+        by_position = _POSITION_SHARE * position_axes(positions, width, rng) if positions.size else np.empty((0, 0))
         sensitivity_scale = _SENSITIVITY_SHARE / (np.linalg.norm(logs) + 1e-6)
         ratio_scales = per_mean / (np.linalg.norm(ratios * per_mean) + 1e-6)
         axes = np.pad(by_position, (0, count + 1))
@@ -101,7 +101,7 @@ def _describe(problem: CoresetProblem, found: Sensitivities, trials: Floats, row
     return described
 
 
-def _position_axes(spread: Floats, width: int, rng: np.random.Generator) -> Floats:
+def position_axes(spread: Floats, width: int, rng: np.random.Generator) -> Floats:
     """Axes that give positions unit variance, stretching wide directions further: centres vary most along those."""
     scale = inverse(np.abs(spread).max(keepdims=True))
     axes = scale * leading_subspace(spread * scale, width, rng)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from dppserve.coresets.bisection import bisect
 from dppserve.coresets.centres import neighbours_in_runs
+from dppserve.coresets.embedding import position_axes
 from dppserve.coresets.frame import Frame
 from dppserve.coresets.problem import as_labels, numbered
 from dppserve.errors import InvalidInputError
@@ -20,6 +21,7 @@ from dppserve.runtime.arrays import Floats, Indices, as_indices, as_matrix, as_v
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
 
 _RUN = 2048
+_AXES = 32
 _FEWEST_DRAWN = 3
 _ROUNDING = 1e-9
 # Neighbours' gaps share values, so each is worth about this many degrees of freedom.
@@ -56,7 +58,7 @@ def estimate(
     """The mean of a quantity over all that a coreset stands for, from its `values` (m,) on that coreset.
 
     `sample` and `weights` (m,) are the `indices` and `weights` of a `projection` coreset of `features` (n, d), and
-    `strata` (n,) those that it was drawn with. The interval is approximate. Costs O(m d min(m, 2048)).
+    `strata` (n,) those that it was drawn with. The interval is approximate. Costs O(m (d + min(m, 2048))).
 
     >>> points = np.arange(1000.0)[:, None]
     >>> found = estimate(points, range(25, 1000, 50), [50] * 20, points[25::50, 0])
@@ -103,7 +105,7 @@ def estimate(
 def estimate_cost(size: int, dimension: int) -> Cost:
     """Of `estimate`, on features that hold only the sample."""
     pairs = float(size) * min(size, _RUN)
-    seconds = 1e-3 + 1e-7 * size * dimension + pairs * (1e-8 + DENSE_SECONDS * dimension)
+    seconds = 2e-3 + 1e-7 * size * dimension + pairs * (1e-8 + DENSE_SECONDS * _AXES)
     return Cost(seconds, 32 * min(size, _RUN) ** 2 + size * (200 + 32 * dimension))
 
 
@@ -123,6 +125,9 @@ def _local_squares(features: Floats, deviations: Floats, strata: Indices) -> Flo
     """Each item's part of the variance: its squared gap from the mean of itself and its two nearest, times 3 / 2."""
     n_items = len(features)
     points = Frame.of(features, centred=True, by_column=False).rows(features, np.arange(n_items))
+    # Nearness is judged as the coreset judged it, or the error would be too small along narrow directions.
+    points -= points.mean(axis=0)
+    points = points @ position_axes(points, _AXES, np.random.default_rng(0))
     order = np.arange(n_items)
     if n_items > _RUN:
         order = bisect(points.astype(np.float32), np.full(n_items, 16 / _RUN))
