@@ -14,17 +14,21 @@ import numpy as np
 import orjson
 import psutil
 import pyarrow as pa
-from pyarrow import csv, parquet
+from pyarrow import csv, json, parquet
 
 from benchmarks.harness import Server, Table, duration, serve, timed, verdict
+from dppserve import CoresetProblem, CoresetSampler, encode
+from tests.tables import customers
 
 ROUNDS = 3
+WHOLE_READERS = {"csv": csv.read_csv, "parquet": parquet.read_table, "jsonl": json.read_json}
 
 
 def run(data: Path) -> Iterator[Table]:
     with tempfile.TemporaryDirectory() as folder, serve() as server:
         yield growth(server, Path(folder))
         yield against_readers(server, Path(folder))
+    yield mixed_coresets()
 
 
 def upload(server: Server, path: Path, **options: str) -> tuple[float, int]:
@@ -43,11 +47,6 @@ def upload(server: Server, path: Path, **options: str) -> tuple[float, int]:
     stored = orjson.loads(answer.partition(b"\r\n\r\n")[2])
     server.connect().send(f"/v1/datasets/{stored['id']}", method="DELETE")
     return seconds, stored["size_bytes"]
-
-
-def stream(path: Path, format: str) -> None:
-    for _ in csv.open_csv(path) if format == "csv" else parquet.ParquetFile(path).iter_batches():
-        pass
 
 
 def write_synced(path: Path, n_bytes: int) -> float:
@@ -74,28 +73,32 @@ def against_readers(server: Server, folder: Path) -> Table:
     (folder / "table.csv.gz").write_bytes(gzip.compress((folder / "table.csv").read_bytes(), 1))
     parquet.write_table(table, folder / "table.parquet")
     parquet.write_table(pa.table({"id": ids[:50_000], "vector": vectors}), folder / "vectors.parquet")
+    lines = (orjson.dumps(row) for row in pa.table({"id": ids[:10_000], "vector": vectors[:10_000]}).to_pylist())
+    (folder / "vectors.jsonl").write_bytes(b"\n".join(lines))
+    csv.write_csv(customers(500_000).rename_columns({"customer_id": "id"}), folder / "mixed.csv")
     for title, name in [
         ("CSV, 500,000 x 16", "table.csv"),
         ("gzipped CSV, 500,000 x 16", "table.csv.gz"),
         ("Parquet, 500,000 x 16", "table.parquet"),
         ("Parquet, 50,000 lists of 384", "vectors.parquet"),
+        ("JSON Lines, 10,000 lists of 384", "vectors.jsonl"),
+        ("CSV, 500,000 x 7, mixed and with gaps", "mixed.csv"),
     ]:
         path, format = folder / name, name.split(".")[1]
-        whole_reader, times = csv.read_csv if format == "csv" else parquet.read_table, []
+        whole_reader, times = WHOLE_READERS[format], []
         for _ in range(ROUNDS + 1):
             seconds, n_bytes = upload(server, path, format=format, id_column="id")
-            disk = write_synced(folder / "plain", n_bytes)
-            times.append([seconds, timed(partial(whole_reader, path)), timed(partial(stream, path, format)), disk])
-        ours, whole, streamed, _ = medians = np.median(times[1:], axis=0)
-        shares = [streamed / ours, whole / ours, verdict(whole / ours, 0.5)]
+            times.append([seconds, timed(partial(whole_reader, path)), write_synced(folder / "plain", n_bytes)])
+        ours, whole, _ = medians = np.median(times[1:], axis=0)
+        shares = [whole / ours, verdict(whole / ours, 0.5)]
         rows.append([title, path.stat().st_size / 1e6, *map(duration, medians), *shares])
     return Table(
-        "CSV and Parquet ingest",
+        "Uploads of tables",
         "An upload over loopback HTTP, until the dataset is checked, hashed, indexed by its string ids and synced to "
-        "disk, against pyarrow alone with its defaults on the same file in the page cache: whole (`read_csv`, "
-        "`read_table`), which the target is held to, and streamed (`open_csv`, `iter_batches`). Disk is a plain write "
+        "disk, against pyarrow alone with its defaults on the same file in the page cache: `read_csv`, "
+        "`read_table` or `read_json`, which only parse. Disk is a plain write "
         f"and sync of as many bytes as the dataset takes. Medians of {ROUNDS}, in turns.",
-        ["File", "MB", "Upload", "Whole", "Streamed", "Disk", "Speed / streamed", "Speed / whole", "Target"],
+        ["File", "MB", "Upload", "pyarrow", "Disk", "Speed / pyarrow", "Target"],
         rows,
     )
 
@@ -135,5 +138,26 @@ def growth(server: Server, folder: Path) -> Table:
         "server's peak resident memory that no file backs, beyond its idle size. The target is at least half the "
         "speed of the smallest file, in under 100 MB.",
         ["Items", "Time", "MB/s", "Heap, MB", "Target"],
+        rows,
+    )
+
+
+def mixed_coresets() -> Table:
+    table, size, rows = customers(5000), 300, []
+    numbers = {name: table[name].to_numpy().astype(float) for name in ("age", "income", "visits", "member")}
+    shares = {name: table["region"].to_numpy() == name for name in ("north", "south", "east", "west")}
+    columns = np.column_stack([*numbers.values(), *shares.values()])
+    centred = np.nan_to_num(columns - np.nanmean(columns, axis=0))
+    as_they_are = encode(table, columns=list(numbers), standardize=False, gaps="fill")
+    for title, encoded in [("The rule", encode(table)), ("Numbers as they are", as_they_are)]:
+        draws = CoresetSampler(CoresetProblem.of(encoded.features)).sample(size, n_samples=1000, rng=0)
+        errors = np.array([draw.weights @ centred[draw.indices] / len(centred) for draw in draws])
+        gains = centred.var(axis=0) / size / np.square(errors).mean(axis=0)
+        rows.append([title, *gains[:4], gains[4:].min(), verdict(gains.min(), 3)])
+    return Table(
+        "A mixed table's coreset",
+        f"5,000 made-up customers with gaps, and 1,000 coresets of {size} with no options. Each figure is the variance "
+        "of a column's mean under uniform draws, over that under the coreset. Region is the worst of its four shares.",
+        ["Features", *map(str.capitalize, numbers), "Region", "Target"],
         rows,
     )

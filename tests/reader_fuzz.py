@@ -19,10 +19,12 @@ import psutil
 import pyarrow as pa
 
 from dppserve.errors import DppError
-from dppserve_service.base.limits import Limits
+from dppserve.text import TextModel
+from dppserve_service.base.settings import Settings
 from dppserve_service.ingest.reading import read_file
 from dppserve_service.schemas.files import FileOptions
-from tests.service.stored import npy, parquet
+from tests.service.stored import npy, parquet, workbook
+from tests.tables import WordLengths
 
 SECONDS_A_FILE = 20
 MORE_ADDRESS_SPACE = 3 << 30
@@ -54,6 +56,8 @@ def samples():
     columns = {"id": ["007", "NA"], "x": [1.5, -2], "v": [[1, 2], [3, 4]], "q": [1, 0], "t": [["p", "q"], []]}
     columns["a"] = pa.array(["b", None]).dictionary_encode()
     edges = {"source": ["a", "1"], "target": ["1", "c"], "weight": [1.0, 2.0]}
+    nested = {"id": pa.array([bytes(16), b"a" * 16], pa.uuid()), "m": [{"x": 1.5, "c": ["a"]}, None]}
+    mixed = b",age,c,on,day\n0,20,a,yes,2024-01-02\n1,NA,a,no,2024-01-03\n2,1e4,b|a,,\n"
     return [
         (npy(array.astype("f4")), {"format": "npy"}),
         (npy(array.astype(">f8", order="F")), {"format": "npy", "standardize": True}),
@@ -65,6 +69,19 @@ def samples():
         (b"source,target,weight\na,1,1\n1,c,2\n", {"format": "csv", "kind": "graph"}),
         (parquet(columns, compression="none", store_schema=False), {"format": "parquet", **ROLES}),
         (parquet(columns), {"format": "parquet", **ROLES}),
+        (parquet(nested, compression="none"), {"format": "parquet", "keep_rows": True}),
+        (mixed, {"format": "csv", "keep_rows": True}),
+        (
+            b'{"id": 1, "m": {"x": 1.5, "c": "a"}, "t": ["p"]}\n{"id": 2, "m": {"x": null, "c": "a"}}\n',
+            {"format": "jsonl"},
+        ),
+        (b'{"v": [1.5, 2], "w": "[1, 2]"}\n{"v": [3, 4], "w": null}\n', {"format": "jsonl", "keep_rows": True}),
+        (b"2 2\na 0.5 1\nb -1 2e1\n", {"format": "word2vec"}),
+        (b"% bip\n1 2 0.5 9\n2 1 1 9\n", {"filename": "a.txt"}),
+        (b"a b {'weight': 2}\nb c {}\n", {"format": "edgelist"}),
+        (b"%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n2 1 0.5\n3 2 1\n", {"format": "mtx"}),
+        (b"%%MatrixMarket matrix array integer general\n2 1\n1\n2\n", {"format": "mtx"}),
+        (workbook(one=[["id", "x"], ["a", 1.5], ["b", 2]]), {"format": "xlsx"}),
         (parquet(edges, compression="none", store_schema=False), {"format": "parquet", "kind": "graph"}),
     ]
 
@@ -79,7 +96,7 @@ def altered(file, rng):
 
 def outcome(path, options):
     try:
-        dataset, _ = read_file(path, FileOptions(**options), Limits(memory_budget_bytes=1 << 30))
+        dataset, _ = read_file(path, FileOptions(**options), Settings(memory_budget_bytes=1 << 30))
     except DppError:
         return "refused"
     assert dataset.id == dataset.content.hash()
@@ -91,6 +108,10 @@ def outcome(path, options):
 
 def fuzz(count, seed=0):
     rng, files, outcomes = random.Random(seed), samples(), Counter()
+    TextModel.embed, TextModel.name = (
+        WordLengths.embed,
+        WordLengths.name,
+    )  # Damage may leave only text.
     warnings.simplefilter("error", RuntimeWarning)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "file"
@@ -104,7 +125,7 @@ def fuzz(count, seed=0):
             path.write_bytes(file := altered(file, rng))
             faulthandler.dump_traceback_later(SECONDS_A_FILE, exit=True)
             try:
-                outcomes[f"{options['format']} {outcome(path, options)}"] += 1
+                outcomes[f"{options.get('format', 'txt')} {outcome(path, options)}"] += 1
             except Exception as error:
                 error.add_note(f"{options}: {bytes(file)!r}")
                 raise

@@ -89,6 +89,16 @@ class GraphSampleAnswer(RandomAnswer):
     killing_rate: NotRequired[float | None]
 
 
+class ColumnReading(TypedDict):
+    name: str
+    role: str
+    reason: NotRequired[str | None]
+    n_gaps: NotRequired[int | None]
+    mean: NotRequired[float | None]
+    scale: NotRequired[float | None]
+    levels: NotRequired[list[str] | None]
+
+
 class DatasetInfo(TypedDict):
     id: str
     kind: str
@@ -103,6 +113,8 @@ class DatasetInfo(TypedDict):
     size_bytes: int
     created_at: str
     parent: str | None
+    filename: str | None
+    reading: list[ColumnReading] | None
 
 
 class UploadedDataset(DatasetInfo):

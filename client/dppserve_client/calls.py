@@ -1,7 +1,7 @@
 """What a client can ask for."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -116,6 +116,11 @@ class Calls(ABC):
     def dataset(self, dataset: str) -> Flow[answers.DatasetInfo]:
         """Describe the dataset with this id or name."""
         return self._ask(Request("GET", f"/v1/datasets/{segment(dataset)}"))
+
+    @call
+    def rows(self, dataset: str, ids: Sequence[str]) -> Flow[dict[str, Any]]:
+        """These items' `rows`, with the `columns` of a file that was uploaded with `keep_rows`."""
+        return self._compute("/v1/rows", dataset, {"ids": list(ids)})
 
     @call
     def delete_dataset(self, dataset: str) -> Flow[None]:

@@ -33,6 +33,7 @@ class ScoredFields(Candidates, total=False):
     scores: ArrayLike | None
     score_type: Literal["similarity", "distance", "rank"]
     query: ArrayLike | None
+    query_row: Mapping[str, Any] | None
     fetch: int
     boosts: Sequence[BoostSpec] | None
     include: Strings | None

@@ -42,10 +42,10 @@ def upload(ask: Ask, features: Any, fields: Mapping[str, Any]) -> Flow[Any]:
 
 def upload_file(ask: Ask, path: Path, options: Mapping[str, Any]) -> Flow[Any]:
     """What a table holds is known only once the server has read it, so only a plain .npy file can be skipped."""
-    by_name = {".npy": "npy", ".parquet": "parquet"}.get(path.suffix.lower(), "csv")
-    params = {"format": by_name} | {name: value for name, value in options.items() if value is not None}
+    params = {"filename": path.name} | {name: value for name, value in options.items() if value is not None}
     kind = params.get("kind", "features")
-    if params["format"] == "npy" and kind in _MATRICES and params.keys() <= {"format", "kind"}:
+    is_array = params.get("format", path.suffix.lower()[1:]) == "npy"
+    if is_array and kind in _MATRICES and params.keys() <= {"format", "filename", "kind"}:
         items = yield partial(_items_in, path, kind)
         if items and (stored := (yield from _stored(ask, items))):
             return stored | {"columns": None, "means": None, "scales": None, "notes": []}

@@ -18,6 +18,7 @@ from .learning.fitting import fit_kernel
 from .learning.observations import Observation
 from .reranking import Cap, Labels, Reranking, rerank
 from .runtime.blocks import Workspace
+from .tables.frames import Encoded, encode
 from .text import TextModel
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "CoresetProblem",
     "CoresetSampler",
     "DppError",
+    "Encoded",
     "Estimate",
     "Filter",
     "Forest",
@@ -48,6 +50,7 @@ __all__ = [
     "TextModel",
     "Workspace",
     "coreset",
+    "encode",
     "estimate",
     "fit_kernel",
     "reconstruct",

@@ -43,7 +43,7 @@ def files(dppserve):
 
 
 CASES = {
-    "sample items.csv --size 4 --seed 0": ("m-dpp/sample", ITEMS | {"size": 4, "seed": 0}),
+    "sample items.csv --size 4 --seed 0 --columns x,y": ("m-dpp/sample", ITEMS | {"size": 4, "seed": 0}),
     "sample items.parquet --size 4 --seed 1 --include 007 --n-samples 2": (
         "m-dpp/sample",
         ITEMS | {"size": 4, "seed": 1, "include": ["007"], "n_samples": 2},
@@ -52,7 +52,7 @@ CASES = {
         "dpp/sample",
         {"features": POINTS.tolist(), "expected_size": 3, "seed": 2, "kernel": {"type": "laplacian", "bandwidth": 2}},
     ),
-    "sample hits.csv --score-column score --size 3 --seed 3 --with-probabilities": (
+    "sample hits.csv --ignore-columns brand --score-column score --size 3 --seed 3 --with-probabilities": (
         "m-dpp/sample",
         ITEMS | {"scores": SCORES, "size": 3, "seed": 3, "with_probabilities": True},
     ),
@@ -62,11 +62,11 @@ CASES = {
         | {"scores": SCORES, "diversity": 0, "attributes": {"brand": BRANDS}}
         | {"caps": [{"attribute": "brand", "max": 1, "window": 3}]},
     ),
-    "rerank items.csv --scores scores.csv": (
+    "rerank items.csv --scores scores.csv --attribute-columns brand": (
         "rerank",
         ITEMS | {"candidates": ["031", "absent", "002"], "scores": [1, 2, 3]},
     ),
-    "coreset hits.csv --size 6 --objective linear_regression --target-column score --seed 4": (
+    "coreset hits.csv --ignore-columns brand --size 6 --objective linear_regression --target-column score --seed 4": (
         "coreset",
         ITEMS | {"size": 6, "objective": "linear_regression", "targets": SCORES, "seed": 4},
     ),
@@ -91,7 +91,7 @@ def test_rows_come_back_as_they_were_typed(dppserve):
         typed = list(csv.DictReader(file))
     run = dppserve("sample items.csv --size 9")
     assert run.rows == [{"index": index} | typed[int(index)] for index in run.column("index")]
-    assert "as text: 'brand'" in run.err
+    assert "The features are 'x', 'y', 'brand'" in run.err
     assert dppserve("sample items.csv --size 9", *re.search(r"--seed \d+", run.err)[0].split()).out == run.out
     ranked = dppserve("rerank items.csv --scores scores.csv --diversity 0")
     assert ranked.column("brand") == [BRANDS[2], "", BRANDS[31]]
@@ -117,7 +117,7 @@ def test_text_stays_text_in_a_spreadsheet_and_can_be_recovered(dppserve):
 
 
 def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_sample(dppserve):
-    expected = dppserve("sample items.csv --size 5 --seed 1").column("id")
+    expected = dppserve("sample items.csv --size 5 --seed 1 --columns x,y").column("id")
     rows = [f"{id_};café;{x};{y}".replace(".", ",") for id_, (x, y) in zip(IDS, POINTS, strict=True)]
     text = "\r\n".join(["Stock;;;", "ID;brand;x;y", *rows[:9], ";;;", *rows[9:]])
     Path("saved.csv.gz").write_bytes(gzip.compress(text.encode("cp1252")))
@@ -130,7 +130,7 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_sample(dppserve):
     assert (dppserve(command).column("id"), dppserve(command).column("brand")) == (expected, ["café"] * 5)
 
 
-@pytest.mark.parametrize("cells", [["1", "oops"], ["NA", "NA", "2"], ["$1", "$2"], ["1,5", "2.5"], ["1 000", "5%"]])
+@pytest.mark.parametrize("cells", [["1", "oops"], ["$1", "$2"], ["1,5", "2.5"], ["1 000", "5%"]])
 def test_a_faulty_column_of_numbers_is_refused_not_taken_for_text(dppserve, cells):
     write("faulty.csv", {"x": range(len(cells)), "price": cells})
     run = dppserve("sample faulty.csv --size 1")
@@ -138,18 +138,46 @@ def test_a_faulty_column_of_numbers_is_refused_not_taken_for_text(dppserve, cell
     assert "Column 'price' at row" in run.err
 
 
-@pytest.mark.parametrize("cell", ["2024-01-02", "02.01.2024", "1/2/24", "12:30", "A12", "東京", ""])
-def test_dates_codes_and_empty_columns_are_text(dppserve, cell):
+@pytest.mark.parametrize("cell", ["2024-01-02", "02.01.2024", "1/2/24", "12:30", ""])
+def test_dates_and_empty_columns_are_left_out(dppserve, cell):
     write("dated.csv", {"x": [1, 2], "other": [cell] * 2})
     run = dppserve("sample dated.csv --size 2")
-    assert (run.column("other"), "as text: 'other'" in run.err) == ([cell] * 2, True)
+    assert (run.column("other"), "The features are 'x'." in run.err) == ([cell] * 2, True)
+
+
+@pytest.mark.parametrize(
+    ("column", "flags"),
+    [
+        ("score", ""),
+        ("_score", ""),
+        ("_distance", ""),
+        ("distance", ""),
+        ("distance", "--score-column distance"),
+        ("apart", "--score-column apart --score-type distance"),
+    ],
+)
+def test_search_hits_are_reranked_by_their_vectors_and_their_engines_scores(dppserve, column, flags):
+    rng = np.random.default_rng(0)
+    vectors = np.repeat(rng.normal(size=(4, 32)), 3, axis=0) + 0.03 * rng.normal(size=(12, 32))
+    scores = np.linspace(0.9, 0.7, 12) if "score" in column else np.linspace(0.1, 0.3, 12)
+    hits = {"id": [f"{topic}{copy}" for topic in range(4) for copy in "abc"], column: scores}
+    write("topics.csv", hits | {"n_tokens": [120, 480, 300] * 4, "embedding": list(map(str, vectors.round(3)))})
+    run = dppserve(f"rerank topics.csv --size 4 {flags}")
+    assert run.column("id") == ["0a", "1a", "2a", "3a"]
+    assert ("--score-type distance" in run.err) == ("distance" in column)
+
+
+def test_a_row_of_gaps_does_not_shift_the_rows_that_come_back(dppserve):
+    Path("gaps.csv").write_text("kind,length,mass\nreed,39.1,3750\nNA,NA,NA\nreed,46.5,4550\nfern,50.0,5700\n")
+    run = dppserve("sample gaps.csv --size 4")
+    assert (run.column("mass"), "1 in 'length'" in run.err) == (["3750", "NA", "4550", "5700"], True)
 
 
 def test_a_refusal_has_the_servers_words(dppserve, server):
     body = ITEMS | {"size": 3, "kernel": {"type": "linear"}}
     detail = server.client.post("/v1/m-dpp/sample", json=body).json()["detail"]
     for where in ("", f"--url {server.url}"):
-        run = dppserve(f"sample items.csv --size 3 --kernel linear {where}")
+        run = dppserve(f"sample items.csv --columns x,y --size 3 --kernel linear {where}")
         assert (run.failed, run.out, run.err) == (True, "", f"dppserve: {detail}")
 
 
@@ -165,7 +193,7 @@ def test_a_refusal_has_the_servers_words(dppserve, server):
         ("sample items.csv --diversity nan", "invalid number"),
         ("sample items.csv --size 1 --n-samples 99999999", "max_samples"),
         ("sample items.csv --columns x,z", "no column 'z'"),
-        ("sample items.csv --format xlsx", "format:"),
+        ("sample items.csv --format hdf5", "'hdf5' cannot be read"),
         ("sample items.npy --id-column id", "no meaning"),
         ("sample items.csv --url nowhere", "protocol"),
         (f"sample items.csv --url http://127.0.0.1:{free_port()}", "gave no answer"),
@@ -186,7 +214,7 @@ def test_datasets_are_uploaded_used_listed_and_deleted(dppserve, start_server, m
     assert "DPPSERVE_API_KEY" in dppserve(f"datasets list {url}").err
     monkeypatch.setenv("DPPSERVE_API_KEY", "secret")
     [stored] = dppserve(f"datasets upload items.csv --name shop {url}").rows
-    assert (stored["names"], stored["n_items"], stored["dimension"]) == ("shop", "40", "2")
+    assert (stored["names"], stored["n_items"], stored["dimension"]) == ("shop", "40", "6")
     graph = dppserve(f"datasets upload edges.csv --kind graph --json {url}").json
     assert set(dppserve(f"datasets list {url}").column("id")) == {stored["id"], graph["id"]}
     ranked = dppserve(f"rerank --dataset shop --scores scores.csv {url}")

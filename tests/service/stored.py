@@ -11,7 +11,7 @@ from dppserve_service.datasets.store import Store
 from dppserve_service.operations import datasets, names
 from dppserve_service.operations.context import open_folder
 from dppserve_service.schemas.datasets import DatasetRequest
-from dppserve_service.schemas.files import FileOptions
+from dppserve_service.schemas.files import UploadOptions
 from dppserve_service.schemas.names import ChangeRequest, NameRequest
 
 
@@ -37,7 +37,7 @@ def store(context, **fields):
 def upload(context, file, format="csv", **options):
     """Upload bytes or text, as a stream of unknown length."""
     stream = io.BytesIO(file.encode() if isinstance(file, str) else file)
-    return datasets.upload(context, stream, None, FileOptions(format=format, **options))
+    return datasets.upload(context, stream, None, UploadOptions(format=format, **options))
 
 
 def point(context, name, dataset, **fields):
@@ -57,6 +57,15 @@ def parquet(columns, **options):
     import pyarrow.parquet
 
     pyarrow.parquet.write_table(pyarrow.table(columns), file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+def workbook(**sheets):
+    import pandas as pd
+
+    with pd.ExcelWriter(file := io.BytesIO(), engine="openpyxl") as book:
+        for name, rows in sheets.items():
+            pd.DataFrame(rows).to_excel(book, sheet_name=name, header=False, index=False)
     return file.getvalue()
 
 

@@ -20,6 +20,9 @@ ROOT = Path(__file__).parents[2]
 def test_every_example_runs_and_its_answer_fits_the_schema(client, operation):
     assert operation.examples
     for example in operation.examples:
+        if "dataset" in example:
+            stored = client.post("/v1/datasets", json={"features": [[0]], "ids": example["ids"]}).json()
+            example = example | {"dataset": stored["id"]}
         reply = client.request(operation.method, operation.path, json=example)
         assert reply.status_code == operation.status, reply.text
         operation.answer_model.model_validate_json(reply.content)

@@ -14,7 +14,7 @@ from dppserve_service.datasets.texts import Texts
 from dppserve_service.operations import datasets
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.datasets import DatasetInfo
-from dppserve_service.schemas.files import FileOptions
+from dppserve_service.schemas.files import UploadOptions
 from dppserve_service.schemas.source import SourceFields
 from tests.servers import wait_until
 from tests.service.stored import label_sets, npy, parquet, sharing, store, upload
@@ -157,7 +157,7 @@ def test_the_heap_of_an_upload_is_bounded_by_the_block(context, tmp_path, order)
     path = tmp_path / "large.npy"
     np.save(path, np.ones((500_000, 32), np.float32, order=order))
     tracemalloc.start()
-    datasets.upload(context, path, None, FileOptions(format="npy"))
+    datasets.upload(context, path, None, UploadOptions(format="npy"))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < path.stat().st_size / 4

@@ -9,7 +9,7 @@ import pytest
 
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.errors import TooLargeError
-from dppserve_service.base.limits import Limits
+from dppserve_service.base.settings import Settings
 from dppserve_service.ingest.reading import read_file
 from dppserve_service.schemas.files import FileOptions
 from tests.service.stored import npy, parquet, store, upload
@@ -56,7 +56,7 @@ SAME_TABLE = {
     "list": (
         CLEAN.replace("x,y", "v")
         .replace("1.5,-2", '"[1.5, -2]"')
-        .replace("0.1,3e2", "[ .1 3e2 ]")
+        .replace("0.1,3e2", '"[ .1 , 3e2 ]"')
         .replace("1234.5,0", '"[1234.5,0]"'),
         {},
     ),
@@ -73,7 +73,7 @@ def test_a_csv_file_as_people_save_it_has_the_id_of_its_content(context, clean_i
     "numbers",
     [
         {"x": [1.5, 0.1, 1234.5], "y": [-2, 300, 0]},
-        {"x": [Decimal("1.5"), Decimal("0.1"), Decimal("1234.5")], "y": pa.array([[-2], [300], [0]])},
+        {"x": [Decimal("1.5"), Decimal("0.1"), Decimal("1234.5")], "y": [-2, 300, 0]},
         {"v": FEATURES, "__index_level_0__": [4, 5, 6]},
         {"v": pa.array(FEATURES, pa.list_(pa.float64(), 2))},
         {"v": pa.array(FEATURES, pa.large_list(pa.float64()))},
@@ -94,18 +94,17 @@ def test_many_batches_make_the_same_dataset_as_one(context):
     for file, format in [(text, "csv"), (table, "parquet")]:
         assert upload(context, file, format, id_column="id", tag_columns=["tags"])["id"] == expected
     with pytest.raises(InvalidInputError, match=r"'x' at row 70002 .* is blank"):
-        upload(context, text + "more,,\n", id_column="id", tag_columns=["tags"])
+        upload(context, text + "more,,\n", gaps="refuse", id_column="id", tag_columns=["tags"])
 
 
 @pytest.mark.parametrize(
     ("file", "options", "words"),
     [
-        ("x,y\n1,2\n3,\n", {}, "'y' at row 3 .* is blank"),
-        ("x,y\n \n,\n1,\n", {}, "'y' at row 4 .* is blank"),
-        ("x,y,z\n1,2,a\n,,b\n", {"columns": ["x", "y"]}, "'x' at row 3 .* is blank"),
+        ("x,y\n1,2\n3,\n", {"gaps": "refuse"}, "'y' at row 3 .* is blank"),
+        ("x,y\n \n,\n1,\n1,2\n", {"gaps": "refuse"}, "'y' at row 4 .* is blank"),
+        ("x,y,z\n1,2,a\n,,b\n", {"columns": ["x", "y"], "gaps": "refuse"}, "'x' at row 3 .* is blank"),
         ("x\n1\n\n2\n", {}, "row 4 .* follows a blank row"),
-        ("x,y\n1,2\n3,NA\n", {}, "'y' at row 3 .* 'NA', not a number"),
-        ("x,y\n1,nan\n", {}, "'y' at row 2 .* finite"),
+        ("x,y\n1,2\n3,oops\n", {}, "'y' at row 3 .* 'oops', not a number"),
         ("x,y\n1,1e999\n", {}, "finite"),
         ("x;y\n1,500;2\n", {}, "decimals or for thousands"),
         ("x;y\n1.500;2\n", {}, "decimals or for thousands"),
@@ -119,14 +118,14 @@ def test_many_batches_make_the_same_dataset_as_one(context):
         ("Report,\nx,y\n1,2\n", {}, "skip_rows"),
         ("Report\nid,y\n1,2\n", {"id_column": "id"}, "skip_rows"),
         ("1.5,2\n3,4\n", {}, "header=false"),
-        (",x\n0,1\n", {}, "Column 1 has values but no name"),
+        ("x,\n0,1\n", {}, "Column 2 has values but no name"),
         ("x,x\n1,2\n", {"columns": ["x"]}, "more than one"),
         ("id,x\n,1\n", {"id_column": "id"}, "must be an id"),
         ("id,x\na ,1\n", {"id_column": "id"}, "trim=true"),
         ("id,x\na,1\na,2\n", {"id_column": "id"}, "unique"),
         ("x,q\n1,-1\n", {"quality_column": "q"}, "'q' at row 2 .* 0 or more"),
         ('x,text\n1,"5 inch\n2,b\n', {"columns": ["x"]}, "never closed"),
-        ('v\n"[1,2]"\n"[1]"\n', {}, "row 3 .* has 1 numbers, but the first row has 2"),
+        ('v\n"[1,2.5]"\n"[1]"\n', {}, "row 3 .* has 1 numbers, but the first row has 2"),
         ("v\n[1 ... 2]\n", {}, "not a list of numbers"),
         ("a,b\n1,2\n", {"kind": "kernel_matrix"}, "square"),
         ("x,y\n", {}, "no rows"),
@@ -138,10 +137,10 @@ def test_many_batches_make_the_same_dataset_as_one(context):
         ("source,target\n0,1.0\n1,2.0\n", {"kind": "graph"}, "'1' and '1.0' may be one node"),
         ("0,1\n2,3\n", {"kind": "graph"}, "header=false"),
         ("source,target\n0,5\n", {"kind": "graph", "n_nodes": 5}, "'5' is not a number below"),
-        (parquet({"x": [1, None]}), {"format": "parquet"}, "'x' at row 1 .* is blank"),
+        (parquet({"x": [1, None]}), {"format": "parquet", "gaps": "refuse"}, "'x' at row 1 .* is blank"),
         (parquet({"v": [[1, 2], [3, None]]}), {"format": "parquet"}, "'v' at row 1 .* blank"),
-        (parquet({"x": ["1"]}), {"format": "parquet"}, "not numbers"),
-        (parquet({"id": [1.0], "x": [1]}), {"format": "parquet", "id_column": "id"}, "strings or integers"),
+        (parquet({"x": [b"1"]}), {"format": "parquet", "columns": ["x"]}, "not numbers"),
+        (parquet({"id": [1.5], "x": [1]}), {"format": "parquet", "id_column": "id"}, "strings or integers"),
         (parquet({"x": [1]})[:-9], {"format": "parquet"}, "cannot be read as Parquet"),
         (npy(np.array([[1, 2], [np.inf, 3]])), {"format": "npy"}, "row 1, column 0"),
         (npy(np.ones(3)), {"format": "npy"}, "2-D"),
@@ -162,7 +161,7 @@ def test_a_faulty_or_ambiguous_file_is_refused_with_its_cause(context, file, opt
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_an_uneven_row_that_is_not_utf8_is_refused_without_a_traceback(context):
     with pytest.raises(InvalidInputError, match=r"Row 3 .* has 3 columns.* not UTF-8"):
-        upload(context, b"x,y\n1,2\n3,4,caf\xe9\n")
+        upload(context, b"x,y\n1,2\n3,4,caf\xe9\n", columns=["x"])
 
 
 @pytest.mark.parametrize("width", [2, 7, 8, 9, 17])
@@ -219,7 +218,7 @@ def test_standardising_evens_out_any_units_in_any_format(context):
 
 def test_a_local_file_is_read_without_a_data_folder(tmp_path, clean_id):
     (path := tmp_path / "items.csv").write_bytes(CLEAN.encode())
-    dataset, findings = read_file(path, FileOptions(format="csv", **ROLES), Limits())
+    dataset, findings = read_file(path, FileOptions(format="csv", **ROLES), Settings())
     assert (dataset.id, dataset.values.tolist(), findings.columns) == (clean_id, FEATURES, ["x", "y"])
 
 

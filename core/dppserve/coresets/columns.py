@@ -10,13 +10,14 @@ from dppserve.coresets.problem import require_count, require_some
 from dppserve.errors import RankError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.linalg.algebra import scaled_svd
-from dppserve.runtime.arrays import Floats, Indices, Seed, as_matrix
+from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.blocks import report
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
 from dppserve.samplers.spectral import Ensemble, draw_seconds
 from dppserve.spectra import decompose
 from dppserve.spectra.decomposition import decomposition_cost
 from dppserve.spectra.spectrum import Spectrum
+from dppserve.tables import as_features
 
 _TIE = 1e-9
 
@@ -51,7 +52,7 @@ class ColumnSelector:
     @classmethod
     def of(cls, features: ArrayLike) -> "ColumnSelector":
         """Factorise `features` (n, d), uncentred, in O(n d min(n, d))."""
-        matrix = require_some(as_matrix(features, "features"))
+        matrix = require_some(as_features(features))
         frame = Frame.of(matrix, centred=False, by_column=True)
         singular, directions, norms = scaled_svd(_scaled_block, *matrix.shape, matrix, frame)
         if not len(singular):

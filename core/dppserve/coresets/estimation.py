@@ -17,8 +17,9 @@ from dppserve.coresets.embedding import position_axes
 from dppserve.coresets.frame import Frame
 from dppserve.coresets.problem import as_labels, numbered
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Floats, Indices, as_indices, as_matrix, as_vector
+from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
+from dppserve.tables import as_features
 
 _RUN = 2048
 _AXES = 32
@@ -65,7 +66,7 @@ def estimate(
     >>> round(found.mean), round(found.standard_error, 1)
     (500, 4.3)
     """
-    matrix = as_matrix(features, "features")
+    matrix = as_features(features)
     rows = as_indices(sample, "sample", len(matrix))
     weights = as_vector(weights, "weights", len(rows), non_negative=True)
     values = as_vector(values, "values", len(rows))

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels.labels import Filter
-from dppserve.runtime.arrays import Floats, Indices, as_indices, as_matrix, as_vector, frozen
+from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector, frozen
+from dppserve.tables import as_features
 
 Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"]
 REGRESSIONS = ("linear_regression", "logistic_regression")
@@ -83,7 +84,7 @@ class CoresetProblem:
         candidate, or one a row.
         An item of weight 0 is never drawn. `check_features=False` takes a finite float32 or float64 array unread.
         """
-        matrix = as_matrix(features, "features") if check_features else frozen(np.asarray(features))
+        matrix = as_features(features) if check_features else frozen(np.asarray(features))
         n_rows = len(require_some(matrix))
         included, excluded = np.unique(as_indices(include, "include", n_rows)), as_indices(exclude, "exclude", n_rows)
         for rule in filter:

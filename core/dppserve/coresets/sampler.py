@@ -20,6 +20,7 @@ from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Fetch, remembering
 from dppserve.samplers.spectral import draw_seconds
+from dppserve.tables import noting_frames
 
 Method = Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
 _GAUGE_KEY = "gauge"
@@ -210,6 +211,7 @@ def _require_one_size(size: int | None, target_error: float | None) -> None:
         raise InvalidInputError("Send either size, or target_error to have the size chosen.")
 
 
+@noting_frames
 def coreset(
     features: ArrayLike,
     size: int | None = None,

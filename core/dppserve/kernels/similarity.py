@@ -14,6 +14,7 @@ from dppserve.kernels.kernel import AUTO, Kernel
 from dppserve.kernels.matrices import MatrixRepair, repair_matrix
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices, as_matrix, frozen
+from dppserve.tables import as_features
 
 _KINDS = {
     "cosine": entries.COSINE,
@@ -47,7 +48,7 @@ class Similarity:
         cls, features: ArrayLike, kernel: Kernel | None = None, rows: Indices | None = None
     ) -> "Similarity":
         """S for `features` (n, d), or for their `rows` alone. Checks every number once, in O(n d)."""
-        return cls.of_checked_features(as_matrix(features, "features"), kernel or AUTO, rows)
+        return cls.of_checked_features(as_features(features), kernel or AUTO, rows)
 
     @classmethod
     def of_checked_features(cls, features: Floats, kernel: Kernel, rows: Indices | None = None) -> "Similarity":

@@ -14,6 +14,7 @@ from dppserve.laws.items import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.laws.law import Law
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_matrix, as_vector
 from dppserve.runtime.memo import remembering
+from dppserve.tables import as_features, read_frame
 
 SAMPLING_DIVERSITY = 0.2
 
@@ -39,6 +40,8 @@ class DPP:
 
     def __init__(self, items: Items, candidates: Indices | None = None, *, auto: bool = False) -> None:
         self.items, self._candidates, self._auto = items, candidates, auto
+        #: How the features were read, if they came as a data frame.
+        self.notes: list[str] = []
         self._laws: dict[tuple[int | None, float | None], Law] = {}
 
     @classmethod
@@ -57,14 +60,17 @@ class DPP:
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S from `features` (n, d) and a `kernel`. Under cosine, linear and polynomial kernels it is never formed."""
-        values = as_matrix(features, "features", checked_later=query is not None)
+        features, query, notes = read_frame(features, query)
+        values = as_features(features, checked_later=query is not None)
         data, kernel, memo = _Arrays(values, quality), kernel or AUTO, remembering()
         candidates = None
         if filter or query is not None:
             candidates, scores = shortlist(values, len(values), scores, score_type, filter, query, fetch)
         factors = _log_factors(len(values), candidates, scores, score_type, boosts, diversity)
         items = FeatureItems(data, memo, memo, kernel.for_dimension(data.dimension), None, factors)
-        return cls(items, candidates, auto=kernel.type == "auto")
+        dpp = cls(items, candidates, auto=kernel.type == "auto")
+        dpp.notes = notes
+        return dpp
 
     @classmethod
     def of_matrix(

@@ -19,6 +19,7 @@ from dppserve.reranking.shortlist import Shortlist
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_indices, as_vector, frozen
 from dppserve.runtime.blocks import report
 from dppserve.runtime.streams import key_of
+from dppserve.tables import noting_frames
 
 Strategy = Literal["dpp", "coverage", "mmr"]
 
@@ -48,6 +49,7 @@ class Reranking(NamedTuple):
     probability: Floats | None = None
 
 
+@noting_frames
 def rerank(
     features: ArrayLike | Similarity,
     scores: ArrayLike | None = None,

@@ -12,7 +12,8 @@ from dppserve.kernels import AUTO, Filter, Kernel, Labels, Similarity
 from dppserve.kernels.scores import ScoreType
 from dppserve.kernels.search import shortlist
 from dppserve.reranking.rules import Blend, Cap, Quota, Slot
-from dppserve.runtime.arrays import Floats, Indices, as_indices, as_matrix, as_vector
+from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector
+from dppserve.tables import as_features
 
 Rule = TypeVar("Rule", Blend, Cap, Quota)
 
@@ -37,7 +38,7 @@ class Shortlist:
                 raise InvalidInputError("query and kernel go with features, not with a Similarity.")
             whole, values = features, None
         else:
-            values = as_matrix(features, "features", checked_later=search[1] is not None)
+            values = as_features(features, checked_later=search[1] is not None)
         self._n_sent = whole.n_items if values is None else len(values)
         self.candidates, self.scores = shortlist(values, self._n_sent, scores, score_type, *search)
         listed = np.concatenate([self._checked(positions) for positions in named])

@@ -1,6 +1,7 @@
 """The commands that compute: from flags to a request, and from its answer to output."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,14 +20,15 @@ _DIALECT: flags.Flags = {name: {} for name in ("delimiter", "decimal", "encoding
 def run(options: argparse.Namespace) -> None:
     operation, fields = _request(options)
     with scratch_folder() as folder, progress_bar() as report:
-        source = _read_files(options, fields, folder)
+        source, score_column = _read_files(options, fields, folder)
+        guessed = _guess_score_type(score_column, fields)
         if source is not None and options.url is None:
             from dppserve_service.cli.local import compute
 
             answer = compute(operation, fields, source, folder, report)
         else:
             answer = _ask_server(options, operation.path, fields, source, report)
-        answer["notes"] = [*(source.notes if source else ()), *answer["notes"]]
+        answer["notes"] = [*(source.notes if source else ()), *guessed, *answer["notes"]]
         table = None if options.json else _table(answer, source)
     output.say([*answer["notes"], *_remarks(answer, options)])
     if table is None:
@@ -57,22 +59,33 @@ def _request(options: argparse.Namespace) -> tuple[Operation, dict[str, Any]]:
     return options.operations[0 if "size" in fields else -1], fields
 
 
-def _read_files(options: argparse.Namespace, fields: dict[str, Any], folder: Path) -> "SourceFile | None":
-    """Open FILE, and add any scores to `fields`."""
+def _read_files(
+    options: argparse.Namespace, fields: dict[str, Any], folder: Path
+) -> tuple["SourceFile | None", str | None]:
+    """Open FILE, and add any scores to `fields`. Also returns the name of the column that they came from."""
     if options.file is None and options.scores is None:
-        return None
+        return None, None
     from dppserve_service.cli.source import SourceFile, naming_flags, read_scores
 
-    source, typed = None, flags.given(options, flags.READING)
+    source, column, typed = None, None, flags.given(options, flags.READING)
     with naming_flags():
         if options.scores is not None:
-            fields |= read_scores(options.scores, flags.given(options, _DIALECT), folder)
+            column, scored = read_scores(options.scores, flags.given(options, _DIALECT), folder)
+            fields |= scored
         if options.file is not None:
             source = SourceFile(options.file, typed | ({"kind": "graph"} if options.is_graph else {}), folder)
             source.choose_columns(options)
             if source.table and source.score_column:
-                fields |= source.table.scores(source.score_column)
-    return source
+                fields |= source.table.scores(column := source.score_column)
+    return source, column
+
+
+def _guess_score_type(column: str | None, fields: dict[str, Any]) -> list[str]:
+    """Unless told otherwise, read a column that is named a distance as one. Returns the note on that."""
+    if column is None or "score_type" in fields or not re.search("dist(ance)?s?$", column.lower()):
+        return []
+    fields["score_type"] = "distance"
+    return [f"Column {column!r} was read with --score-type distance. If higher is better, add --score-type similarity."]
 
 
 def _ask_server(
@@ -95,7 +108,7 @@ def _table(answer: dict[str, Any], source: "SourceFile | None") -> tuple[list[st
     if source is None or source.table is None:
         return names, rows
     own = source.table.names
-    parts = {"id": source.options.id_column, "score": source.score_column}
+    parts = {"id": None if source.id_place is None else own[source.id_place], "score": source.score_column}
     repeated = {name for part, name in parts.items() if name and name.lower() == part and part in names}
     shown = [column for column, name in enumerate(own) if name not in repeated and (name or not column)]
     for column in shown:
@@ -103,7 +116,7 @@ def _table(answer: dict[str, Any], source: "SourceFile | None") -> tuple[list[st
         while name in names or (name != own[column] and name in own):
             name = f"file_{name}"
         names.append(name)
-    cells = source.table.rows(set(columns["id"]), source.options.id_column, shown)
+    cells = source.table.rows(set(columns["id"]), source.id_place, shown)
     return names, [row + cells.get(id_, [None] * len(shown)) for row, id_ in zip(rows, columns["id"], strict=True)]
 
 

@@ -24,6 +24,8 @@ _FROM_FILES = {*SourceFields.model_fields, "candidates", "scores", "targets", "w
 # Any object can be typed as JSON. These also have a short form: an example, and a pattern with a group for each field.
 _SHORT_FORMS = {
     "caps": ("brand=2 or brand=2/5", r"(?P<attribute>.+)=(?P<max>[0-9]+)(?:/(?P<window>[0-9]+))?"),
+    "filter": ("brand=a,b or brand!=a", r"(?P<attribute>[^!=]+)(?:=(?P<any_of>.+)|!=(?P<none_of>.+))"),
+    "boosts": ("brand=acme:0.5", r"(?P<attribute>[^=]+)=(?P<value>.+):(?P<by>[^:]+)"),
 }
 
 
@@ -102,7 +104,8 @@ READING = _of_model(FileOptions)
 GRAPH_READING = {
     name: flag
     for name, flag in READING.items()
-    if not name.endswith(("_column", "_columns")) and name not in ("kind", "standardize", "tag_separator")
+    if not name.endswith(("_column", "_columns"))
+    and name not in ("kind", "standardize", "tag_separator", "gaps", "keep_rows")
 }
 KERNEL = {"kernel" if name == "type" else name: flag for name, flag in _of_model(KernelSpec).items()}
 SCORES: Flags = {

@@ -28,7 +28,7 @@ def compute(
         report("reading", 0, 0)
         with naming_flags():
             dataset, findings = read_file(source.path, source.options, settings)
-        source.notes += findings.notes
+        source.take_in(vars(findings))
         report("working", 0, 0)
         with (
             context_of(dataset, settings) as context,

@@ -4,6 +4,7 @@ import argparse
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -13,69 +14,69 @@ from dppserve_service.base.settings import Settings
 from dppserve_service.cli import flags
 from dppserve_service.cli.errors import CommandError, message_of
 from dppserve_service.cli.progress import Report
+from dppserve_service.disk.scratch import Scratch
+from dppserve_service.ingest.formats import with_format
+from dppserve_service.ingest.upload import Findings, Upload
 from dppserve_service.schemas.files import FileOptions
 
 if TYPE_CHECKING:
     from dppserve_service.cli.table import UserTable
 
-_NAMES_SHOWN = 12
-
 
 class SourceFile:
-    """`table` is None unless the file is CSV or Parquet with one item's features a row."""
+    """`table` is None unless the file has columns, and one item's features a row."""
 
     def __init__(self, name: str, typed: dict[str, Any], folder: Path) -> None:
         self.path = _seekable(name, folder)
-        suffix = Path(name).suffix.lower().removeprefix(".")
-        self.options = FileOptions.model_validate({"format": suffix if suffix in ("npy", "parquet") else "csv"} | typed)
+        self.options = FileOptions.model_validate({"filename": Path(name).name} | typed)
         self.notes: list[str] = []
         self.score_column: str | None = None
+        #: The position of the column of ids, once the file has been read.
+        self.id_place: int | None = None
         self.table: UserTable | None = None
-        if self.options.format != "npy" and self.options.kind == "features":
+        scratch = Scratch(Path(tempfile.mkdtemp(dir=folder)))
+        upload = with_format(Upload(self.path, None, self.options, Settings(), scratch, Findings()))
+        if upload.options.format not in ("npy", "mtx") and upload.options.kind in (None, "features"):
             from dppserve_service.cli import table  # Arrow is slow to load.
 
-            self.table = table.UserTable(self.path, self.options, Settings(), folder)
+            self.table = table.UserTable(upload)
 
     def choose_columns(self, options: argparse.Namespace) -> None:
-        """Give a part to each column that no flag has."""
+        """Set aside the columns that the command itself names: scores, a target, and the labels of its rules."""
         table, reading, score = self.table, self.options, getattr(options, "score_column", None)
         if table is None:
             if score is not None:
-                raise CommandError("--score-column needs a CSV or Parquet FILE of features; use --scores.")
+                raise CommandError("--score-column needs a FILE with columns, and one item a row; use --scores.")
             return
-        capped = [cap["attribute"] for cap in getattr(options, "caps", None) or ()]
-        reading.attribute_columns = _with(
-            table.named(reading.attribute_columns), capped, table.named(reading.tag_columns)
-        )
-        if target := getattr(options, "target_column", None):
-            reading.target_columns = _with(table.named(reading.target_columns), [target])
-        lists = reading.columns, reading.attribute_columns, reading.tag_columns, reading.target_columns
-        singles = [[name] for name in (reading.id_column, reading.quality_column, score) if name]
-        taken = {name for names in (*lists, *singles) for name in table.named(names)}
-        if reading.id_column is None and (found := table.find("id")) and found not in taken:
-            reading.id_column = found
-        reading.id_column = reading.id_column or None
-        needs_scores = getattr(options, "command", None) == "rerank" and score is None and options.scores is None
-        if needs_scores and (found := table.find("score")) and found not in taken:
-            score = found
+        rules = [
+            rule for own in vars(options).values() if isinstance(own, list) for rule in own if isinstance(rule, dict)
+        ]
+        if labels := [
+            name for name in (*(rule.get("attribute") for rule in rules), vars(options).get("strata")) if name
+        ]:
+            found = [] if reading.columns else [table.names[column] for column in table.roles.tags]
+            tags = table.named(reading.tag_columns) + found
+            reading.attribute_columns = _with(table.named(reading.attribute_columns), labels, tags)
+        numbers = (vars(options).get(f"{part}_column") for part in ("target", "weight", "sensitivity"))
+        reading.target_columns = _with(table.named(reading.target_columns), [name for name in numbers if name])
+        scored = any(vars(options).get(name) for name in ("scores", "query", "query_row", "query_text"))
+        if getattr(options, "command", None) == "rerank" and score is None and not scored:
+            lists = reading.columns, reading.ignore_columns, reading.attribute_columns, reading.target_columns
+            taken = {reading.id_column, reading.quality_column, *(own for names in lists for own in table.named(names))}
+            score = None if (found_score := table.find_score()) in taken else found_score
         self.score_column = score
-        if not reading.columns:
-            self._choose_features(table, taken | {name for name in (reading.id_column, score) if name})
+        if score is not None and not reading.columns:
+            reading.ignore_columns = _with(table.named(reading.ignore_columns), table.named([score]))
 
-    def _choose_features(self, table: "UserTable", taken: set[str]) -> None:
-        numbers, text = table.split(taken)
-        if not numbers:
-            raise CommandError(
-                f"No column is left for the features: the file has {_listed(table.names)}. Items are compared by "
-                "numbers, so embed text first. If it has numbers, send delimiter, or skip_rows for a title."
-            )
-        # Left to itself the reader takes these too, and a long list would not fit in a URL.
-        if text or self.score_column:
-            self.options.columns = numbers
-        scale = "" if self.options.standardize or len(numbers) == 1 else ", or even out their scales with --standardize"
-        self.notes.append(f"The features are {_listed(numbers)}. Choose others with --columns{scale}.")
-        if text:
-            self.notes.append(f"Left out of the features, as text: {_listed(text)}.")
+    def take_in(self, found: Mapping[str, Any]) -> None:
+        """Hear how the file was read: `found` has the fields of an upload's answer."""
+        roles = [column["role"] for column in found["reading"] or ()]
+        self.id_place = roles.index("id") if "id" in roles else None
+        if self.table and not self.options.columns and "text" not in roles:
+            from dppserve.tables import listed
+
+            self.notes.append(f"The features are {listed(found['columns'])}. Choose others with --columns.")
+        self.notes += map(_with_flags, found["notes"])
 
     def upload(self, url: str, report: Report) -> Mapping[str, Any]:
         """Store the file on a server, and return its description."""
@@ -83,19 +84,19 @@ class SourceFile:
 
         with naming_flags(), connect(url, report) as client:
             stored = client.upload_file(self.path, **self.options.model_dump(exclude_defaults=True))
-        self.notes += stored["notes"]
+        self.take_in(stored)
         return stored
 
 
-def read_scores(name: str, dialect: dict[str, Any], folder: Path) -> dict[str, list[Any]]:
-    """The request fields `scores` and perhaps `candidates`. `dialect` holds the options for CSV files."""
+def read_scores(name: str, dialect: dict[str, Any], folder: Path) -> tuple[str, dict[str, list[Any]]]:
+    """The column of scores, and the request fields `scores` and perhaps `candidates`. `dialect` is for CSV files."""
     table = SourceFile(name, dialect, folder).table
-    if table is None or (score := table.find("score")) is None:
-        raise CommandError("--scores takes a CSV or Parquet file with a column named score, and perhaps one named id.")
-    ids = table.find("id")
+    if table is None or (score := table.find_score() or table.find("distance")) is None:
+        raise CommandError("--scores takes a table with a column named score, and perhaps one named id.")
+    ids = table.find("id") or table.find("_id")
     if ids is None and (others := [own for own in table.names if own and own != score]):
         raise CommandError(f"The file of --scores has no column id. Rename the one that holds ids, of {others[:30]}.")
-    return table.scores(score, ids)
+    return score, table.scores(score, ids)
 
 
 @contextmanager
@@ -106,12 +107,17 @@ def naming_flags() -> Iterator[None]:
     except Exception as error:
         if (message := message_of(error)) is None:
             raise
-        unquoted = re.sub(r"'[^']*'", "", message)
-        named = [
-            name for name in flags.READING if re.search(rf"\b({name}=|(in|with|send|its|see) {name}\b)", unquoted, re.I)
-        ]
-        named += [name for name in flags.READING if "_" in name and name in unquoted and name not in named]
-        raise CommandError(message + (f" (Flags: {', '.join(map(flags.flag_of, named))}.)" if named else "")) from None
+        raise CommandError(_with_flags(message)) from None
+
+
+def _with_flags(message: str) -> str:
+    unquoted = re.sub(r"'[^']*'", "", message)
+    forms = {name: name if "_" in name else rf"\b({name}=|(in|with|send|its|see) {name}\b)" for name in flags.READING}
+    named = [name for name, form in forms.items() if re.search(form, unquoted, re.I)]
+    typed = (
+        f"no_{name}" if f"{name}=false" in unquoted and "action" in flags.READING[name] else name for name in named
+    )
+    return message + (f" (Flags: {', '.join(map(flags.flag_of, typed))}.)" if named else "")
 
 
 def _seekable(name: str, folder: Path) -> Path:
@@ -126,8 +132,3 @@ def _seekable(name: str, folder: Path) -> Path:
 
 def _with(names: list[str], more: Sequence[str], unless: Sequence[str] = ()) -> list[str]:
     return list(dict.fromkeys([*names, *(name for name in more if name not in unless)]))
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN])
-    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN} more"

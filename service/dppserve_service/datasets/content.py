@@ -18,6 +18,8 @@ Kind = Literal["features", "kernel_matrix", "marginal_kernel", "graph"]
 
 # Columns that users name have one of these prefixes. The others are "values", "quality", "ids" and the three of EDGES.
 ATTRIBUTE, TAG, TARGET = "attribute:", "tag:", "target:"
+#: A file's column as it was typed is "cell:<its position>:<its name>".
+CELL = "cell:"
 EDGES = ("sources", "targets", "weights")
 
 #: A piece of this size stays in the processor's cache between being hashed and being written.

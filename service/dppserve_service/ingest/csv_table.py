@@ -1,7 +1,7 @@
-"""CSV files, parsed by Arrow. Every column's type is stated, so that ids such as 007 and NA stay as typed."""
+"""CSV files, split by Arrow. Every cell is read as text, so that ids such as 007 and NA stay as typed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -9,66 +9,83 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from isal import igzip, isal_zlib
 from pyarrow import csv
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Indices
+from dppserve.tables import Batch, is_text
 from dppserve_service.base.limits import MIB
 from dppserve_service.ingest.csv_dialect import (
-    ENCODING_ADVICE,
     TITLE_ADVICE,
     decimal_mark,
     explain,
-    parsed,
+    is_number,
     read_header,
     require_names,
-    trimmed,
 )
-from dppserve_service.ingest.table import Batch, read_ahead
-from dppserve_service.ingest.upload import Upload
+from dppserve_service.ingest.table import Table
+from dppserve_service.ingest.upload import ENCODING_ADVICE, Upload
 
 _MOST_ROWS_OF_SPACES = 10_000
 
 
-class CsvTable:
-    hint = TITLE_ADVICE
+class CsvTable(Table):
+    hint = f"{TITLE_ADVICE} For decimal commas, send decimal=,"
 
     def __init__(self, upload: Upload) -> None:
-        self._upload, self._path = upload, _plain_text(upload)
-        self._header = read_header(self._path, upload)
+        self._upload, self._path = upload, upload.as_text()
+        self._header, self._is_utf8 = read_header(self._path, upload), _is_utf8(self._path)
+        if not self._is_utf8 and not upload.options.columns:
+            raise InvalidInputError(f"The file is not UTF-8 text. {ENCODING_ADVICE}")
         self.names = self._header.names
-        self._must_be_blank: list[int] = []
+        self._decimal: str | None = None
         self._rows_of_spaces: list[int] = []
 
-    def default_columns(self, taken: set[int]) -> list[int]:
-        free = [column for column in range(len(self.names)) if column not in taken]
-        self._must_be_blank = [column for column in free if not self.names[column]]
-        named = [column for column in free if self.names[column]]
-        require_names([self.names[column] for column in named], self._upload)
-        return named
-
-    def batches(self, numbers: list[int], ids: list[int], labels: list[int]) -> Iterator[Batch]:
-        options, first_row = self._upload.options, next(iter(self._header.first_rows), [])
-        lists = {column for column, cell in enumerate(first_row) if "[" in cell[:2]}
-        if both := set(numbers) & {*ids, *labels}:
-            raise InvalidInputError(
-                f"Column {self.names[min(both)]!r} is named both as numbers and as text; choose one."
-            )
-        types = dict.fromkeys(range(len(self.names)), pa.binary()) | dict.fromkeys([*ids, *labels], pa.string())
-        types |= {column: pa.string() if column in lists else pa.float64() for column in numbers}
-        decimal = decimal_mark(self._header, numbers, self._upload)
-        for batch in self._filled_rows(read_ahead(self._read(types, decimal))):
-            for column in self._must_be_blank:
+    def batches(self, wanted: Collection[int]) -> Iterator[Batch]:
+        self._rows_of_spaces = []
+        unnamed = (
+            [] if self._upload.options.columns else [own for own, name in enumerate(self.names) if own and not name]
+        )
+        for batch in self._filled_rows(self._read()):
+            for column in unnamed:
                 if not pc.all(_blank(batch.columns[column])).as_py():
                     raise InvalidInputError(
                         f"Column {column + 1} has values but no name. Name it, or choose the others with columns."
                         f"{TITLE_ADVICE}"
                     )
-            cells = {column: parsed(batch, column) for column in lists.intersection(numbers)}
-            if options.trim is not False:
-                cells |= {column: trimmed(batch, column, column in ids, self._upload) for column in {*ids, *labels}}
-            yield replace(batch, columns=batch.columns | cells)
+            if self._header.delimiter == "\t" and self._header.quotes and self._upload.options.quotes is None:
+                self._refuse_swallowed_rows(batch)
+            cells = {own: batch.columns[own] if self._is_utf8 else _checked(batch.columns[own]) for own in wanted}
+            yield replace(batch, columns=cells)
+
+    def tidied(self, batch: Batch, numbers: Collection[int], ids: Collection[int], labels: Collection[int]) -> Batch:
+        self._decimal = self._decimal or decimal_mark(self._header, list(numbers), self._upload)
+        # Spaces round the cells of a column that is only guessed to hold ids do not stop the reading.
+        cells, ids_are_meant = {}, bool(self._upload.options.id_column) or self._upload.options.kind == "graph"
+        for column in numbers if self._decimal == "," else ():
+            fault = "is {}, but the decimal mark is a comma. Remove any marks for thousands, or send decimal=."
+            batch.refuse_first(pc.match_substring_regex(batch.columns[column], r"\d\.\d"), column, fault)
+            cells[column] = pc.replace_substring(batch.columns[column], ",", ".")
+        for column in {*ids, *labels}.difference(numbers) if self._upload.options.trim is not False else ():
+            if is_text(batch.columns[column].type):
+                cells[column] = self._trimmed(batch, column, column in ids and ids_are_meant)
+        return replace(batch, columns=batch.columns | cells)
+
+    def require_header(self, head: Batch, numbers: Sequence[int]) -> None:
+        require_names([self.names[column] for column in numbers], not self.names[0], self._upload)
+
+    def _trimmed(self, batch: Batch, column: int, is_id: bool) -> pa.Array:
+        """The cells without spaces around them. Only `trim` may change an id."""
+        cells = batch.columns[column]
+        bare = pc.utf8_trim_whitespace(cells)
+        if self._upload.options.trim is None and not bare.equals(cells):
+            if is_id:
+                fault = "is {}, with spaces around it. Send trim=true to remove them, or trim=false to keep them."
+                batch.refuse_first(pc.not_equal(bare, cells), column, fault)
+            self._upload.findings.note(
+                f"Spaces around the values of column {self.names[column]!r} were removed (trim)."
+            )
+        return bare
 
     def _filled_rows(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
         """Batches without the rows in which every cell is blank."""
@@ -80,7 +97,7 @@ class CsvTable:
                 filled = pc.invert(reduce(pc.and_, map(_blank, columns)))
                 columns, kept = rows.filter(filled).columns, kept[filled.to_numpy(zero_copy_only=False)]
             if len(kept):
-                last = Batch(self.names, dict(enumerate(columns)), partial(self._row_name, n_read + kept))
+                last = Batch(self.names, dict(enumerate(columns)), partial(self._row_name, n_read + kept), self.hint)
                 n_filled += len(kept)
                 if n_filled <= n_read + kept[-1]:
                     self._explain_gap(
@@ -90,10 +107,13 @@ class CsvTable:
             n_read += len(rows)
         if last is not None:
             self._require_closed_quote(last)
+            self._refuse_footer(last)
 
-    def _read(self, types: dict[int, pa.DataType], decimal: str) -> Iterator[pa.RecordBatch]:
-        block = max(MIB, 256 * len(self.names))
-        names, is_utf8 = [str(column) for column in types], _is_utf8(self._path)
+    def _read(self) -> Iterator[pa.RecordBatch]:
+        block, names = (
+            max(MIB, min(8 * MIB, 8192 * len(self.names)), 256 * len(self.names)),
+            [str(column) for column in range(len(self.names))],
+        )
         try:
             with pa.OSFile(str(self._path)) as file:
                 # On one thread Arrow knows the number of the row that it refuses.
@@ -102,22 +122,17 @@ class CsvTable:
                 )
                 parsing = csv.ParseOptions(
                     delimiter=self._header.delimiter,
+                    quote_char=self._header.quotes and '"',
                     newlines_in_values=True,
                     ignore_empty_lines=len(names) > 1,
                     # pyarrow cannot hand over a row that is not UTF-8, and prints a traceback if it has to.
-                    invalid_row_handler=self._judge_uneven_row if is_utf8 else None,
+                    invalid_row_handler=self._judge_uneven_row if self._is_utf8 else None,
                 )
-                converting = csv.ConvertOptions(
-                    column_types=dict(zip(names, types.values(), strict=True)),
-                    null_values=[""],
-                    decimal_point=decimal,
-                )
+                converting = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False)
                 yield from csv.open_csv(file, reading, parsing, converting)
         except pa.ArrowInvalid as error:
-            cause = explain(str(error), self.names, self._header.n_lines, decimal, block)
-            if not is_utf8 and ENCODING_ADVICE not in cause:
-                cause += f" Also, the file is not UTF-8 text. {ENCODING_ADVICE}"
-            raise InvalidInputError(cause) from None
+            also = "" if self._is_utf8 else f" Also, the file is not UTF-8 text. {ENCODING_ADVICE}"
+            raise InvalidInputError(explain(str(error), self.names, block) + also) from None
 
     def _judge_uneven_row(self, row: csv.InvalidRow) -> str:
         if row.text.strip(' \t"' + self._header.delimiter) or len(self._rows_of_spaces) >= _MOST_ROWS_OF_SPACES:
@@ -132,22 +147,47 @@ class CsvTable:
         return f"row {number} (from 1, with the header)"
 
     def _explain_gap(self, batch: Batch, row_after: int) -> None:
-        if len(self.names) == 1:
+        if len(self.names) == 1 and self._is_utf8 and is_number(batch.columns[0][row_after].as_py()):
             batch.refuse(row_after, 0, "follows a blank row, which may be a missing number. Fill it in or remove it.")
         self._upload.findings.note("Rows in which every cell is blank were left out.")
 
     def _require_closed_quote(self, last: Batch) -> None:
         """Arrow lets an open quotation run to the end of the file, taking every later row with it."""
         cells = last.columns[len(self.names) - 1]
-        if cells.type != pa.float64() and re.search(rb"[\r\n]", cells.cast(pa.binary())[-1].as_py().strip()):
+        if self._header.quotes and re.search(rb"[\r\n]", cells.cast(pa.binary())[-1].as_py().strip()):
             with self._path.open("rb") as file:
                 file.seek(max(0, self._path.stat().st_size - MIB))
                 if not file.read().rstrip(b" \t\r\n" + self._header.delimiter.encode()).endswith(b'"'):
                     last.refuse(len(cells) - 1, len(self.names) - 1, "opens a quotation mark that is never closed.")
 
+    def _refuse_footer(self, last: Batch) -> None:
+        """A remark under the table would be taken for an item that has nothing but gaps."""
+        first, *others = (cells[-1:].cast(pa.binary())[0].as_py().strip() for cells in last.columns.values())
+        if len(others) > 1 and not any(others) and re.search(rb"[#:*]|\S+ \S+ \S", first[:200]):
+            last.refuse(len(last) - 1, 0, "looks like a remark under the table, not an item; remove that row.")
+
+    def _refuse_swallowed_rows(self, batch: Batch) -> None:
+        for column, cells in batch.columns.items():
+            if pc.any(has_tabs := pc.match_substring(cells, "\t")).as_py():
+                fault = (
+                    "starts with a quotation mark that runs over tabs and lines. Send quotes=false if the mark is "
+                    "part of the text, or quotes=true."
+                )
+                batch.refuse_first(pc.and_(has_tabs, pc.match_substring(cells, "\n")), column, fault)
+
 
 def _blank(cells: pa.Array) -> pa.Array:
-    return cells.is_null() if cells.type == pa.float64() else pc.equal(pc.binary_length(cells), 0)
+    """Dashes count as nothing, since rows of them rule off a header."""
+    return pc.equal(pc.binary_length(pc.ascii_ltrim(cells, " \t-")), 0)
+
+
+def _checked(cells: pa.Array) -> pa.Array:
+    """The cells as bytes unless they are UTF-8, so that only a column that is used is refused."""
+    try:
+        cells.validate(full=True)
+    except pa.ArrowInvalid:
+        return cells.cast(pa.binary())
+    return cells
 
 
 def _is_utf8(path: Path) -> bool:
@@ -158,22 +198,3 @@ def _is_utf8(path: Path) -> bool:
         except pa.ArrowInvalid:
             return False
     return True
-
-
-def _plain_text(upload: Upload) -> Path:
-    """The file, unpacked and in UTF-8."""
-    path, encoding = upload.as_file(), upload.options.encoding
-    with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
-    try:
-        if packed:
-            with path.open("rb") as file, igzip.open(file) as unpacked:
-                path = upload.spool("unpacked", unpacked.read, lambda size: upload.require_unpacked(size, file.tell()))
-        if encoding != "utf-8":
-            with path.open(encoding=encoding, newline="") as text:
-                path = upload.spool("decoded", lambda size: text.read(size).encode())
-    except (igzip.BadGzipFile, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
-        raise InvalidInputError(f"The gzip file is damaged or cut short: {error}.") from None
-    except UnicodeError:
-        raise InvalidInputError(f"The file is not {encoding} text. {ENCODING_ADVICE}") from None
-    return path

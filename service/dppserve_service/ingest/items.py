@@ -1,100 +1,245 @@
-"""A table with one item a row."""
+"""A table with one item a row. It is written as raw rows first, and again only if its encoding changes them."""
 
-import math
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from dppserve import tables
 from dppserve.errors import InvalidInputError
-from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content, require_distinct, require_shape
-from dppserve_service.ingest.table import (
-    Batch,
-    NumberReader,
-    Table,
-    as_texts,
-    id_column,
-    number_column,
-    positions,
-    strings,
-    tag_column,
+from dppserve.runtime.arrays import Floats
+from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.tables import Batch, Choices, Encoding, Feature, RawReader, Roles, positions, strings
+from dppserve_service.datasets.content import (
+    ATTRIBUTE,
+    CELL,
+    TAG,
+    TARGET,
+    Content,
+    Kind,
+    require_distinct,
+    require_shape,
 )
+from dppserve_service.datasets.ids import DuplicateIdError
+from dppserve_service.datasets.part import read_part, write_part
+from dppserve_service.datasets.texts import Texts
+from dppserve_service.ingest.edges import ends_of
+from dppserve_service.ingest.table import Table, as_texts
 from dppserve_service.ingest.upload import Upload
+from dppserve_service.process.text_model import text_model
 from dppserve_service.schemas.files import FileOptions
 from dppserve_service.schemas.source import MAX_NAMED_COLUMNS
 
+_MOST_KEPT_COLUMNS = 200
+
 
 @dataclass(frozen=True)
-class Roles:
-    """Positions of columns. `ids` and `quality` have one at most."""
+class Beside:
+    """The columns that are stored beside the features: for each key of a `Content`, a column's position."""
 
-    values: list[int]
-    ids: list[int]
-    quality: list[int]
-    targets: list[int]
-    attributes: list[int]
-    tags: list[int]
+    columns: dict[str, int]
+    tag_separator: str
 
-    @classmethod
-    def of(cls, table: Table, options: FileOptions) -> "Roles":
-        ids, quality = (
-            [] if name is None else positions(table, [name]) for name in (options.id_column, options.quality_column)
-        )
-        named = [
-            positions(table, names)
-            for names in (options.target_columns, options.attribute_columns, options.tag_columns)
-        ]
-        if len(ids) > 1 or len(quality) > 1:
-            raise InvalidInputError("id_column and quality_column each name one column.")
-        if max(map(len, named)) > MAX_NAMED_COLUMNS:
+    def having(self, *prefixes: str) -> list[int]:
+        return [column for key, column in self.columns.items() if key.startswith(prefixes)]
+
+    def content(self, batch: Batch, values: Floats, kind: Kind = "features") -> Content:
+        numbers, texts = {"values": values}, {}
+        for key, column in self.columns.items():
+            if key.startswith((TARGET, "quality")):
+                numbers[key] = tables.number_column(batch, column, non_negative=key == "quality")
+            elif key.startswith(TAG):
+                texts[key] = _tags(batch, column, self.tag_separator)
+            else:
+                read = tables.id_column if key == "ids" else _shown if key.startswith(CELL) else strings
+                texts[key] = as_texts(read(batch, column), batch.names[column])
+        return Content(kind, len(values), numbers, texts)
+
+
+def write_items(table: Table, upload: Upload) -> Path:
+    """The table's items as a part."""
+    options, head = upload.options, table.head()
+    named = _named_columns(head, options)
+    sent = options.model_dump(include={"columns", "ignore_columns", "category_columns", "text_column", "id_column"})
+    taken, matrix = {head.names[column] for column in named.values()}, options.kind not in (None, "features")
+    choices = Choices(**sent, taken=list(taken), indexes=table.indexes, matrix=matrix)
+    try:
+        return _write(table, head, choices, named, upload)
+    except DuplicateIdError:
+        if options.id_column is not None:
+            raise
+    return _write(table, head, replace(choices, guess_ids=False), named, upload)
+
+
+def _named_columns(head: Batch, options: FileOptions) -> dict[str, int]:
+    """What the options store beside the features, as for `Beside`."""
+    named: dict[str, int] = {}
+    lists = {TARGET: options.target_columns, ATTRIBUTE: options.attribute_columns, TAG: options.tag_columns}
+    for prefix, wanted in lists.items():
+        if len(columns := positions(head.names, wanted, head.hint)) > MAX_NAMED_COLUMNS:
             raise InvalidInputError(f"A dataset may have {MAX_NAMED_COLUMNS} each of attributes, tags and targets.")
-        taken = {column for columns in (ids, quality, *named) for column in columns}
-        values = positions(table, options.columns) or table.default_columns(taken)
-        if not values:
-            raise InvalidInputError(f"No column is left for the numbers; name them in columns.{table.hint}")
-        return cls(values, ids, quality, *named)
+        named |= {prefix + head.names[column]: column for column in columns}
+    require_distinct(*([name for name in head.names if prefix + name in named] for prefix in (ATTRIBUTE, TAG)))
+    if options.quality_column:
+        named["quality"], *others = positions(head.names, [options.quality_column], head.hint)
+        if others:
+            raise InvalidInputError("quality_column names one column.")
+    return named
 
 
-def item_blocks(table: Table, upload: Upload) -> Iterator[Content]:
-    """The table's items, a batch at a time."""
-    options, names, roles = upload.options, table.names, Roles.of(table, upload.options)
-    require_distinct([names[column] for column in roles.attributes], [names[column] for column in roles.tags])
-    upload.findings.columns = [names[column] for column in roles.values]
-    for name in [] if options.columns else upload.findings.columns:
-        if name.lower() in ("id", "index") or name.lower().endswith("_id"):
-            upload.findings.note(f"Column {name!r} was read as a feature. If it holds ids, name it in id_column.")
-    if not options.columns and {"source", "target"} <= {name.lower() for name in upload.findings.columns}:
-        upload.findings.note("Columns source and target were read as numbers. If they are edges, send kind=graph.")
-    reader, n_items, dimension, total = NumberReader(roles.values), 0, 0, 0.0
-    batches = table.batches(roles.values + roles.quality + roles.targets, roles.ids, roles.attributes + roles.tags)
-    for batch in batches:
+def _write(table: Table, head: Batch, choices: Choices, named: dict[str, int], upload: Upload) -> Path:
+    options, names, findings = upload.options, head.names, upload.findings
+    roles = tables.roles_of(head, choices)
+    if not options.columns:
+        table.require_header(head, [column for column, kind in roles.features.items() if kind in ("number", "vector")])
+    _check_kind(head, roles, upload)
+    beside = Beside(_with_found_columns(named, names, roles, options.keep_rows), options.tag_separator)
+    reader = RawReader.of(roles, names, "refuse" if choices.matrix else options.gaps, text_model(upload.settings))
+    part = write_part(upload.scratch, _raw_blocks(table, reader, beside, upload))
+    part, encoding, notes = _encoded(part, reader, False if choices.matrix else options.standardize, upload)
+    findings.notes += roles.notes(names, choices) + notes
+    findings.columns = [feature.name for feature in encoding.features]
+    findings.reading = encoding.account(names, roles)
+    for key, column in named.items():
+        if column not in (*roles.features, roles.ids):
+            findings.reading[column]["role"] = key.partition(":")[0]
+    findings.for_new_rows = {
+        "features": [asdict(feature) for feature in encoding.features],
+        "beside": {key: names[column] for key, column in beside.columns.items()},
+        "tag_separator": options.tag_separator,
+    }
+    return part
+
+
+def _with_found_columns(named: dict[str, int], names: list[str], roles: Roles, keep_rows: bool) -> dict[str, int]:
+    """`named`, with the ids and labels that the rule found as far as there is room, and any cells to keep."""
+    columns, counts = named | ({} if roles.ids is None else {"ids": roles.ids}), Counter(names)
+    for prefix, found in [(ATTRIBUTE, roles.labels), (TAG, roles.tags)]:
+        room = MAX_NAMED_COLUMNS - sum(key.startswith(prefix) for key in named)
+        usable = [own for own in found if counts[names[own]] == 1 and TAG + names[own] not in named and names[own]]
+        columns |= {prefix + names[column]: column for column in usable[:room]}
+    if keep_rows:
+        vectors = {column for column, kind in roles.features.items() if kind == "vector" or roles.spelled_out}
+        shown = [column for column, name in enumerate(names) if column not in vectors and (name or column == roles.ids)]
+        columns |= {f"{CELL}{column:05}:{names[column]}": column for column in shown[:_MOST_KEPT_COLUMNS]}
+    return columns
+
+
+def _check_kind(head: Batch, roles: Roles, upload: Upload) -> None:
+    """Point out a table that looks like a matrix or an edge list, and a matrix whose columns are out of order."""
+    kind, names = upload.options.kind, [head.names[column] for column in roles.features]
+    if kind is None and not upload.options.columns and len(names) < 10 and ends_of(head.names):
+        upload.findings.note("The columns were read as features. If the rows are edges, send kind=graph.")
+    if roles.ids is None or kind == "features" or len(names) < len(head):
+        return
+    ids = strings(head, roles.ids).to_pylist()
+    if kind is None and len(ids) > 1 and ids == names[: len(ids)] and set(roles.features.values()) == {"number"}:
+        first, second = (strings(head, column) for column in list(roles.features)[:2])
+        if first[1] == second[0]:
+            raise InvalidInputError(
+                "The rows and columns have the same labels, as those of a matrix do. Send kind=kernel_matrix "
+                "if it holds similarities, or kind=features to compare its rows."
+            )
+    if kind is not None and set(ids) <= set(names) and ids != names[: len(ids)]:
+        raise InvalidInputError("The matrix has its columns in another order than its rows; sort both alike.")
+
+
+def _raw_blocks(table: Table, reader: RawReader, beside: Beside, upload: Upload) -> Iterator[Content]:
+    options, kind, ids = upload.options, upload.options.kind or "features", beside.having("ids")
+    numbers = [column for column, own in reader.features.items() if own.kind == "number"]
+    numbers += beside.having(TARGET, "quality")
+    has_text = any(own.kind == "text" for own in reader.features.values())
+    n_items, totals = 0, 0
+    for batch in table.read(numbers, ids, beside.having(ATTRIBUTE, TAG), [0, *reader.features, *beside.having(CELL)]):
+        if ids and options.id_column is None and tables.has_blank_id(batch, ids[0]):
+            raise DuplicateIdError("A blank rules out a guessed column of ids, as a repeat does.")
         values = reader.read(batch)
-        numbers = {"values": values} | {
-            TARGET + names[column]: number_column(batch, column) for column in roles.targets
-        }
-        texts = {TAG + names[column]: tag_column(batch, column, options.tag_separator) for column in roles.tags}
-        for column in roles.quality:
-            numbers["quality"] = number_column(batch, column, non_negative=True)
-        for column in roles.ids:
-            texts["ids"] = as_texts(id_column(batch, column), names[column])
-        for column in roles.attributes:
-            if batch.columns[column].null_count:
-                upload.findings.note(f"The nulls in column {names[column]!r} were stored as empty strings.")
-            texts[ATTRIBUTE + names[column]] = as_texts(strings(batch, column, batch.columns[column]), names[column])
-        if roles.ids and options.format == "csv":
-            with np.errstate(over="ignore", invalid="ignore"):
-                total += float(values[:, 0].sum())
-            _refuse_totals(batch, roles.ids[0], float(values[-1, 0]), total)
-        n_items, dimension = n_items + len(values), values.shape[1]
-        yield Content(options.kind, len(values), numbers, texts)
-    require_shape(options.kind, (n_items, dimension))
+        for column in beside.having(ATTRIBUTE):
+            if batch.columns[column].null_count and column not in reader.features:
+                upload.findings.note(f"The nulls in column {batch.names[column]!r} were stored as empty strings.")
+        if options.format in ("csv", "xlsx"):
+            totals = _summed(batch, {0, *ids}, values[:, :3], totals)
+        n_items += len(values)
+        block = beside.content(batch, values, kind)
+        yield replace(block, encoding={"text_model": reader.model.name}) if has_text else block
+    require_shape(kind, (n_items, values.shape[1]))
 
 
-def _refuse_totals(batch: Batch, ids: int, last: float, total: float) -> None:
-    """A spreadsheet's closing row is no item: it is called a total, and its first number is the sum of those above."""
-    label = batch.columns[ids][-1].as_py()
-    if re.search(r"\b(totals?|sum)\b", label, re.IGNORECASE) and last and math.isclose(2 * last, total, rel_tol=1e-3):
-        batch.refuse(
-            len(batch.columns[ids]) - 1, ids, f"is {label[:50]!r}, a sum of the rows above it; remove that row."
+@np.errstate(over="ignore", invalid="ignore")
+def _summed(batch: Batch, labels: set[int], values: Floats, totals: Any) -> Any:
+    """`totals` with these `values` added. Refuses a sheet's closing row: it is called a total, and sums those above."""
+    totals = totals + np.nansum(values, axis=0, dtype=np.float64)
+    is_sum = (np.isclose(2 * values[-1], totals, rtol=1e-3, atol=0) & (values[-1] != 0)).any()
+    for column in labels if is_sum else ():
+        if re.search(r"\b(totals?|sum)\b", label := str(batch.columns[column][-1])[:50], re.IGNORECASE):
+            batch.refuse(len(batch) - 1, column, f"is {label!r}, a sum of the rows above it; remove that row.")
+    return totals
+
+
+def write_standardized(part: Path, upload: Upload) -> Path:
+    """An array's `part` with mean 0 and standard deviation 1 in each column."""
+    feature = Feature("vector", "vector", width=read_part(part, verify=False).dimension)
+    part, _, notes = _encoded(part, RawReader({0: feature}, "flag", text_model(upload.settings)), True, upload)
+    upload.findings.notes += notes
+    return part
+
+
+def _encoded(
+    part: Path, reader: RawReader, standardize: bool | None, upload: Upload
+) -> tuple[Path, Encoding, list[str]]:
+    raw = read_part(part, verify=False)
+    encoding, notes = tables.fit(reader, raw.values, standardize)
+    if encoding.plain:
+        return part, encoding, notes
+    if standardize:
+        upload.findings.means, upload.findings.scales = encoding.means, encoding.scales
+    # This goes into the dataset's id, which the names of the columns must not change.
+    table = asdict(encoding) | {"features": [feature.levels for feature in encoding.features if not feature.width]}
+    transform = encoding.transform(reader.codes.values())
+
+    def blocks() -> Iterator[Content]:
+        step = max(1, BLOCK_BYTES // (8 * encoding.dimension + 64))
+        for start in range(0, raw.n_items, step):
+            rows = np.arange(start, min(start + step, raw.n_items))
+            numbers = {key: column[start : start + step] for key, column in raw.content.numbers.items()}
+            numbers["values"] = transform(numbers["values"])
+            texts = {key: raw.texts(key, rows) for key in raw.content.texts}
+            yield Content(raw.kind, len(rows), numbers, texts, (raw.content.encoding or {}) | {"table": table})
+
+    part.unlink()
+    return write_part(upload.scratch, blocks()), encoding, notes
+
+
+def _tags(batch: Batch, column: int, separator: str) -> Texts:
+    """The tags of each row, from lists or from text. A blank is no tag."""
+    cells = batch.columns[column]
+    if tables.is_list(cells.type):
+        words = strings(batch, column, cells.flatten())
+    else:
+        cells = pc.split_pattern(strings(batch, column), separator)
+        words = pc.utf8_trim_whitespace(cells.flatten())
+    filled = pc.greater(pc.binary_length(words), 0)
+    rows = np.repeat(np.arange(len(cells)), pc.list_value_length(cells).fill_null(0).to_numpy())
+    counts = np.bincount(rows[filled.to_numpy(zero_copy_only=False)], minlength=len(cells))
+    return as_texts(words.filter(filled), batch.names[column]).grouped(counts)
+
+
+def _shown(batch: Batch, column: int) -> pa.Array:
+    """The cells as text. A list or record is JSON, and bytes, such as an image's, are left out."""
+    cells = batch.columns[column]
+    if pa.types.is_nested(cells.type) or "binary" in str(cells.type):
+        cells = pa.array(
+            [
+                None if cell is None or isinstance(cell, bytes) else orjson.dumps(cell, default=str).decode()
+                for cell in cells.to_pylist()
+            ],
+            pa.string(),
         )
+    return strings(batch, column, cells)

@@ -29,11 +29,11 @@ def npy_blocks(upload: Upload) -> Iterator[NDArray[Any]]:
         read = files.enter_context(source.open("rb")).read if isinstance(source, Path) else source.read
         header_bytes, shape, by_columns, dtype = _header(read)
         n_bytes = shape[0] * shape[1] * dtype.itemsize
-        require_upload_size(n_bytes, upload.limits)
+        require_upload_size(n_bytes, upload.settings)
         if upload.length is not None:
             _require_length(upload.length - header_bytes, n_bytes)
         if upload.options.kind != "graph":
-            require_shape(upload.options.kind, shape)
+            require_shape(upload.options.kind or "features", shape)
         if shape[1] > MAX_DIMENSION:
             raise TooLargeError(f"The array has {shape[1]:,} columns, but the limit is {MAX_DIMENSION:,}.")
         upload.scratch.require_room(4 * shape[0] * shape[1])

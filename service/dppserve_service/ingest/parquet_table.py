@@ -1,23 +1,23 @@
 """Parquet files, read by Arrow a few pages at a time, once the footer shows that they are within the limits."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
 from dppserve.errors import DppError, InvalidInputError
 from dppserve.runtime.blocks import BLOCK_BYTES
-from dppserve_service.base.errors import TooLargeError
+from dppserve.tables import Batch, pandas_index, plain_columns, row_from_zero
 from dppserve_service.base.limits import MIB
-from dppserve_service.ingest.table import Batch, read_ahead, row_from_zero
-from dppserve_service.ingest.upload import MAX_COLUMNS, Upload
-
-_PANDAS_INDEX = "__index_level_"
+from dppserve_service.ingest.table import Table
+from dppserve_service.ingest.upload import Upload, require_columns
 
 
 class _Chunk(NamedTuple):
@@ -34,50 +34,38 @@ class _RowGroup(NamedTuple):
     chunks: dict[int, _Chunk]
 
 
-class ParquetTable:
-    hint = ""
-
+class ParquetTable(Table):
     def __init__(self, upload: Upload) -> None:
         self._upload, self._path = upload, upload.as_file()
         with self._opened() as file:
-            self.names: list[str] = file.schema_arrow.names
-        if len(self.names) > MAX_COLUMNS:
-            raise TooLargeError(f"The file has more than {MAX_COLUMNS:,} columns; send it as .npy.")
-        if len(set(self.names)) < len(self.names):
-            raise InvalidInputError("Two of the file's columns have the same name; rename one.")
+            require_columns(len(file.schema))
+            self.indexes, self._counted = pandas_index(file.schema_arrow)
+            empty = pa.Table.from_batches([], file.schema_arrow)
+            self.names = [*plain_columns(empty), *self._counted]
 
-    def default_columns(self, taken: set[int]) -> list[int]:
-        free = [column for column in range(len(self.names)) if column not in taken]
-        index = [column for column in free if self.names[column].startswith(_PANDAS_INDEX)]
-        for column in index:
-            self._upload.findings.note(f"Column {self.names[column]!r}, a pandas index, was not read.")
-        return [column for column in free if column not in index]
-
-    def batches(self, numbers: list[int], ids: list[int], labels: list[int]) -> Iterator[Batch]:
-        return read_ahead(self._read({self.names[column]: column for column in (*numbers, *ids, *labels)}))
-
-    def _read(self, wanted: dict[str, int]) -> Iterator[Batch]:
+    def batches(self, wanted: Collection[int]) -> Iterator[Batch]:
+        names = {self.names[column]: column for column in wanted}
         require_unpacked = partial(self._upload.require_unpacked, packed=self._path.stat().st_size)
         n_rows = n_bytes = 0
         with self._opened() as file:
-            paths = file.reader.column_paths
-            leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
+            paths = (accumulate(path, "{}.{}".format) for path in file.reader.column_paths)
+            leaves = [leaf for leaf, starts in enumerate(paths) if not names.keys().isdisjoint(starts)] or [0]
             groups = _row_groups(file, leaves, self._path.stat().st_size)
             require_unpacked(sum(chunk.least_bytes for group in groups for chunk in group.chunks.values()))
             for group, batch_size in zip(groups, self._batch_sizes(leaves, groups), strict=True):
                 for rows in file.reader.iter_batches(batch_size, [group.number], leaves, use_threads=False):
-                    cells = {
-                        wanted[name]: _plain(column)
-                        for name, column in zip(rows.schema.names, rows.columns, strict=True)
-                    }
+                    cells = plain_columns(pa.Table.from_batches([rows]))
                     require_unpacked(n_bytes := n_bytes + sum(column.nbytes for column in cells.values()))
+                    for name, index in self._counted.items():
+                        cells[name] = pa.array(index.start + index.step * np.arange(n_rows, n_rows + len(rows)))
                     if len(rows):
-                        yield Batch(self.names, cells, partial(row_from_zero, n_rows))
+                        own = {column: cells[name] for name, column in names.items()}
+                        yield Batch(self.names, own, partial(row_from_zero, n_rows))
                     n_rows += len(rows)
 
     def _batch_sizes(self, leaves: list[int], groups: list[_RowGroup]) -> list[int]:
         """For each row group, the rows that make a block, and that fit even if each repeats its longest strings."""
-        budget, sizes = self._upload.limits.memory_budget_bytes // 16, []
+        budget, sizes = self._upload.settings.memory_budget_bytes // 16, []
         with self._opened(read_dictionary=leaves) as file:
             for group in groups:
                 chunks = group.chunks.items()
@@ -96,7 +84,7 @@ class ParquetTable:
                 yield file
         except (DppError, MemoryError):
             raise
-        except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+        except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, OverflowError) as error:
             cause = str(error).replace(str(self._path), "the file")[:300].rstrip(". \n")
             raise InvalidInputError(f"The file cannot be read as Parquet: {cause}.") from None
 
@@ -109,17 +97,11 @@ def _longest_repeatable(file: parquet.ParquetFile, group: _RowGroup, leaf: int) 
     if not chunk.by_differences:
         first = file.reader.iter_batches(1, [group.number], [leaf], use_threads=False)
         cells = next((rows.column(0) for rows in first), None)
-    while isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
-        cells = cells.values
+    while cells is not None and pa.types.is_nested(cells.type):
+        cells = cells.field(0) if pa.types.is_struct(cells.type) else cells.values
     if not isinstance(cells, pa.DictionaryArray):
         return chunk.least_bytes
     return pc.max(pc.binary_length(cells.dictionary)).as_py() or 0
-
-
-def _plain(cells: pa.Array) -> pa.Array:
-    if isinstance(cells, pa.ExtensionArray):
-        return _plain(cells.storage)
-    return cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells
 
 
 def _row_groups(file: parquet.ParquetFile, leaves: list[int], file_bytes: int) -> list[_RowGroup]:

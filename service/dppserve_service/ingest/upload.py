@@ -1,18 +1,41 @@
 """A file being read: where its bytes come from, the limits on it, and what there is to say about it."""
 
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NoReturn, Protocol
 
+from isal import igzip, isal_zlib
+
+from dppserve.errors import BeyondLimitsError, InvalidInputError
 from dppserve_service.base.errors import TooLargeError
 from dppserve_service.base.limits import MIB, Limits
+from dppserve_service.base.settings import Settings
 from dppserve_service.disk.scratch import Scratch
-from dppserve_service.schemas.files import FileOptions
+from dppserve_service.schemas.files import FORMATS, FileOptions
 
-MAX_COLUMNS = 50_000
 MAX_DIMENSION = 1 << 22
+ENCODING_ADVICE = "Save it as UTF-8, or send its encoding: cp1252, latin-1 or utf-16."
 
+_MAX_COLUMNS = 50_000
+# How files start that are no text.
+_SIGNATURES = {
+    b"PK\3\4": "a zip archive, such as .xlsx or .npz",
+    b"PAR1": "Parquet",
+    b"\x93NUMPY": ".npy",
+    b"\x89HDF": "HDF5",
+    b"ARROW1": "Arrow or Feather",
+    b"\xff\xff\xff\xff": "an Arrow stream",
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls), or one with a password",
+    b"SQLite format": "an SQLite database",
+    b"\x28\xb5\x2f\xfd": "packed by zstd",
+    b"\xfd7zXZ": "packed by xz",
+    b"BZh91AY": "packed by bzip2",
+    b"\x80\4\x95": "a pickle",
+    b"\x80\5\x95": "a pickle",
+    b"%PDF": "a PDF",
+}
 _ALWAYS_UNPACKED = 64 * MIB
 _MAX_EXPANSION = 500
 
@@ -33,6 +56,10 @@ class Findings:
     columns: list[str] | None = None
     means: list[float] | None = None
     scales: list[float] | None = None
+    #: How each of a table's columns was read.
+    reading: list[dict[str, Any]] | None = None
+    #: What it takes to read more rows in the same way. It is stored, but is no part of the answer.
+    for_new_rows: dict[str, Any] | None = None
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
@@ -46,7 +73,7 @@ class Upload:
     source: Path | Stream
     length: int | None
     options: FileOptions
-    limits: Limits
+    settings: Settings
     scratch: Scratch
     findings: Findings
 
@@ -56,11 +83,32 @@ class Upload:
             return self.source
         return self.spool("received", self.source.read1)
 
+    def as_text(self) -> Path:
+        """The source as a file of text, unpacked and in UTF-8."""
+        path, encoding = self.as_file(), self.options.encoding
+        try:
+            if _start_of(path).startswith(b"\x1f\x8b"):
+                with path.open("rb") as file, igzip.open(file) as unpacked:
+                    path = self.spool("unpacked", unpacked.read, lambda size: self.require_unpacked(size, file.tell()))
+            for signature, what in _SIGNATURES.items():
+                if _start_of(path).startswith(signature):
+                    refuse_format(f"not text but {what}")
+            if encoding != "utf-8":
+                with path.open(encoding=encoding, newline="") as text:
+                    path = self.spool("decoded", lambda size: text.read(size).encode())
+        except (igzip.BadGzipFile, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
+            raise InvalidInputError(f"The gzip file is damaged or cut short: {error}.") from None
+        except UnicodeError:
+            raise InvalidInputError(f"The file is not {encoding} text. {ENCODING_ADVICE}") from None
+        if b"\0" in _start_of(path):
+            raise InvalidInputError(f"The file is not UTF-8 text. If it is text, and not binary: {ENCODING_ADVICE}")
+        return path
+
     def spool(
         self, name: str, read: Callable[[int], bytes | memoryview], check: Callable[[int], None] = lambda _: None
     ) -> Path:
         """Copy all that `read` gives to a scratch file, passing its growing size to `check`."""
-        path = self.scratch.folder / name
+        path = self.scratch.folder / f"{name}-{secrets.token_hex(4)}"
         with path.open("wb") as file:
             while chunk := read(MIB):
                 check(file.tell() + len(chunk))
@@ -68,17 +116,34 @@ class Upload:
                 file.write(chunk)
         return path
 
+    def require_memory(self, what: str, n_bytes: int) -> None:
+        """Refuse `what`, which is held whole, if it takes too much."""
+        if n_bytes > (budget := self.settings.memory_budget_bytes):
+            raise BeyondLimitsError(f"{what} needs more than {budget:,} bytes (memory_budget_bytes).")
+
     def require_unpacked(self, n_bytes: int, packed: int) -> None:
         """Refuse a file of which `packed` bytes unpack to too much."""
-        if n_bytes > self.limits.max_decompressed_bytes:
-            raise TooLargeError(
-                f"The file unpacks to more than {self.limits.max_decompressed_bytes:,} bytes (max_decompressed_bytes)."
-            )
+        if n_bytes > (most := self.settings.max_decompressed_bytes):
+            raise TooLargeError(f"The file unpacks to more than {most:,} bytes (max_decompressed_bytes).")
         if n_bytes > max(_ALWAYS_UNPACKED, _MAX_EXPANSION * packed):
             raise TooLargeError(
                 f"The file unpacks to more than {_MAX_EXPANSION} times its size, which is allowed only "
                 f"up to {_ALWAYS_UNPACKED:,} bytes. Send it as .npy or plain CSV."
             )
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(16)
+
+
+def refuse_format(what: str) -> NoReturn:
+    raise InvalidInputError(f"The file is {what}. The formats that are read: {', '.join(FORMATS)}.")
+
+
+def require_columns(n_columns: int) -> None:
+    if n_columns > _MAX_COLUMNS:
+        raise TooLargeError(f"The file has more than {_MAX_COLUMNS:,} columns; send it as .npy.")
 
 
 def require_upload_size(n_bytes: int, limits: Limits) -> None:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,14 @@ from dppserve.runtime.cost import Cost
 from dppserve_service.base.errors import DamagedDataError, NotFoundError
 from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.mapped import Manifest, no_such_dataset
-from dppserve_service.datasets.part import write_part
-from dppserve_service.ingest.reading import file_blocks
+from dppserve_service.datasets.names import key_of
+from dppserve_service.ingest.reading import write_file
 from dppserve_service.ingest.upload import MAX_DIMENSION, Findings, Stream, Upload
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import inline_content
 from dppserve_service.schemas.datasets import DatasetRequest
-from dppserve_service.schemas.files import FileOptions
+from dppserve_service.schemas.files import UploadOptions
 
 _SYNC_SECONDS = 0.01
 _WRITTEN_BYTES_PER_SECOND = 2e8
@@ -38,16 +38,21 @@ def plan(context: ServerContext, request: DatasetRequest) -> Plan:
     return Plan(writing_cost(content), lambda: info(context.store.add_blocks([content])))
 
 
-def upload(context: ServerContext, source: Path | Stream, length: int | None, options: FileOptions) -> dict[str, Any]:
+def upload(context: ServerContext, source: Path | Stream, length: int | None, options: UploadOptions) -> dict[str, Any]:
     """Store a file. It blocks until the file has been read, so call it in a thread."""
+    if options.name is not None:
+        key_of(options.name)  # A faulty name is refused before the file is read.
     findings = Findings()
     manifest = context.store.add(
-        lambda scratch: (
-            write_part(scratch, file_blocks(Upload(source, length, options, context.settings, scratch, findings))),
-            None,
-        )
+        lambda scratch: write_file(Upload(source, length, options, context.settings, scratch, findings))
     )
-    return info(manifest) | asdict(findings)
+    if options.name is not None:
+        context.store.point(options.name, manifest.id)
+    known = ((manifest.reading or {}).get("rows") or {"features": []})["features"]
+    if findings.for_new_rows and [feature["name"] for feature in known] != findings.columns:
+        findings.note("The same data was stored before under other column names, or none; new rows go by those.")
+    told = {name: value for name, value in vars(findings).items() if name != "for_new_rows"}
+    return info(manifest) | told | {"filename": options.filename}
 
 
 def describe(context: ServerContext, reference: str) -> dict[str, Any]:
@@ -80,7 +85,9 @@ def delete(context: ServerContext, reference: str) -> None:
 
 def info(manifest: Manifest) -> dict[str, Any]:
     """The fields of `DatasetInfo`."""
-    return {name: value for name, value in vars(manifest).items() if name not in ("parts", "encoding", "reading")}
+    fields, read = vars(manifest), manifest.reading or {}
+    described = {name: value for name, value in fields.items() if name not in ("parts", "encoding")}
+    return described | {"filename": read.get("filename"), "reading": read.get("columns")}
 
 
 def writing_cost(content: Content | None = None) -> Cost:

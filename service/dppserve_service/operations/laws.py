@@ -45,7 +45,7 @@ class Question:
         try:
             conditions = Conditions.of(query.n_items, size, expected_size, query.include, query.exclude)
         except RankError as error:
-            fetched = request.query is not None and request.candidates is None and query.n_candidates == request.fetch
+            fetched = request.has_query and request.candidates is None and query.n_candidates == request.fetch
             advice = " Or raise fetch." if fetched else " Or loosen the filter." if request.filter else ""
             raise RankError(f"{error}{advice}") from None
         if query.rows is not None:

@@ -3,15 +3,20 @@
 from typing import Any
 
 from dppserve.errors import InvalidInputError
+from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.changes import Change
+from dppserve_service.datasets.content import CELL
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.names import Pointer
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.datasets import info, writing_cost
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import columns_alone, inline_content
+from dppserve_service.process.text_model import text_model
 from dppserve_service.schemas.names import ChangeRequest, NameRequest
 from dppserve_service.schemas.source import ItemFields
+
+_CELL_SECONDS, _CELL_BYTES = 2e-6, 1000
 
 
 def plan_point(context: ServerContext, request: NameRequest, name: str) -> Plan:
@@ -24,12 +29,22 @@ def plan_point(context: ServerContext, request: NameRequest, name: str) -> Plan:
 
 def plan_change(context: ServerContext, request: ChangeRequest, name: str) -> Plan:
     """Upsert and remove items, and move `name` to the version that this makes."""
-    change = Change(_upserts(context, request), request.remove or [])
-    if change.upserts is None and not change.removals:
+    sent, removals = _upserts(context, request), request.remove or []
+    if sent is None and not request.rows and not removals:
         raise InvalidInputError("The change is empty. Send ids with features to upsert, or remove, or both.")
 
+    def change_of(parent: Dataset) -> Change:
+        if not request.rows and (sent is None or not sent.dimension or not (parent.encoding or parent.names(CELL))):
+            return Change(sent, removals)
+        from dppserve_service.ingest import new_rows  # Arrow is slow to load.
+
+        if sent is not None:
+            return Change(Dataset(new_rows.content_of_numbers(parent, sent.content)), removals)
+        content = new_rows.content_of_rows(parent, request.rows or [], request.ids, text_model(context.settings))
+        return Change(Dataset(content), removals)
+
     def run() -> dict[str, Any]:
-        manifest, version = context.store.change(name, lambda parent: change, request.if_dataset)
+        manifest, version = context.store.change(name, change_of, request.if_dataset)
         counts = {"n_added": version.n_added, "n_replaced": version.n_replaced, "n_removed": version.n_removed}
         notes = []
         if version.absent:
@@ -38,7 +53,9 @@ def plan_change(context: ServerContext, request: ChangeRequest, name: str) -> Pl
             notes.append("The catalogue was already like this, so no new version was made.")
         return info(manifest) | counts | {"name": name, "dataset": manifest.id, "notes": notes}
 
-    return Plan(writing_cost(change.upserts.content if change.upserts else None), run)
+    n_cells = sum(map(len, request.rows or ()))
+    reading = Cost(_CELL_SECONDS * n_cells, _CELL_BYTES * n_cells)
+    return Plan(reading + writing_cost(sent.content if sent else None), run)
 
 
 def delete(context: ServerContext, name: str) -> None:
@@ -56,7 +73,10 @@ def describe_all(context: ServerContext) -> dict[str, Any]:
 
 
 def _upserts(context: ServerContext, request: ChangeRequest) -> Dataset | None:
-    if all(getattr(request, field) is None for field in ItemFields.model_fields):
+    given = [field for field in ItemFields.model_fields if getattr(request, field) is not None]
+    if request.rows is not None and (others := [field for field in given if field != "ids"]):
+        raise InvalidInputError(f"rows are whole items, so {others[0]} must be one of their columns or be left out.")
+    if request.rows is not None or not given:
         return None
     if request.ids is None:
         raise InvalidInputError("Items to upsert need ids, one a row.")

@@ -17,6 +17,7 @@ from dppserve.kernels import best, higher_is_better, log_factors_of, order_notes
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.compiled import compiled
 from dppserve_service.base.metrics import MISSING_IDS
+from dppserve_service.base.waiting import leave_event_loop
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.matching import Matcher, cosines_with
 from dppserve_service.schemas.query import BoostSpec, FilterSpec, ScoredFields
@@ -112,6 +113,11 @@ def resolve_query(
 
     Costs O(ids sent), and a pass over the dataset for a `filter` or `query` that has no `candidates`.
     """
+    if request.query_row is not None or (request.query is not None and "table" in (dataset.encoding or {})):
+        leave_event_loop()
+        from dppserve_service.ingest.new_rows import query_vector  # Arrow is slow to load.
+
+        request = request.model_copy(update={"query": query_vector(dataset, request.query, request.query_row)})
     query = _sent_items(dataset, request.candidates)
     if request.query is not None:
         require_query_alone(request.scores is not None, request.score_type, has_vectors=dataset.kind == "features")

@@ -56,7 +56,7 @@ def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cos
     seconds, most_bytes, n_results = 0.0, 0.0, 0
     for fields in queries:
         n = dataset.n_items if fields.candidates is None else len(fields.candidates)
-        if fields.query is not None:
+        if fields.has_query:
             seconds += cosines_cost(n, dataset.dimension).seconds
             n = min(n, fields.fetch) if fields.candidates is None else n
         size, caps = min(fields.size, n + len(fields.include or ())), fields.caps or ()
@@ -66,7 +66,7 @@ def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cos
             n,
             size,
             diversity=fields.diversity,
-            has_scores=fields.scores is not None or fields.query is not None or fields.score_type == "rank",
+            has_scores=fields.scores is not None or fields.has_query or fields.score_type == "rank",
             n_shown=len(fields.shown or ()),
             window=fields.window,
             n_rules=len(caps),
@@ -128,7 +128,7 @@ def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[d
 
 def _scores_of(query: Query, fields: RerankQuery, chosen: Indices) -> list[float | None]:
     """Each result's score as it was sent, or its cosine with the `query`."""
-    if fields.query is not None and query.scores is not None:
+    if fields.has_query and query.scores is not None:
         return [float(query.scores[item]) if item < query.n_candidates else None for item in chosen.tolist()]
     sent = fields.scores or ()
     return [sent[index] if index < len(sent) else None for index in query.indices_of(chosen).tolist()]

@@ -27,7 +27,7 @@ from dppserve_service.operations.context import Context
 from dppserve_service.schemas.source import GraphSpec, InlineFields, ItemFields, SourceFields
 
 _SOURCES = ("dataset", "features", "features_base64", "kernel_matrix", "marginal_kernel", "graph")
-_BESIDE_INLINE = ("dimension", "ids", "quality", "attributes", "tags", "target_columns")
+_BESIDE_INLINE = ("dimension", "dtype", "ids", "quality", "attributes", "tags", "target_columns")
 _INLINE = frozenset(InlineFields.model_fields)
 
 
@@ -51,10 +51,12 @@ def inline_content(context: Context, request: ItemFields) -> Content:
     source = _source_of(request)
     sent = getattr(request, source)
     kind = cast(Kind, source.removesuffix("_base64"))
+    if request.dtype is not None and source != "features_base64":
+        raise InvalidInputError(f"dtype describes features_base64, not {source}; leave it out.")
     if source == "graph":
         n_items, numbers = _graph(sent, request, context.settings.max_nodes)
     else:
-        values = _decoded(sent, request.dimension) if source == "features_base64" else narrowed(as_matrix(sent, source))
+        values = _decoded(request) if source == "features_base64" else narrowed(as_matrix(sent, source))
         require_shape(kind, values.shape)
         n_items, numbers = len(values), {"values": values}
     if request.dimension is not None and n_items and request.dimension != numbers["values"].shape[1]:
@@ -79,7 +81,8 @@ def _source_of(request: ItemFields) -> str:
     return sent[0]
 
 
-def _decoded(text: str, dimension: int | None) -> Floats:
+def _decoded(request: ItemFields) -> Floats:
+    text, dimension, dtype = request.features_base64 or "", request.dimension, np.dtype(request.dtype or "float32")
     if dimension is None:
         raise InvalidInputError("features_base64 needs dimension, the count of numbers in a row.")
     try:
@@ -88,12 +91,13 @@ def _decoded(text: str, dimension: int | None) -> Floats:
         raise InvalidInputError(
             "features_base64 is not base64. Use the standard alphabet (+ and /) with = padding and no line breaks."
         ) from None
-    if len(raw) % (4 * dimension) or dimension >= 2**31:
+    if len(raw) % (dtype.itemsize * dimension) or dimension >= 2**31:
         raise InvalidInputError(
             f"features_base64 holds {len(raw):,} bytes, which are not whole rows of dimension {dimension:,} "
-            "at 4 bytes a number. Send little-endian float32."
+            f"at {dtype.itemsize} bytes a number. Send little-endian {dtype}, or the dtype that they have."
         )
-    return as_matrix(np.frombuffer(raw, "<f4").reshape(len(raw) // (4 * dimension), dimension), "features_base64")
+    rows = np.frombuffer(raw, dtype.newbyteorder("<")).reshape(len(raw) // (dtype.itemsize * dimension), dimension)
+    return narrowed(as_matrix(rows, "features_base64"))
 
 
 def _graph(graph: GraphSpec, request: ItemFields, max_nodes: int) -> tuple[int, dict[str, NDArray[Any]]]:

@@ -183,6 +183,12 @@ OPERATIONS = [
         Code("prepare", "plan_prepare", "PrepareRequest", "PrepareAnswer"),
     ),
     Operation(
+        "/v1/rows",
+        "rows",
+        "Give chosen items back with all their columns",
+        Code("rows", "plan", "RowsRequest", "RowsAnswer"),
+    ),
+    Operation(
         "/v1/layout",
         "layOut",
         "Place items in two dimensions, to draw them",

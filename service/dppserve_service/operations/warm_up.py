@@ -29,6 +29,7 @@ def warm_up() -> bool:
             for operation in OPERATIONS
             if not operation.writes and "{" not in operation.path
             for example in operation.examples
+            if "dataset" not in example
             for body in in_both_precisions(example)
         ]
         for step in [*steps, *OTHER_STEPS]:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from dppserve_service.schemas.base import Count, Double, Model
+from dppserve_service.schemas.files import ColumnReading
 from dppserve_service.schemas.source import InlineFields
 
 
@@ -38,13 +39,15 @@ class DatasetInfo(Model):
     size_bytes: Count = Field(description="Its files on disk, those shared with other versions included.")
     created_at: str = Field(description="When it was first stored, in RFC 3339 form.")
     parent: str | None = Field(description="The dataset that a change made it from; otherwise null.")
+    filename: str | None = Field(description="As sent with its first upload; otherwise null.")
+    reading: list[ColumnReading] | None = Field(description="How each column of an uploaded table was read.")
 
 
 class UploadedDataset(DatasetInfo):
-    columns: list[str] | None = Field(description="The file's columns that were read as numbers or edges, in order.")
+    columns: list[str] | None = Field(description="The file's columns that are the features or edges, in order.")
     means: list[Double] | None = Field(description="With `standardize`, what was subtracted from each feature.")
     scales: list[Double] | None = Field(description="With `standardize`, what each feature was then divided by.")
-    notes: list[str] = Field(description="Each row or column that was left out or tidied, in a sentence.")
+    notes: list[str] = Field(description="Each choice that the reader made, in a sentence.")
 
 
 class DatasetPage(Model):

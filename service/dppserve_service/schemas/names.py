@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from dppserve_service.schemas.base import Count, Id, Model
 from dppserve_service.schemas.datasets import DatasetInfo
-from dppserve_service.schemas.source import ItemFields
+from dppserve_service.schemas.source import ItemFields, Row
 
 _IfDataset = Annotated[
     str | None,
@@ -49,6 +49,9 @@ class ChangeRequest(ItemFields):
 
     ids: list[Id] | None = Field(
         None, description="One id a row. A known id is replaced in place; a new one goes last."
+    )
+    rows: list[Row] | None = Field(
+        None, description="In place of features: whole items, with the columns of the file that the dataset came from."
     )
     remove: list[Id] | None = Field(None, description="Ids to remove. One that is not there gives a note.")
     if_dataset: _IfDataset = None

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from dppserve_service.schemas.base import Double, Id, KernelSpec, Model, Positive
-from dppserve_service.schemas.source import SourceFields
+from dppserve_service.schemas.source import Row, SourceFields
 
 MAX_FILTERS, MAX_BOOSTS = 64, 256
 
@@ -72,6 +72,9 @@ class ScoredFields(Candidates):
     query: list[Double] | None = Field(
         None, description="In place of `scores`: a vector, whose cosine with each item is that item's score."
     )
+    query_row: Row | None = Field(
+        None, description="In place of `query`: an item with the columns of the file that the dataset came from."
+    )
     fetch: Positive = Field(
         200, description="With `query` and no `candidates`: how many of the best items, after `filter`, are candidates."
     )
@@ -90,6 +93,10 @@ class ScoredFields(Candidates):
         "keep",
         description="For ids that the dataset lacks: `keep` them where their scores put them, `skip` them, or `error`.",
     )
+
+    @property
+    def has_query(self) -> bool:
+        return self.query is not None or self.query_row is not None
 
 
 class CandidateFields(ScoredFields):

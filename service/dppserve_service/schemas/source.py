@@ -1,6 +1,6 @@
 """The fields that carry data: inline items, or the id or name of a stored dataset."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -8,6 +8,8 @@ from dppserve_service.schemas.base import Count, Double, Id, Model, Positive
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=200)]
 MAX_NAMED_COLUMNS = 64
+#: One row of a table: a cell for each column's name.
+Row = dict[str, Any]
 
 
 class GraphSpec(Model):
@@ -26,7 +28,10 @@ class ItemFields(Model):
 
     features: list[list[Double]] | None = Field(None, description="n x d numbers, one row an item.")
     features_base64: str | None = Field(
-        None, description="The same as base64 of little-endian float32, row after row. Needs `dimension`."
+        None, description="The same as base64 of little-endian numbers, row after row. Needs `dimension`."
+    )
+    dtype: Literal["float32", "float16", "float64", "int8"] | None = Field(
+        None, description="The type of the numbers in `features_base64`. Default: `float32`."
     )
     dimension: Positive | None = Field(None, description="Numbers in a row of `features_base64`.")
     ids: list[Id] | None = Field(None, description='One unique id an item. Default: "0", "1", ...')

@@ -18,7 +18,7 @@ from dppserve_service.operations import datasets, jobs, names
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.table import JOB_SUBMISSIONS, JobSubmission
 from dppserve_service.schemas.datasets import DatasetInfo, DatasetPage, UploadedDataset
-from dppserve_service.schemas.files import FileOptions
+from dppserve_service.schemas.files import UploadOptions
 from dppserve_service.schemas.jobs import Job
 from dppserve_service.schemas.names import NameInfo, NameList
 from dppserve_service.schemas.service import Health, Info
@@ -45,12 +45,12 @@ _VERSION = version("dppserve")
 @router.post(
     "/v1/datasets/upload",
     operation_id="uploadDataset",
-    summary="Store an .npy, CSV or Parquet file, sent as the raw body",
+    summary="Store a table, vectors or a graph from a file, sent as the raw body",
     status_code=201,
     response_model=UploadedDataset,
     openapi_extra={"requestBody": _FILE},
 )
-async def upload(context: ContextDep, request: Request, options: Annotated[FileOptions, Query()]) -> dict[str, Any]:
+async def upload(context: ContextDep, request: Request, options: Annotated[UploadOptions, Query()]) -> dict[str, Any]:
     async with body_stream(request, context.settings) as body:
         return await run_in_threadpool(datasets.upload, context, body, body.length, options)
 

@@ -1,0 +1,360 @@
+"""From the columns that are features to one matrix of numbers, in a way that can be stored and repeated on new rows.
+
+Cells first become raw rows: the numbers as they are, with NaN for a gap, then a code for each category. An `Encoding`
+is fitted to all the raw rows, and turns them into features: the numbers, the categories' indicators, the gaps' flags.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+from unicodedata import normalize
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Floats
+from dppserve.tables import cells
+from dppserve.tables.cells import Batch
+from dppserve.tables.rule import WIDE, Kind, Roles, listed, stem_of
+from dppserve.text import TextModel
+
+Gaps = Literal["flag", "fill", "refuse"]
+
+MAX_LEVELS = 100
+
+_MOST_CODES = 100_000
+_BLOCK_NUMBERS = 1 << 16
+_SAMPLED_NUMBERS = 1 << 19
+# Two different labels lie 2 apart, as do the values of an evenly split boolean with deviation 1.
+_LABEL_DISTANCE = 2.0
+# Deviations within this ratio show one unit: for any columns, and for those whose names suggest one.
+_ALIKE, _ALIKE_IF_NAMED_SO = 3, 10
+_COORDINATES = dict.fromkeys("xyz", "xyz") | dict.fromkeys(["lat", "latitude", "lon", "long", "lng", "longitude"], "°")
+
+
+@dataclass
+class Feature:
+    """A column that counts. It gives `width` numbers, or for a category one indicator for each of its `levels`."""
+
+    name: str
+    kind: Kind
+    #: Whether it is one entry of a vector that many columns spell out.
+    in_vector: bool = False
+    width: int = 0
+    levels: list[str] = field(default_factory=list)
+    n_gaps: int = 0
+
+    @property
+    def has_unit(self) -> bool:
+        """Whether it is a measurement, which may be scaled; a vector's entries keep their proportions and signs."""
+        return self.kind in ("number", "boolean", "date") and not self.in_vector
+
+
+def _numbers_first(kinds: dict[int, Kind]) -> list[int]:
+    return sorted(kinds, key=lambda column: kinds[column] == "category")
+
+
+class RawReader:
+    """Reads batches into raw rows. It fills in the features' widths and gaps, and gives each new label a code."""
+
+    def __init__(self, features: dict[int, Feature], gaps: Gaps, model: TextModel) -> None:
+        self.features, self.gaps, self.model = features, gaps, model
+        self.notes: list[str] = []
+        #: For each category, the code of each cell that it has had.
+        self.codes = {column: dict[str, int]() for column, own in features.items() if own.kind == "category"}
+
+    @classmethod
+    def of(cls, roles: Roles, names: list[str], gaps: Gaps, model: TextModel) -> "RawReader":
+        """A reader for a table that has not been read before."""
+        kinds, whole = roles.features, roles.spelled_out
+        return cls({own: Feature(names[own], kinds[own], whole) for own in _numbers_first(kinds)}, gaps, model)
+
+    def read(self, batch: Batch) -> Floats:
+        """(rows, numbers + categories). Past the most codes that a category may have, a new cell is -1."""
+        if (raw := self._read_plain_numbers(batch)) is not None:
+            return raw
+        pieces = [self._piece(batch, column, feature) for column, feature in self.features.items()]
+        raw = pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+        if not np.isfinite(raw).all():
+            for (column, feature), piece in zip(self.features.items(), pieces, strict=True):
+                self._count_gaps(batch, column, feature, piece)
+        return raw
+
+    def _read_plain_numbers(self, batch: Batch) -> Floats | None:
+        """The raw rows if all cells are finite numbers of one type, in one step: on wide tables twice as fast."""
+        if any(feature.kind != "number" or not feature.width for feature in self.features.values()):
+            return None
+        try:
+            joined = pa.concat_arrays([batch.columns[column] for column in self.features])
+            joined = joined if joined.type == pa.float32() else joined.cast(pa.float64())
+            raw = np.ascontiguousarray(joined.to_numpy().reshape(-1, len(batch)).T)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+        return raw if np.isfinite(raw).all() else None
+
+    def _piece(self, batch: Batch, column: int, feature: Feature) -> Floats:
+        if feature.kind == "category":
+            return self._coded(batch, column, feature)[:, None]
+        if feature.kind == "vector":
+            piece = cells.vectors(batch, column, feature.width)
+        elif feature.kind != "text":
+            piece = cells.numbers(batch, column)[:, None]
+        else:
+            texts = cells.strings(batch, column).to_pylist()
+            feature.n_gaps += texts.count("")
+            piece = self.model.embed(texts, notes=self.notes)
+        feature.width = piece.shape[1]
+        return piece
+
+    def _coded(self, batch: Batch, column: int, feature: Feature) -> Floats:
+        own, codes = batch.columns[column], self.codes[column]
+        if cells.is_list(own.type):
+            own = pc.binary_join(own.cast(pa.list_(pa.string())), "|")
+        words = pc.utf8_trim_whitespace(cells.strings(batch, column, own)).dictionary_encode()
+        seen = words.dictionary.to_pylist()
+        for cell in seen:
+            if len(codes) < _MOST_CODES:
+                codes.setdefault(cell, len(codes))
+        if "" in seen:
+            feature.n_gaps += int((words.indices.to_numpy() == seen.index("")).sum())
+        return np.array([codes.get(cell, -1) for cell in seen], np.float32)[words.indices.to_numpy()]
+
+    def _count_gaps(self, batch: Batch, column: int, feature: Feature, piece: Floats) -> None:
+        fillable = self.gaps != "refuse" and feature.kind != "vector"
+        if len(wrong := np.argwhere(np.isinf(piece) if fillable else ~np.isfinite(piece))):
+            value = piece[tuple(wrong[0])]
+            fault = f"holds {value}" if np.isinf(value) else "has a blank" if feature.width > 1 else "is blank"
+            batch.refuse(wrong[0][0], column, f"{fault}, but every number must be finite. Mend it or remove the row.")
+        feature.n_gaps += int(np.isnan(piece).sum())
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Number j becomes (x - means[j]) / scales[j], with fills[j] for a gap. A level's indicator is 0 or `height`.
+
+    `flags` lists (j, h): one more feature, which is h where number j is missing. Without `means`, no number changes.
+    """
+
+    features: list[Feature]
+    means: list[float] = field(default_factory=list)
+    scales: list[float] = field(default_factory=list)
+    fills: list[float] = field(default_factory=list)
+    flags: list[tuple[int, float]] = field(default_factory=list)
+    height: float = 1.0
+    standardize: bool | None = None
+    gaps: Gaps = "refuse"
+
+    @property
+    def plain(self) -> bool:
+        """Whether the raw rows are the features."""
+        return not self.means and not any(feature.kind == "category" for feature in self.features)
+
+    @property
+    def dimension(self) -> int:
+        return sum(feature.width + len(feature.levels) for feature in self.features) + len(self.flags)
+
+    def account(self, names: list[str], roles: Roles) -> list[dict[str, Any]]:
+        """How each of a table's columns was read."""
+        entries: list[dict[str, Any]] = [
+            {"name": name, "role": "unused", "reason": roles.reasons.get(column)} for column, name in enumerate(names)
+        ]
+        ids = [] if roles.ids is None else [roles.ids]
+        for role, columns in [("attribute", roles.labels), ("tag", roles.tags), ("score", roles.scores), ("id", ids)]:
+            for column in columns:
+                entries[column]["role"] = role
+        place = 0
+        for column, feature in zip(_numbers_first(roles.features), self.features, strict=True):
+            entries[column] |= {"role": feature.kind, "n_gaps": feature.n_gaps}
+            if feature.kind == "category":
+                entries[column]["levels"] = feature.levels
+            elif feature.width == 1 and self.means:
+                entries[column] |= {"mean": self.means[place], "scale": self.scales[place]}
+            place += feature.width
+        return entries
+
+    def transform(self, codes: Iterable[dict[str, int]] = ()) -> Callable[[Floats], Floats]:
+        """The function from raw rows to features, where `codes` are those of the reader that gave the rows."""
+        categories = [feature for feature in self.features if feature.kind == "category"]
+        tables = [self._indicators(own.levels, list(seen)) for own, seen in zip(categories, codes, strict=True)]
+        # Indicators are many, and beside them the numbers are near 1 unless the user wants them as they are.
+        single = self.standardize is None and any(feature.levels for feature in categories)
+
+        def features(raw: Floats) -> Floats:
+            numbers, labels = np.hsplit(raw, [raw.shape[1] - len(categories)])
+            missing = np.isnan(numbers)
+            if self.means:
+                numbers = np.where(missing, self.fills, numbers) if missing.any() else numbers.astype(np.float64)
+                numbers = (numbers / 2 - np.divide(self.means, 2)) / self.scales * 2  # Halves cannot overflow.
+            pieces = [numbers, *(table[own.astype(np.int64)] for table, own in zip(tables, labels.T, strict=True))]
+            pieces += [missing[:, [place]] * height for place, height in self.flags]
+            return np.hstack(pieces, dtype=np.float32 if single else np.float64)
+
+        return (lambda raw: raw) if self.plain else features
+
+    def _indicators(self, levels: list[str], seen: list[str]) -> Floats:
+        """A row for each cell that was `seen`, and last one of zeros. All rows of known labels are equally long."""
+        place_of = {label: place for place, level in enumerate(levels) for label in _labels_in(level)}
+        table = np.zeros((len(seen) + 1, len(levels)), np.float32)
+        for code, cell in enumerate(seen):
+            labels = _labels_in(cell)
+            table[code, [place_of[own] for own in labels if own in place_of]] = self.height / math.sqrt(len(labels))
+        return table
+
+    def read_numbers(self, values: Floats) -> Floats:
+        """The features of rows that have a number for each column, in the table's units. Others stay as they are.
+
+        So do all after `standardize=True`, whose user applies the means and scales.
+        """
+        labelled = any(feature.kind == "category" for feature in self.features)
+        raw = not self.standardize and not labelled and values.shape[1] == len(self.means)
+        return self.transform()(values) if raw else values
+
+    def read(self, batch: Batch, model: TextModel) -> Floats:
+        """The features of new rows, whose columns go by name. An unknown level is like none of the known ones."""
+        if lacking := [feature.name for feature in self.features if feature.name not in batch.names]:
+            raise InvalidInputError(f"The rows lack the columns {listed(lacking)}. For a gap, send null.")
+        position_of = {name: column for column, name in enumerate(batch.names)}
+        features = {position_of[feature.name]: replace(feature) for feature in self.features}
+        raw = (reader := RawReader(features, self.gaps, model)).read(batch)
+        return self.transform(reader.codes.values())(raw)
+
+
+def _labels_in(cell: str) -> dict[str, str]:
+    """The labels in a cell, as typed, by what they have in common with their other spellings.
+
+    Case, a closing full stop and Unicode's forms make no difference, except in short codes such as Aa and AA.
+    """
+    typed = map(str.strip, cell.split("|"))
+    return {normalize("NFKC", own).casefold().removesuffix(".") if len(own) > 3 else own: own for own in typed}
+
+
+def fit(reader: RawReader, raw: Floats, standardize: bool | None) -> tuple[Encoding, list[str]]:
+    """The encoding for all the `raw` rows (n, k) that `reader` gave, and its choices in words.
+
+    It takes O(n k), and its sums do not depend on the reader's batches, so every format gives the same.
+    """
+    features, notes = list(reader.features.values()), reader.notes[:1]
+    owners = [feature for feature in features for _ in range(feature.width)]
+    categories, n_numbers = [reader.features[column] for column in reader.codes], len(owners)
+    for place, (category, seen) in enumerate(zip(categories, reader.codes.values(), strict=True), n_numbers):
+        notes += _choose_levels(category, list(seen), raw[:, place], is_first=place == 0)
+    notes += [f"The items are compared by the text in column {own.name!r}." for own in features if own.kind == "text"]
+    if varying := [own.name for own in categories if own.levels]:
+        notes.append(f"Read as categories, each value a feature whatever its case: {listed(varying)}.")
+    if gappy := [f"{own.n_gaps:,} in {own.name[:60]!r}" for own in features if own.n_gaps]:
+        done = " and flagged in a feature of its own" if reader.gaps == "flag" else ""
+        notes.append(
+            f"There are gaps: {', '.join(gappy[:12])}{' and more' * (len(gappy) > 12)}. A missing number was filled "
+            f"with its column's mean{done}, and a missing label or text counts as an empty one. See gaps."
+        )
+    height = _LABEL_DISTANCE / math.sqrt(2) if standardize is not False else 1.0
+    encoding = Encoding(features, height=height, standardize=standardize)
+    if not n_numbers or not (standardize or _needs_change(features, owners, raw, standardize)):
+        return encoding, notes
+    spread = _Spread.of(raw[:, :n_numbers])
+    if standardize:
+        means, scales = spread.means, np.where(spread.deviations > 0, spread.deviations, 1)
+        if len(constant := np.flatnonzero(spread.deviations == 0)):
+            notes.append(f"The features {constant[:20].tolist()} (from 0) are constant, and became 0.")
+    else:
+        units = [] if standardize is False else _units(features, owners, spread)
+        means, scales = _common_scales(units, spread)
+        if units:
+            scaled = listed([owners[place].name for place in sorted(place for unit in units for place in unit)])
+            notes.append(f"Put on one scale, as their units differ: {scaled}. Send standardize=false to keep them.")
+    flagged = [place for place, own in enumerate(owners) if own.n_gaps and own.kind != "text" and reader.gaps == "flag"]
+    flags = [(place, float(spread.deviations[place] / scales[place]) or 1.0) for place in flagged]
+    numbers = {"means": means.tolist(), "scales": scales.tolist(), "fills": spread.means.tolist()}
+    return replace(encoding, **numbers, flags=flags, gaps=reader.gaps), notes
+
+
+def _choose_levels(category: Feature, seen: list[str], codes: Floats, is_first: bool) -> list[str]:
+    """Give `category` its commonest labels as levels, in order of first appearance. Returns any note on that."""
+    counts, spellings = Counter[str](), dict[str, str]()
+    for cell, count in zip(seen, np.bincount(codes.astype(np.int64) + 1)[1:].tolist(), strict=True):
+        for label, typed in _labels_in(cell).items():
+            counts[label] += count
+            spellings.setdefault(label, typed)
+    kept = dict(counts.most_common(MAX_LEVELS))
+    # One value tells no items apart, but some feature must remain.
+    category.levels = [spellings[label] for label in counts if label in kept] if len(seen) > 1 or is_first else []
+    if len(kept) == len(counts):
+        return []
+    share = 1 - sum(kept.values()) / max(counts.total(), len(codes))
+    return [f"Column {category.name!r} has over {MAX_LEVELS} values. The rarer ones, {share:.1%} of all, count as one."]
+
+
+class _Spread(NamedTuple):
+    """Of each column, without its gaps. `binary`: it holds nothing but 0 and 1."""
+
+    means: Floats
+    deviations: Floats
+    binary: np.ndarray
+
+    @classmethod
+    def of(cls, numbers: Floats) -> "_Spread":
+        step = max(1, _BLOCK_NUMBERS // numbers.shape[1])
+        lowest, highest = (np.nan_to_num(end.reduce(numbers, axis=0)).astype(np.float64) for end in (np.fmin, np.fmax))
+        # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
+        unit = np.ldexp(0.5, np.frexp(np.maximum(-lowest, highest))[1])
+
+        def blocks() -> Iterator[Floats]:
+            return (numbers[start : start + step] / unit for start in range(0, len(numbers), step))
+
+        counts = sum((block == block).sum(axis=0) for block in blocks())
+        sums = sum(np.nansum(block, axis=0) for block in blocks())
+        means = np.where(lowest == highest, lowest / unit, sums / np.maximum(counts, 1))
+        variances = sum(np.nansum(np.square(block - means), axis=0) for block in blocks()) / np.maximum(counts, 1)
+        # Between 0 and 1, only a column that keeps to the ends has so large a variance.
+        binary = (lowest == 0) & (highest == 1) & np.isclose(variances, means * (1 - means), rtol=1e-9, atol=0)
+        return cls(means * unit, np.sqrt(variances) * unit, binary)
+
+
+def _needs_change(features: list[Feature], owners: list[Feature], raw: Floats, standardize: bool | None) -> bool:
+    """Whether there are gaps to fill or, judging by a fixed sample of rows, units to even out."""
+    if any(own.n_gaps for own in owners if own.kind != "text"):
+        return True
+    if standardize is False or not any(own.has_unit for own in owners):
+        return False
+    n_rows = max(1000, _SAMPLED_NUMBERS // len(owners))
+    rows = np.sort(np.random.default_rng(0).integers(len(raw), size=n_rows)) if len(raw) > n_rows else slice(None)
+    return bool(_units(features, owners, _Spread.of(raw[rows, : len(owners)])))
+
+
+def _units(features: list[Feature], owners: list[Feature], spread: _Spread) -> list[list[int]]:
+    """The places of the numbers, in groups that share a unit; none if they can be compared as they are."""
+    named_alike: dict[int | str, list[int]] = defaultdict(list)
+    for place, own in enumerate(owners):
+        if own.has_unit:
+            family = _COORDINATES.get(own.name.lower(), stem_of(own.name))
+            named_alike[place if family is None else family].append(place)
+    units = []
+    for places in named_alike.values():
+        units += [places] if _alike(spread.deviations[places], _ALIKE_IF_NAMED_SO) else [[place] for place in places]
+    if any(own.levels or own.kind in ("vector", "text") for own in features):
+        return units
+    varying = [unit for unit in units if spread.deviations[unit].any()]
+    binary = [spread.binary[unit][spread.deviations[unit] > 0].all() for unit in varying]
+    as_they_are = len(varying) <= 1 or all(binary) or (not any(binary) and _alike(spread.deviations, _ALIKE))
+    return [] if as_they_are else units
+
+
+def _alike(deviations: Floats, ratio: float) -> bool:
+    """Of very many columns, such as pixels, some hardly vary; so there the median stands for the least."""
+    varying = deviations[deviations > 0]
+    return not len(varying) or varying.max() / ratio <= (np.median(varying) if len(varying) >= WIDE else varying.min())
+
+
+def _common_scales(units: list[list[int]], spread: _Spread) -> tuple[Floats, Floats]:
+    """Means and scales that give the numbers of each unit a variance of 1 on average, and keep their proportions."""
+    means, scales = np.zeros(len(spread.means)), np.ones(len(spread.means))
+    for unit in units:
+        means[unit] = spread.means[unit]
+        if (deviations := spread.deviations[unit]).any():
+            binary = spread.binary[unit][deviations > 0].all()
+            scales[unit] = 1 / _LABEL_DISTANCE if binary else math.hypot(*deviations / math.sqrt(len(unit)))
+    return means, scales

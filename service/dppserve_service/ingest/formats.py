@@ -1,0 +1,103 @@
+"""Which format a file has, and what it holds, where the options do not say."""
+
+import re
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from dppserve.errors import InvalidInputError
+from dppserve_service.ingest.upload import Upload, refuse_format
+
+_EXTENSIONS = {
+    "npy": "npy",
+    "csv": "csv",
+    "parquet": "parquet pq",
+    "jsonl": "jsonl ndjson json",
+    "xlsx": "xlsx xlsm",
+    "edgelist": "edgelist edges el ncol",
+    "mtx": "mtx mm",
+    "word2vec": "word2vec w2v glove vec emb",
+}
+_NOT_READ = (
+    "npz h5 hdf5 hdf h5ad nc mat pkl pickle joblib pt pth safetensors bin faiss fvecs bvecs ivecs feather arrow ipc "
+    "lance orc avro xls xlsb ods numbers rds rda rdata sav dta sas7bdat arff libsvm svm db sqlite sqlite3 duckdb sql "
+    "xml html yaml yml geojson gml graphml gexf net dot pdf docx png jpg jpeg zip tar tgz bz2 xz zst 7z"
+)
+_FOR_CSV = {"delimiter", "decimal", "quotes"}
+_FOR_SHEETS = {"skip_rows", "header", "trim"}
+_FOR_FEATURES = {"standardize", "gaps", "text_column", "category_columns"}
+_FOR_ITEMS = {"id_column", "attribute_columns", "tag_columns", "tag_separator", "target_columns", "quality_column"}
+_FOR_TABLES = _FOR_ITEMS | {"columns", "ignore_columns", "text_column", "category_columns", "gaps", "keep_rows"}
+_FOR_GRAPHS = {"n_nodes", "bipartite"}
+# The options that only some formats have.
+_OWN_OPTIONS = {
+    "npy": set(),
+    "mtx": set(),
+    "csv": _FOR_TABLES | _FOR_CSV | _FOR_SHEETS | {"encoding"},
+    "xlsx": _FOR_TABLES | _FOR_SHEETS | {"sheet", "decimal"},
+    "parquet": _FOR_TABLES,
+    "jsonl": _FOR_TABLES | {"encoding"},
+    "word2vec": _FOR_TABLES | {"encoding"},
+    "edgelist": _FOR_TABLES | {"encoding", "header", "skip_rows"},
+}
+
+
+def with_format(upload: Upload) -> Upload:
+    """`upload` with its `format` set, and `kind` if the format implies one."""
+    options = upload.options
+    if options.format is None:
+        if options.filename is None:
+            raise InvalidInputError("format is required, unless there is a filename.")
+        extension = PurePath(options.filename.lower().removesuffix(".gz")).suffix[1:]
+        if extension in _NOT_READ.split():
+            refuse_format(f"a .{extension} file")
+        named = [format for format, own in _EXTENSIONS.items() if extension in own.split()]
+        if not named:
+            upload = replace(upload, source=upload.as_text(), options=options.model_copy(update={"encoding": "utf-8"}))
+        upload = _with(upload, format=named[0] if named else _format_of_text(upload))
+    if upload.options.format == "edgelist":
+        if options.kind not in (None, "graph"):
+            raise InvalidInputError(f"An edgelist holds a graph, not kind={options.kind}.")
+        upload = _with(upload, kind="graph")
+    return upload
+
+
+def require_relevant(upload: Upload, kind: str) -> None:
+    """Refuse an option that would be ignored."""
+    options = upload.options
+    by_format = set().union(*_OWN_OPTIONS.values()) - _OWN_OPTIONS[str(options.format)]
+    by_kind = {"features": _FOR_GRAPHS, "graph": _FOR_ITEMS | _FOR_FEATURES}.get(kind, _FOR_GRAPHS | _FOR_FEATURES)
+    sent = {name for name, value in options.model_dump(exclude_defaults=True).items() if value or name == "header"}
+    for unused, reason in [(by_format, f"format={options.format}"), (by_kind, f"kind={kind}")]:
+        if ignored := sorted(sent & unused):
+            raise InvalidInputError(f"{ignored[0]} has no meaning with {reason}; leave it out.")
+
+
+def _with(upload: Upload, **options: Any) -> Upload:
+    return replace(upload, options=upload.options.model_copy(update=options))
+
+
+def _format_of_text(upload: Upload) -> str:
+    """For a name such as graph.txt, which many formats share: the one whose first lines these are, or else CSV."""
+    options = upload.options
+    with upload.as_file().open(encoding="utf-8-sig", errors="replace") as file:
+        lines = [line for line in map(str.strip, file.read(1 << 20).splitlines()) if line]
+    data = [line for line in lines if line[0] not in "#%"][:2]
+    if not data or _FOR_CSV & options.model_dump(exclude_defaults=True).keys():
+        return "csv"
+    if lines[0].lower().startswith("%%matrixmarket"):
+        return "mtx"
+    if re.match(r'\{\s*"', lines[0]):
+        return "jsonl"
+    if options.kind == "graph":
+        numbered = data[0] != lines[0] or re.match(r"\d+\s+\d+", data[0])
+        return "edgelist" if numbered or not re.search("[,;|\t]", data[0]) else "csv"
+    counted = re.fullmatch(r"\d+ (\d+)", lines[0])
+    if counted and len(lines[:2][-1].split()) == int(counted[1]) + 1 > 2:
+        return "word2vec"
+    if all(re.match(r"(?![-+]?\d*\.\d)\S+( -?\d\.\d[-\de]*){2}( |$)", line) for line in lines[:2]):
+        return "word2vec"
+    edges = all(
+        re.fullmatch(r"\d+\s+\d+(\s+\S+){0,2}" if data[0] != lines[0] else r"\d+ \d+( \{.*)?", row) for row in data
+    )
+    return "edgelist" if edges and options.kind is None else "csv"
