@@ -57,6 +57,21 @@ def _warm(s3: S3Server) -> Iterator[list[str]]:
         yield _row("A warm re-rank, bucket", bucket.median, "Folder", folder.median, 1.1)
         lags = [_lag(connections[0], reader.connect(), step) for step in range(12)]
         yield _row("Until another replica sees a change, worst of 12", max(lags), "The promise", 1, 1)
+        with ThreadPoolExecutor(4) as threads:
+            alone = _changes(writer.connect(), 0)
+            racing = list(threads.map(_changes, [server.connect() for server in (writer, reader) * 2], range(1, 5)))
+        what = "Changes to one name by four clients through two replicas"
+        yield _row(f"{what}, time for each", 2 / sum(map(len, racing)), "One client", 2 / len(alone))
+        yield _row(f"{what}, longest wait", max(map(max, racing)), "One client", max(alone))
+
+
+def _changes(connection: Connection, client: int) -> list[float]:
+    """The time that each took, for two seconds."""
+    times: list[float] = []
+    while sum(times) < 2:
+        item = {"ids": [client], "features": [[len(times)] * DIMENSION]}
+        times.append(timed(partial(connection.call, "/v1/names/shop/changes", item)))
+    return times
 
 
 def _lag(writer: Connection, reader: Connection, step: int) -> float:

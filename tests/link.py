@@ -1,10 +1,16 @@
-"""A TCP relay on loopback that tests make slow, silent or dead."""
+"""Networks that tests make slow, silent or dead: a TCP relay, and a host in a network namespace."""
 
+import os
+import shutil
 import socket
+import subprocess
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from queue import SimpleQueue
+from types import SimpleNamespace
+
+import pytest
 
 
 class Link:
@@ -13,10 +19,10 @@ class Link:
     `delay` is the seconds that bytes take each way. While `frozen` nothing passes, and while `deaf` no answer does.
     """
 
-    def __init__(self, target, delay=0.0):
+    def __init__(self, target, delay=0.0, address="127.0.0.1"):
         self.delay, self.frozen, self.deaf = delay, False, False
         self.target, self._is_cut, self._sockets = target, False, []
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server((address, 0))
         self.port = self._listener.getsockname()[1]
         _start(self._accept)
 
@@ -64,6 +70,35 @@ class Link:
                     time.sleep(0.01)
                 sink.sendall(data)
         _shut(sink)
+
+
+@contextmanager
+def other_host():
+    """A network namespace with two cables to this one, and no other route. Their ends are `near` and `far`."""
+    name, program = f"dpp{os.getpid()}", shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin")
+
+    def ip(words):
+        subprocess.run([program, *words.split()], check=True, capture_output=True)
+
+    with ExitStack() as undo:
+        try:
+            ip(f"netns add {name}")
+        except (TypeError, subprocess.CalledProcessError):
+            pytest.skip("this user may not make a network namespace, or iproute2 is not installed")
+        undo.callback(ip, f"netns delete {name}")
+        networks = [f"198.{18 + cable}.{os.getpid() % 256}" for cable in (0, 1)]  # Reserved for testing networks.
+        for cable, network in enumerate(networks):
+            ip(f"link add {name}-{cable} type veth peer name cable{cable} netns {name}")
+            ip(f"address add {network}.1/30 dev {name}-{cable}")
+            ip(f"link set {name}-{cable} up")
+            ip(f"-n {name} address add {network}.2/30 dev cable{cable}")
+            ip(f"-n {name} link set cable{cable} up")
+        yield SimpleNamespace(
+            launcher=[program, "netns", "exec", name],
+            near=[f"{network}.1" for network in networks],
+            far=[f"{network}.2" for network in networks],
+            set_cable=lambda cable, state: ip(f"link set {name}-{cable} {state}"),
+        )
 
 
 def _start(function, *arguments):

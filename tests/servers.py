@@ -34,13 +34,13 @@ def wait_until(condition, seconds=20, what="the condition"):
 class Server:
     """`dppserve serve` in its own process group. Keyword arguments are settings."""
 
-    def __init__(self, folder, *, wait=True, module="dppserve_service", **settings):
-        self.module = module
+    def __init__(self, folder, *, wait=True, module="dppserve_service", launcher=(), **settings):
+        self.module, self._launcher = module, launcher
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.settings = {"data_dir": Path(folder) / "data", "port": free_port(), **settings}
         self.data_dir = Path(self.settings["data_dir"])
         self.port = self.settings["port"]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{settings['host'] if launcher else '127.0.0.1'}:{self.port}"
         self.log_path = Path(folder) / "server.log"
         self.client = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
         self.start(wait=wait)
@@ -51,7 +51,7 @@ class Server:
         environment |= {f"DPPSERVE_{name.upper()}": str(value) for name, value in self.settings.items()}
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", self.module, "serve"],
+                [*self._launcher, sys.executable, "-m", self.module, "serve"],
                 cwd=Path(__file__).parent.parent,
                 env=environment,
                 stdout=log,

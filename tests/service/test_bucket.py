@@ -23,8 +23,8 @@ from dppserve_service.operations.context import open_context, require_usable
 from dppserve_service.operations.prepare import plan_prepare
 from dppserve_service.schemas.prepare import PrepareRequest
 from tests.crashes import ROOT
-from tests.link import Link
-from tests.servers import wait_until
+from tests.link import Link, other_host
+from tests.servers import Server, wait_until
 from tests.service.jobs import finished, submit
 from tests.service.stored import change, disk_bytes, npy, point, store, upload
 
@@ -292,3 +292,21 @@ def test_over_http_waiting_for_a_frozen_bucket_holds_up_no_cached_answer(
             (503, "storage_unavailable")
         }
     assert client.get("/readyz").status_code == 200
+
+
+def test_a_replica_on_another_host_rides_out_a_pulled_cable_to_the_bucket(replica, s3, url, tmp_path, monkeypatch):
+    catalogue(writer := replica("writer"))
+    with other_host() as host, closing(Link(s3.port, address=host.near[1])) as gateway:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{host.near[1]}:{gateway.port}")
+        monkeypatch.setenv("NO_PROXY", host.near[1])
+        settings = {"host": host.far[0], "api_keys": "key", "store_url": url, "ready_names": "shop"}
+        with closing(Server(tmp_path / "far", launcher=host.launcher, **settings)) as server:
+            server.client.headers["authorization"] = "Bearer key"
+            sample = partial(server.client.post, "/v1/m-dpp/sample", json={"dataset": "shop", "size": 2})
+            remove = partial(server.client.post, "/v1/names/shop/changes", json={"remove": ["0"]})
+            host.set_cable(1, "down")
+            before, meanwhile = writer.store.resolve("shop"), add_item(writer, "a")
+            assert (remove().status_code, sample().json()["dataset"]) == (503, before)
+            host.set_cable(1, "up")
+            wait_until(lambda: sample().json()["dataset"] == meanwhile, 60)
+            assert remove().json()["parent"] == meanwhile

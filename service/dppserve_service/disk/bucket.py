@@ -12,7 +12,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from itertools import chain, repeat, takewhile
@@ -34,6 +34,7 @@ except ImportError:
 LOG_KEPT_SECONDS = 3600
 
 _CALL_SECONDS, _TRANSFER_SECONDS = 5, 120
+_LOOK_AFTER_SECONDS = 0.1
 _SMALL_BYTES, _PIECE_BYTES = 1 << 20, 8 << 20
 _AT_ONCE = 8
 # A snapshot is read and written a line at a time, since one long parse would hold up every request.
@@ -46,6 +47,9 @@ class Commit(NamedTuple):
     token: str
     edits: list[tuple[str, Any]]
     follows: str | None = None
+
+    def objects(self) -> set[str]:
+        return {name for _, value in self.edits for name in objects_in(value)}
 
 
 class Bucket:
@@ -116,12 +120,18 @@ class Bucket:
     def append(self, number: int, commit: Commit) -> bool:
         """Try to make `commit` the log's `number`-th. False if another took that place."""
         for _ in range(5):
-            if self.create(f"log/{number:016}", seal(commit._asdict())):
-                return True
-            # What is in the way may be this very commit, sent twice because an answer was lost.
-            if found := self.commit(number):
-                return found.token == commit.token
-            time.sleep(0.05)  # S3 also refuses a put while another to the same key is under way.
+            threads = ThreadPoolExecutor(1, "bucket")
+            put = threads.submit(self.create, f"log/{number:016}", seal(commit._asdict()))
+            threads.shutdown(wait=False)
+            # SeaweedFS keeps the loser of a race waiting for seconds, so look meanwhile whether the place is taken.
+            while True:
+                if (has_answer := bool(wait([put], _LOOK_AFTER_SECONDS).done)) and put.result():
+                    return True
+                if found := self.commit(number):  # It may be this very commit, if an answer was lost.
+                    return found.token == commit.token
+                if has_answer:
+                    break
+            time.sleep(_LOOK_AFTER_SECONDS)  # S3 also refuses a put while another to the same key is under way.
         raise StorageUnavailableError(f"The bucket {self._url} neither takes a commit nor shows the one in its way.")
 
     def commit(self, number: int) -> Commit | None:

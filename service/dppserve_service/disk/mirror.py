@@ -11,6 +11,7 @@ import secrets
 import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -23,8 +24,8 @@ import psutil
 from dppserve_service.base.errors import OverloadedError, StorageUnavailableError
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import wait_for_storage
-from dppserve_service.disk.bucket import LOG_KEPT_SECONDS, Bucket, Commit, objects_in, size_of
-from dppserve_service.disk.files import make_private, note_use, remove
+from dppserve_service.disk.bucket import LOG_KEPT_SECONDS, Bucket, Commit, size_of
+from dppserve_service.disk.files import locked, make_private, note_use, remove
 from dppserve_service.disk.folder import SECTIONS, Edits, Folder, OvertakenError, Result, Value
 from dppserve_service.disk.objects import Objects
 
@@ -144,25 +145,32 @@ class Mirror(Folder):
         note_use(path)
 
     def commit(self, decide: Callable[[Edits], Result], *, follows: Path | None = None) -> Result:
-        for _ in range(_MOST_TRIES_A_COMMIT):
-            self.refresh()
-            asked = time.monotonic()
-            with self._committing():
+        self.refresh()
+        asked = time.monotonic()
+        # The commit lock is not held over the network, so other replicas' commits go on arriving.
+        with self._naming_failure(), locked(self.locks / "append"):
+            waited = time.monotonic() - asked
+            for _ in range(_MOST_TRIES_A_COMMIT):
                 self.bucket.require_reachable()
-                began, number, result = time.monotonic(), self._number() + 1, decide(edits := Edits())
+                with self._committing():
+                    began, number, result = time.monotonic(), self._number() + 1, decide(edits := Edits())
+                    commit = self._as_commit(edits, follows)
+                    unused = self._unused_after(commit)
                 if not edits:
                     return result
-                if not self._append(number, commit := self._as_commit(edits, follows)):
-                    continue
-                unused = self._replay(number, commit)
-                # A replica with a queue of commits would win every place in the log, so now and then it leaves a gap.
-                if began - asked > (took := time.monotonic() - began) / 2 and random.random() < 0.1:
-                    time.sleep(min(5 * took, 1))
-            self._delete_objects(unused)
-            if number % _COMMITS_A_SNAPSHOT == 0:
-                self._wants_snapshot.set()
-            return result
-        raise OverloadedError(_BUSY)
+                if self._append(number, commit):
+                    break
+                self.refresh()
+            else:
+                raise OverloadedError(_BUSY)
+            self._replay(number, [commit])
+            # A replica with a queue of commits would win every place in the log, so now and then it leaves a gap.
+            if waited > (took := time.monotonic() - began) / 2 and random.random() < 0.25:
+                time.sleep(min(4 * took, 1))
+        self._delete_objects(unused)
+        if number % _COMMITS_A_SNAPSHOT == 0:
+            self._wants_snapshot.set()
+        return result
 
     def _as_commit(self, edits: Edits, follows: Path | None) -> Commit:
         """`edits` as the log holds them. Changing a name ends this replica's turn at it."""
@@ -173,7 +181,7 @@ class Mirror(Folder):
 
     def _append(self, number: int, commit: Commit) -> bool:
         # Unless the bucket says no, the commit may have been made, so its objects must not be deleted as unused.
-        names = {name for _, value in commit.edits for name in objects_in(value)} & self._uncommitted.copy().keys()
+        names = commit.objects() & self._uncommitted.copy().keys()
         if any(time.time() - self._uncommitted[name][1] > _SWEEP_SECONDS / 2 for name in names):
             raise StorageUnavailableError("The upload waited too long for its commit. Send it again.")
         uploads, checked_at = {name: self._uncommitted.pop(name) for name in names}, self._checked_at
@@ -224,11 +232,8 @@ class Mirror(Folder):
         number = self._number()
         for commits in self.bucket.commits_after(number):
             self._prefetch(commits)
-            with self._committing():
-                for commit in commits:
-                    if self._number() == number:  # Otherwise another thread or worker was quicker.
-                        self._replay(number + 1, commit)
-                    number += 1
+            self._replay(number + 1, commits)
+            number += len(commits)
         if check:
             if self.bucket.newest_snapshot() > number and self.bucket.commit(number + 1) is None:
                 self._reload()
@@ -264,27 +269,36 @@ class Mirror(Folder):
         for key in before - state.keys():
             self.on_removed(key)
 
-    def _replay(self, number: int, commit: Commit) -> list[str]:
-        """Make a commit of the log here, which is safe to do twice. Returns the objects that it left unused."""
+    def _replay(self, first: int, commits: list[Commit]) -> None:
+        """Make a run of the log's commits here. If a kill cuts one short, it is safe to make again."""
+        with self._committing():
+            for number, commit in enumerate(commits, first):
+                if self._number() != number - 1:  # Another thread or worker was quicker.
+                    continue
+                unused = self._unused_after(commit)
+                try:
+                    self._apply([(key, self._decoded(value)) for key, value in commit.edits])
+                except FileNotFoundError:  # Someone has deleted part of the folder, so it must be built again.
+                    remove(self.root / _POSITION)
+                    raise
+                self._save_position(number, commit.token)
+                self.objects.forget(unused)
+
+    def _unused_after(self, commit: Commit) -> list[str]:
+        """The objects whose last users the next commit removes or replaces."""
         paths = [self.root / key for key, _ in commit.edits]
-        files = [file for path in paths for file in (path.iterdir() if path.is_dir() else [path])]
-        used_before = [file.readlink().name for file in files if file.is_symlink()]
-        try:
-            self._apply([(key, self._decoded(value)) for key, value in commit.edits])
-        except FileNotFoundError:  # Someone has deleted part of the folder, so it must be built again.
-            remove(self.root / _POSITION)
-            raise
-        self._save_position(number, commit.token)
-        self.objects.forget(unused := [name for name in used_before if self.objects.n_users(name) == 0])
-        return unused
+        files = {file for path in paths for file in (path.iterdir() if path.is_dir() else [path])}
+        going = Counter(file.readlink().name for file in files if file.is_symlink())
+        coming = commit.objects()
+        return [name for name, count in going.items() if name not in coming and self.objects.n_users(name) == count]
 
     def _prefetch(self, commits: list[Commit]) -> None:
         """Download the small changes to catalogues in use, so that no request waits for them or meets an outage."""
-        wanted: list[str] = []
-        for _, edits, follows in commits:
-            if follows and (follows in wanted or self.objects.path(follows).exists()):
-                names = [name for _, value in edits for name in objects_in(value) if not self.objects.n_users(name)]
-                wanted += [name for name in names if size_of(name) <= _MOST_PREFETCHED_BYTES and name not in wanted]
+        wanted: set[str] = set()
+        for commit in commits:
+            if commit.follows and (commit.follows in wanted or self.objects.path(commit.follows).exists()):
+                new = (name for name in commit.objects() if not self.objects.n_users(name))
+                wanted.update(name for name in new if size_of(name) <= _MOST_PREFETCHED_BYTES)
         with ThreadPoolExecutor(8) as threads:
             for download in [threads.submit(self.objects.download, name) for name in wanted]:
                 # In an outage the commits wait, and the version that is here goes on answering.
