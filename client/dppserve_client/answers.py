@@ -84,6 +84,14 @@ class CoresetAnswer(RandomAnswer):
     objective: str | None
 
 
+class EstimateAnswer(Answer):
+    total: float
+    mean: float
+    standard_error: float
+    low: float
+    high: float
+
+
 class GraphSampleAnswer(RandomAnswer):
     samples: list[Sample]
     killing_rate: NotRequired[float | None]

@@ -144,6 +144,14 @@ class CoresetRequest(Candidates, SourceFields, total=False):
     seed: int | None
 
 
+class EstimateRequest(SourceFields, total=False):
+    sample: Strings
+    weights: ArrayLike
+    values: ArrayLike
+    strata: str | None
+    confidence: float
+
+
 class GraphFields(SourceFields, total=False):
     laplacian: Literal["combinatorial", "normalized"]
     component: Literal["all", "largest"]

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from dppserve import coreset, estimate
 from dppserve_service.cli import flags
 from dppserve_service.cli.commands import make_parser
 from dppserve_service.operations.table import OPERATIONS
@@ -239,3 +240,20 @@ def test_a_rule_is_the_same_in_its_short_form_and_as_json(dppserve):
     short = dppserve("rerank hits.csv --caps brand=1/3").rows
     assert short == dppserve("rerank hits.csv --caps", '{"attribute": "brand", "max": 1, "window": 3}').rows
     assert short != dppserve("rerank hits.csv --attribute-columns brand").rows
+
+
+def test_a_weighted_survey_goes_from_a_file_to_an_interval(dppserve, server):
+    places, masses, kinds = np.random.default_rng(0).random((60, 2)), np.arange(1.0, 61), ["a", "b", "c"] * 20
+    ids = [f"plot{row}" for row in range(60)]
+    write("plots.csv", {"id": ids, "x": places[:, 0], "y": places[:, 1], "mass": masses, "kind": kinds})
+    reading = "plots.csv --strata kind --no-standardize"
+    for flag, field in [("weight", "weights"), ("sensitivity", "sensitivities")]:
+        run = dppserve(f"coreset {reading} --size 12 --{flag}-column mass --seed 1")
+        drawn = coreset(places, 12, strata=kinds, rng=1, **{field: masses})
+        assert list(map(float, run.column("weight"))) == pytest.approx(drawn.weights)
+    write("seen.csv", {"id": run.column("id"), "weight": run.column("weight"), "nests": range(12)})
+    expected = estimate(places, drawn.indices, drawn.weights, range(12), strata=kinds)
+    command = f"estimate {reading} --ignore-columns mass --measured seen.csv"
+    for where in ("", f"--url {server.url}"):
+        assert float(*dppserve(f"{command} --value-column nests {where}").column("low")) == pytest.approx(expected.low)
+    assert "--value-column" in dppserve(command).err

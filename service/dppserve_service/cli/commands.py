@@ -81,6 +81,8 @@ def _add_computing_flags(name: str, operations: list[Operation], parser: argpars
     parser.add_argument("--url", help=f"compute on {_URL}")
     parser.add_argument("--dataset", metavar="NAME", help="with --url, in place of FILE: a stored dataset")
     flags.add(parser, "what to compute", own | (flags.SCORES if "scores" in fields else {}))
+    if "values" in fields:
+        flags.add(parser, "what was measured", flags.MEASURED)
     if "kernel" in fields:
         flags.add(parser, "how alike items are", flags.KERNEL)
     flags.add(parser, "how to read FILE", flags.GRAPH_READING if is_graph else flags.READING)

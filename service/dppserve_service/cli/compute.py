@@ -14,6 +14,7 @@ from dppserve_service.operations.table import Operation
 if TYPE_CHECKING:
     from dppserve_service.cli.source import SourceFile
 
+_ESTIMATE = ["total", "mean", "standard_error", "low", "high"]
 _DIALECT: flags.Flags = {name: {} for name in ("delimiter", "decimal", "encoding", "trim")}
 
 
@@ -44,7 +45,7 @@ def _request(options: argparse.Namespace) -> tuple[Operation, dict[str, Any]]:
         if options.url is None:
             raise CommandError("--dataset needs --url, the server that stores it.")
         for name in flags.given(options, flags.READING | {"score_column": {}}):
-            if options.scores is None or name not in _DIALECT:
+            if not (options.scores or vars(options).get("measured")) or name not in _DIALECT:
                 raise CommandError(f"{flags.flag_of(name)} applies to a FILE, not to --dataset.")
     if len(flags.given(options, flags.SCORES)) > 1:
         raise CommandError("Give either --score-column or --scores.")
@@ -62,16 +63,19 @@ def _request(options: argparse.Namespace) -> tuple[Operation, dict[str, Any]]:
 def _read_files(
     options: argparse.Namespace, fields: dict[str, Any], folder: Path
 ) -> tuple["SourceFile | None", str | None]:
-    """Open FILE, and add any scores to `fields`. Also returns the name of the column that they came from."""
-    if options.file is None and options.scores is None:
+    """Open FILE, and add any scores or measurements to `fields`. Also returns the name of the column of scores."""
+    measured = vars(options).get("measured")
+    if options.file is None and options.scores is None and measured is None:
         return None, None
-    from dppserve_service.cli.source import SourceFile, naming_flags, read_scores
+    from dppserve_service.cli.source import SourceFile, naming_flags, read_measured, read_scores
 
     source, column, typed = None, None, flags.given(options, flags.READING)
     with naming_flags():
         if options.scores is not None:
             column, scored = read_scores(options.scores, flags.given(options, _DIALECT), folder)
             fields |= scored
+        if measured is not None:
+            fields |= read_measured(measured, options.value_column, flags.given(options, _DIALECT), folder)
         if options.file is not None:
             source = SourceFile(options.file, typed | ({"kind": "graph"} if options.is_graph else {}), folder)
             source.choose_columns(options)
@@ -103,6 +107,8 @@ def _ask_server(
 
 def _table(answer: dict[str, Any], source: "SourceFile | None") -> tuple[list[str], list[list[Any]]]:
     """The answer's columns, then the file's own, renamed where a name is in use."""
+    if "standard_error" in answer:
+        return _ESTIMATE, [[answer[name] for name in _ESTIMATE]]
     columns = output.columns_of(answer)
     names, rows = list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
     if source is None or source.table is None:

@@ -21,6 +21,7 @@ Flags = dict[str, dict[str, Any]]
 
 # These hold the data, or one value an item, so they come from a file and not from a flag.
 _FROM_FILES = {*SourceFields.model_fields, "candidates", "scores", "targets", "weights", "sensitivities"}
+_FROM_FILES |= {"sample", "values"}
 # Any object can be typed as JSON. These also have a short form: an example, and a pattern with a group for each field.
 _SHORT_FORMS = {
     "caps": ("brand=2 or brand=2/5", r"(?P<attribute>.+)=(?P<max>[0-9]+)(?:/(?P<window>[0-9]+))?"),
@@ -114,6 +115,10 @@ SCORES: Flags = {
         "metavar": "TABLE",
         "help": "A table of candidates, with the columns id and score; without id, one row an item.",
     },
+}
+MEASURED: Flags = {
+    "measured": {"metavar": "TABLE", "required": True, "help": "What `coreset` wrote, with a column of values added."},
+    "value_column": {"metavar": "NAME", "default": "value", "help": "That column's name. Default: value."},
 }
 
 

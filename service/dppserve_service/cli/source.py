@@ -99,6 +99,17 @@ def read_scores(name: str, dialect: dict[str, Any], folder: Path) -> tuple[str, 
     return score, table.scores(score, ids)
 
 
+def read_measured(name: str, value_column: str, dialect: dict[str, Any], folder: Path) -> dict[str, list[Any]]:
+    """The request fields `sample`, `weights` and `values`."""
+    table = SourceFile(name, dialect, folder).table
+    if table is None or (ids := table.find("id")) is None or (weight := table.find("weight")) is None:
+        raise CommandError("--measured takes a table with the columns id and weight, as `dppserve coreset` writes it.")
+    if (value := table.find(value_column)) is None:
+        raise CommandError(f"The file of --measured has no column {value_column!r}; name it with --value-column.")
+    weighted = table.scores(weight, ids)
+    return {"sample": weighted["candidates"], "weights": weighted["scores"], "values": table.scores(value)["scores"]}
+
+
 @contextmanager
 def naming_flags() -> Iterator[None]:
     """The reader's messages name the API's options; add how they are typed here."""

@@ -148,6 +148,7 @@ OPERATIONS = [
         "estimate",
         "Turn values measured on a coreset into a mean and its interval",
         Code("estimate", "plan", "EstimateRequest", "EstimateAnswer"),
+        command="estimate items.csv --measured measured.csv",
     ),
     Operation(
         "/v1/column-subset",
