@@ -131,7 +131,7 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_sample(dppserve):
     assert (dppserve(command).column("id"), dppserve(command).column("brand")) == (expected, ["café"] * 5)
 
 
-@pytest.mark.parametrize("cells", [["1", "oops"], ["$1", "$2"], ["1,5", "2.5"], ["1 000", "5%"]])
+@pytest.mark.parametrize("cells", [["1", "oops"], ["$1", "2"], ["1,5", "2.5"], ["1 000", "5%"]])
 def test_a_faulty_column_of_numbers_is_refused_not_taken_for_text(dppserve, cells):
     write("faulty.csv", {"x": range(len(cells)), "price": cells})
     run = dppserve("sample faulty.csv --size 1")

@@ -163,6 +163,19 @@ def test_every_choice_can_be_overridden():
         encode(table, gaps="refuse")
 
 
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["$1,200", "-$3.50", "$-4"], [1200, -3.5, -4]),
+        (["1,200", "1,200.5", "7"], [1200, 1200.5, 7]),
+        (["12.5 €", "3€"], [12.5, 3]),
+        (["45%", "-0.5 %"], [0.45, -0.005]),
+    ],
+)
+def test_amounts_that_can_mean_only_one_thing_are_numbers(cells, numbers):
+    assert encode(pa.table({"price": cells})).features[:, 0].tolist() == numbers
+
+
 def test_each_of_a_cells_several_labels_counts():
     for genres in (
         ["civil war|comedy", "Civil War", "comedy.|civil war"],
@@ -199,7 +212,8 @@ def test_text_is_the_content_of_a_table_that_has_little_else():
         ({"v": ["[0.5, 1]", "[0.5,, 1]"]}, "row 1 .* not a list of numbers"),
         ({"v": [[0.5, 1], None]}, "row 1 .* blank, but must be a vector"),
         ({"embedding": [b"\0\1"] * N, "a": A}, "no list of numbers"),
-        ({"price": ["$1,200", "$30"], "a": [1, 2]}, "'\\$1,200', not a number"),
+        ({"price": ["1,200", "30"], "a": [1, 2]}, "'1,200', not a number"),
+        ({"price": ["$12", "£30"], "a": [1, 2]}, "not a number"),
         ({"a": [1, np.inf]}, "row 1 .* holds inf"),
         ({"id": [1, 2]}, "No column is left"),
     ],

@@ -62,12 +62,19 @@ def test_a_mixed_table_with_gaps_is_one_dataset_in_every_format(context):
 
 KEYS = [uuid.UUID(int=row + 10) for row in range(3)]
 FRAME = pd.DataFrame(VECTORS, columns=list("xyz"))
+NAMED = list(zip("abc", VECTORS, strict=True))
 ITEM_FILES = {
     "vectors.jsonl": (jsonl({"id": row, "embedding": VECTORS[row]} for row in range(3)), "0 1 2"),
     "elasticsearch.ndjson": (
         jsonl(
             {"_index": "docs", "_id": id, "_score": 1.5, "_source": {"year": 2000, "meta": {}, "vector": vector}}
-            for id, vector in zip("abc", VECTORS, strict=True)
+            for id, vector in NAMED
+        ),
+        "a b c",
+    ),
+    "pinecone.jsonl": (
+        jsonl(
+            {"id": id, "values": v, "sparse_values": {"values": [0.5]}} for id, v in zip("abc", VECTORS, strict=True)
         ),
         "a b c",
     ),
@@ -237,6 +244,15 @@ def test_upserted_numbers_are_in_the_files_units_unless_it_was_standardized_on_r
     point(context, "pay", read(context, "a.csv", "age,pay\n20,90000\n60,30000\n", standardize=standardize)[0].id)
     after = context.store.open(change(context, "pay", ids=["new"], features=[sent])["id"])
     assert after.values.tolist() == [[-1, 1], [1, -1], [1, -1]]
+
+
+def test_a_table_of_text_is_embedded_and_so_are_its_later_rows(context):
+    texts = ["The soup was cold and thin", "My card was declined at the till", "The broth was watery and not hot"]
+    table = pd.DataFrame({"stars": [1, 2, 1], "review": texts})
+    dataset, _ = read(context, "reviews.csv", table[:2].to_csv(index=False))
+    point(context, "reviews", dataset.id)
+    values = context.store.open(change(context, "reviews", ids=["new"], rows=[{"review": texts[2]}])["id"]).values
+    assert values[2] @ values[0] > 0.4 > values[2] @ values[1]
 
 
 def test_tables_that_differ_only_in_scale_are_two_datasets(context):

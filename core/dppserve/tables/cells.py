@@ -111,10 +111,25 @@ def _parsed(batch: Batch, column: int) -> pa.Array:
     for kind in (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
             return text.cast(kind)
+    if (amounts := _amounts(text)) is not None:
+        return amounts
     place = pc.index_in(pc.ascii_lower(text), pa.array(TRUE_WORDS + FALSE_WORDS))
     wrong = pc.and_(place.is_null(), pc.invert(pc.match_substring_regex(text, f"^{NUMBER}$")))
     batch.refuse_first(wrong, column, f"is {{}}, not a number. {NOT_NUMBERS_ADVICE}{batch.hint}")
     return pc.coalesce(pc.less(place, len(TRUE_WORDS)).cast(pa.int8()).cast(text.type), text).cast(pa.float64())
+
+
+def _amounts(text: pa.Array) -> pa.Array | None:
+    """Cells such as $1,200.50 or 45% as numbers, if all have the same sign and no comma can be a decimal mark."""
+    sign = "".join(re.findall("[$£€¥₹%]", next(cell.as_py() for cell in text if cell.is_valid))[:1])
+    digits, mark = r"(\d{1,3}(,\d{3})+|\d+)(\.\d+)?", re.escape(sign)
+    form = rf"^-?{digits} ?{mark}$" + ("" if sign == "%" else rf"|^(-?{mark} ?|{mark}-){digits}$")
+    fits = pc.match_substring_regex(text, form)
+    doubtful = pc.any(pc.match_substring(text, ",")).as_py() and sign not in ("$", "£")
+    if not pc.all(fits).as_py() or (doubtful and not pc.any(pc.match_substring_regex(text, ",.*[,.]")).as_py()):
+        return None
+    bare = pc.replace_substring_regex(pc.replace_substring(text, "%", "e-2"), r"[^-\d.e]", "")
+    return bare.cast(pa.float64())
 
 
 def _floats(batch: Batch, column: int, cells: pa.Array) -> Floats:

@@ -236,10 +236,10 @@ def _choose_features(head: Batch, free: dict[int, Look], roles: Roles, beside_te
 
 
 def _vector(head: Batch, looks: dict[int, Look]) -> dict[int, Kind]:
-    """The one column of vectors. Lists of whole numbers, such as tokens, give way to others."""
+    """The one column of vectors. Lists of whole numbers, such as tokens, and sparse vectors give way to others."""
     named = [column for column in looks if names_vector(head.names[column])]
     found = [column for column, look in looks.items() if look.sort == "vector"]
-    found = [column for column in found if not looks[column].whole] or found
+    found = [column for column in found if not looks[column].whole and "sparse" not in head.names[column]] or found
     found = [column for column in found if column in named] or found
     if len(found) > 1:
         several = listed([head.names[column] for column in found])
