@@ -34,6 +34,7 @@ class ScoredFields(Candidates, total=False):
     score_type: Literal["similarity", "distance", "rank"]
     query: ArrayLike | None
     query_row: Mapping[str, Any] | None
+    query_text: str | None
     fetch: int
     boosts: Sequence[BoostSpec] | None
     include: Strings | None
@@ -61,6 +62,7 @@ class RerankQuery(CandidateFields, total=False):
 
 
 class ItemFields(TypedDict, total=False):
+    texts: Strings | None
     ids: Strings | None
     quality: ArrayLike | None
     attributes: Mapping[str, Strings] | None

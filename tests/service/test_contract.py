@@ -66,6 +66,13 @@ def test_the_docs_load_nothing_from_elsewhere(client):
     assert [client.get(asset).status_code for asset in assets] == [200] * 3
 
 
+def test_the_docs_list_the_main_calls_first_in_groups(client):
+    schema = client.get("/openapi.json?for_docs=true").json()
+    groups = {path: call["tags"][0] for path, calls in schema["paths"].items() for call in calls.values()}
+    assert next(iter(groups.items())) == ("/v1/rerank", schema["tags"][0]["name"])
+    assert [path for path in groups if groups[path] == "The service"] == ["/healthz", "/readyz", "/v1/info"]
+
+
 def test_unknown_paths_and_methods_are_problem_documents(client):
     assert client.post("/v1/nothing").json()["code"] == "not_found"
     reply = client.get("/v1/rerank")

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dppserve_service.operations.table import OPERATIONS
+from dppserve_service.operations.table import JOB_SUBMISSIONS
 from dppserve_service.schemas.jobs import Job, job_of
 from dppserve_service.schemas.source import InlineFields
 from tests.servers import Server, wait_until
 from tests.service.jobs import finished, submit
 
-CALLS = [operation for operation in OPERATIONS if not operation.writes]
+CALLS = [submission.call for submission in JOB_SUBMISSIONS]
 
 
 def stored(client, seed):

@@ -67,7 +67,7 @@ def version_after(parent: Dataset, change: Change, spill: Path) -> Version:
     version_id = hash_of(["change", parent.id, change.upserts and change.upserts.id, removals])
     if not parent.n_items:
         return Version(
-            version_id, (), iter([replace(upserts.content, encoding=upserts.encoding or parent.encoding)]), *effect
+            version_id, (), iter([replace(upserts.content, encoding=parent.encoding or upserts.encoding)]), *effect
         )
 
     places = np.array(before.places_of(upserted))

@@ -12,7 +12,7 @@ from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.datasets import info, writing_cost
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import columns_alone, inline_content
-from dppserve_service.process.text_model import text_model
+from dppserve_service.process.text_model import require_same_model, text_model
 from dppserve_service.schemas.names import ChangeRequest, NameRequest
 from dppserve_service.schemas.source import ItemFields
 
@@ -34,6 +34,8 @@ def plan_change(context: ServerContext, request: ChangeRequest, name: str) -> Pl
         raise InvalidInputError("The change is empty. Send ids with features to upsert, or remove, or both.")
 
     def change_of(parent: Dataset) -> Change:
+        if request.texts is not None and parent.n_items:
+            require_same_model(text_model(context.settings), (parent.encoding or {}).get("text_model"))
         if not request.rows and (sent is None or not sent.dimension or not (parent.encoding or parent.names(CELL))):
             return Change(sent, removals)
         from dppserve_service.ingest import new_rows  # Arrow is slow to load.
@@ -80,7 +82,7 @@ def _upserts(context: ServerContext, request: ChangeRequest) -> Dataset | None:
         return None
     if request.ids is None:
         raise InvalidInputError("Items to upsert need ids, one a row.")
-    if request.features is not None or request.features_base64 is not None:
+    if {"features", "features_base64", "texts"} & set(given):
         upserts = Dataset(inline_content(context, request))
     elif (upserts := Dataset(columns_alone(request))).content.arrays().keys() <= {
         "ids/text",

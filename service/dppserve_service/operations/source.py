@@ -1,7 +1,7 @@
 """From a request's data fields to a `Dataset`."""
 
 from itertools import chain
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pybase64
@@ -26,9 +26,16 @@ from dppserve_service.datasets.texts import Texts
 from dppserve_service.operations.context import Context
 from dppserve_service.schemas.source import GraphSpec, InlineFields, ItemFields, SourceFields
 
-_SOURCES = ("dataset", "features", "features_base64", "kernel_matrix", "marginal_kernel", "graph")
+_SOURCES = ("dataset", "features", "features_base64", "texts", "kernel_matrix", "marginal_kernel", "graph")
 _BESIDE_INLINE = ("dimension", "dtype", "ids", "quality", "attributes", "tags", "target_columns")
 _INLINE = frozenset(InlineFields.model_fields)
+
+
+class EmbeddedTexts(NamedTuple):
+    """What stands in a request's `texts` once `plan_with_texts` has embedded them."""
+
+    vectors: Floats
+    model_name: str
 
 
 def open_source(context: Context, request: SourceFields) -> Dataset:
@@ -50,7 +57,9 @@ def inline_content(context: Context, request: ItemFields) -> Content:
     """The checked columns of a request's inline data."""
     source = _source_of(request)
     sent = getattr(request, source)
-    kind = cast(Kind, source.removesuffix("_base64"))
+    kind, encoding = cast(Kind, source.removesuffix("_base64")), None
+    if isinstance(sent, EmbeddedTexts):
+        kind, encoding, sent = "features", {"text_model": sent.model_name}, sent.vectors
     if request.dtype is not None and source != "features_base64":
         raise InvalidInputError(f"dtype describes features_base64, not {source}; leave it out.")
     if source == "graph":
@@ -61,7 +70,7 @@ def inline_content(context: Context, request: ItemFields) -> Content:
         n_items, numbers = len(values), {"values": values}
     if request.dimension is not None and n_items and request.dimension != numbers["values"].shape[1]:
         raise InvalidInputError(f"dimension is {request.dimension}, which {source} does not have; leave it out.")
-    return Content(kind, n_items, numbers | _numbers(request, n_items), _texts(request, n_items))
+    return Content(kind, n_items, numbers | _numbers(request, n_items), _texts(request, n_items), encoding=encoding)
 
 
 def columns_alone(request: ItemFields) -> Content:

@@ -28,8 +28,8 @@ class Code(NamedTuple):
 class Operation:
     """A call that is answered by `plan(context, request, **path_parameters).run()`.
 
-    One that `writes` changes what is stored: it needs a read-write key and never runs on the event loop. Any other can
-    also run as a job. `command` is an example of its use on the command line, whose first word names the command.
+    One that `writes` changes what is stored: it needs a read-write key and never runs on the event loop. Any other
+    under /v1 can also run as a job. `command` is an example of its use on the command line, starting with its name.
     """
 
     path: str
@@ -44,10 +44,7 @@ class Operation:
 
     @property
     def plan(self) -> Callable[..., "Plan"]:
-        plan = _load("operations", self.code.module, self.code.plan)
-        if self.writes or "dataset" not in self.answer_model.model_fields:
-            return plan
-        return partial(_load("operations", "context", "plan_on_one_version"), plan)
+        return _whole_plan(self.code, self.writes)
 
     @property
     def request_model(self) -> type["BaseModel"]:
@@ -90,6 +87,15 @@ def _load(folder: str, module: str, name: str) -> Any:
     return getattr(import_module(f"dppserve_service.{folder}.{module}"), name)
 
 
+@cache
+def _whole_plan(code: Code, writes: bool) -> Callable[..., "Plan"]:
+    """A call's own plan, within the steps that all calls share."""
+    plan = partial(_load("operations", "texts", "plan_with_texts"), _load("operations", code.module, code.plan))
+    if writes or "dataset" not in _load("schemas", code.module, code.answer).model_fields:
+        return plan
+    return partial(_load("operations", "context", "plan_on_one_version"), plan)
+
+
 OPERATIONS = [
     Operation(
         "/v1/rerank",
@@ -103,6 +109,12 @@ OPERATIONS = [
         "rerankBatch",
         "Re-rank many lists against one source",
         Code("rerank", "plan_batch", "RerankBatchRequest", "RerankBatchAnswer"),
+    ),
+    Operation(
+        "/v2/rerank",
+        "rerankForCohere",
+        "Re-rank texts, for a client of Cohere's protocol",
+        Code("cohere", "plan", "CohereRerankRequest", "CohereRerankAnswer"),
     ),
     Operation(
         "/v1/m-dpp/sample",
@@ -211,4 +223,4 @@ OPERATIONS = [
         writes=True,
     ),
 ]
-JOB_SUBMISSIONS = [JobSubmission.of(call) for call in OPERATIONS if not call.writes]
+JOB_SUBMISSIONS = [JobSubmission.of(call) for call in OPERATIONS if call.path.startswith("/v1/") and not call.writes]

@@ -27,7 +27,8 @@ def warm_up() -> bool:
         steps: list[Callable[[], object]] = [
             partial(_run, context, operation, body)
             for operation in OPERATIONS
-            if not operation.writes and "{" not in operation.path
+            # The call under /v2 would fetch the text model, and has no loops of its own.
+            if not operation.writes and "{" not in operation.path and operation.path.startswith("/v1/")
             for example in operation.examples
             if "dataset" not in example
             for body in in_both_precisions(example)

@@ -14,8 +14,10 @@ def text_model(settings: Settings) -> TextModel:
     return _model_named(settings.text_model or DEFAULT_MODEL)
 
 
-def require_same_model(model: TextModel, stored_name: str) -> None:
+def require_same_model(model: TextModel, stored_name: str | None) -> None:
     """Refuse to mix the vectors of two models. One model may have several names, but has one fingerprint."""
+    if stored_name is None:
+        raise InvalidInputError("The dataset's vectors were not made from texts here, so it takes features, not texts.")
     if model.name.rpartition("@")[2] != stored_name.rpartition("@")[2]:
         raise InvalidInputError(
             f"The dataset's texts were embedded by {stored_name}, but text_model is {model.name}, and their vectors "

@@ -10,7 +10,7 @@ from dppserve_service.schemas.source import InlineFields
 
 
 class DatasetRequest(InlineFields):
-    """Exactly one of `features`, `features_base64`, `kernel_matrix`, `marginal_kernel` and `graph`."""
+    """Exactly one of `features`, `features_base64`, `texts`, `kernel_matrix`, `marginal_kernel` and `graph`."""
 
     model_config = ConfigDict(
         json_schema_extra={

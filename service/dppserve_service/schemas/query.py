@@ -75,6 +75,7 @@ class ScoredFields(Candidates):
     query_row: Row | None = Field(
         None, description="In place of `query`: an item with the columns of the file that the dataset came from."
     )
+    query_text: str | None = Field(None, description="In place of `query`: a text, for the server to embed.")
     fetch: Positive = Field(
         200, description="With `query` and no `candidates`: how many of the best items, after `filter`, are candidates."
     )

@@ -33,6 +33,7 @@ class ItemFields(Model):
     dtype: Literal["float32", "float16", "float64", "int8"] | None = Field(
         None, description="The type of the numbers in `features_base64`. Default: `float32`."
     )
+    texts: list[str] | None = Field(None, description="In place of `features`: n strings, for the server to embed.")
     dimension: Positive | None = Field(None, description="Numbers in a row of `features_base64`.")
     ids: list[Id] | None = Field(None, description='One unique id an item. Default: "0", "1", ...')
     quality: list[Double] | None = Field(None, description="One number >= 0 an item, giving L_ij = q_i S_ij q_j.")
@@ -58,6 +59,6 @@ class InlineFields(ItemFields):
 
 
 class SourceFields(InlineFields):
-    """Exactly one source: `dataset`, `features`, `features_base64`, `kernel_matrix`, `marginal_kernel` or `graph`."""
+    """Exactly one source: `dataset`, `features`, `features_base64`, `texts`, a matrix or `graph`."""
 
     dataset: str | None = Field(None, description="The id or name of a stored dataset.")

@@ -28,6 +28,16 @@ _PATH_PARAMETERS = {
     "names": {"description": "A name for a dataset.", "example": "catalog"},
     "jobs": {"description": "The `id` that submitting gave.", "example": "17a3c5e0b2d4f6a8c0ffee0123456789"},
 }
+# The headings of /docs, each with how its paths start, after the version. The last takes all that is left.
+_GROUPS = {
+    "Re-ranking": ("rerank",),
+    "Choosing and measuring": ("select", "deduplicate", "coreset", "estimate", "column-subset"),
+    "Sampling": ("m-dpp", "dpp", "inclusion-probabilities", "log-probability", "kernel"),
+    "Data": ("datasets", "names", "rows", "layout"),
+    "Graphs": ("graph",),
+    "Jobs": ("jobs",),
+    "The service": ("",),
+}
 _UPLOADED_FILE = "id,x,y\ntea,1,0\nmate,0.9,0.1\ncake,0,1\n"
 _UPLOAD_OPTIONS = {"format": "csv", "id_column": "id"}
 
@@ -36,17 +46,15 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/openapi.json")
-def serve_schema(here: bool = False) -> Response:
-    """With `here`, the schema says that the calls are beside its own address."""
-    servers = {"servers": [{"url": "./"}]} if here else {}
-    return Response(orjson.dumps(openapi() | servers), media_type="application/json")
+def serve_schema(for_docs: bool = False) -> Response:
+    return Response(orjson.dumps(_for_docs() if for_docs else openapi()), media_type="application/json")
 
 
 @router.get("/docs")
 def serve_docs() -> Response:
     """Every address on the page is relative, so it also works under a proxy's path prefix."""
     return get_swagger_ui_html(
-        openapi_url="openapi.json?here=true",
+        openapi_url="openapi.json?for_docs=true",
         title=TITLE,
         swagger_js_url="static-offline-docs/swagger-ui-bundle.js",
         swagger_css_url="static-offline-docs/swagger-ui.css",
@@ -81,6 +89,18 @@ def openapi() -> dict[str, Any]:
     schema["security"] = [{"key": []}, {}]
     _add_examples(schema["paths"])
     return schema
+
+
+def _for_docs() -> dict[str, Any]:
+    """The schema with its calls in groups, and beside the page's own address.
+
+    The plain schema has no groups, since generators would spread the calls over a class or module for each.
+    """
+    paths = {}
+    for path, calls in openapi()["paths"].items():
+        group = next(name for name, starts in _GROUPS.items() if path.split("/", 2)[-1].startswith(starts))
+        paths[path] = {method: call | {"tags": [group]} for method, call in calls.items()}
+    return openapi() | {"paths": paths, "tags": [{"name": name} for name in _GROUPS], "servers": [{"url": "./"}]}
 
 
 def _add_examples(paths: dict[str, Any]) -> None:
