@@ -56,6 +56,27 @@ class RandomAnswer(Answer):
     seed: int
 
 
+class SelectAnswer(RandomAnswer):
+    indices: list[int]
+    ids: list[str]
+    weights: NotRequired[list[float] | None]
+    mean_distance: NotRequired[float | None]
+    uniform_mean_distance: NotRequired[float | None]
+
+
+class Duplicate(TypedDict):
+    id: str
+    duplicate_of: str
+    similarity: float
+
+
+class DeduplicateAnswer(Answer):
+    indices: list[int]
+    ids: list[str]
+    duplicates: list[Duplicate]
+    recall: float | None
+
+
 class Sample(TypedDict):
     indices: list[int]
     ids: list[str]

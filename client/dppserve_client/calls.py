@@ -59,6 +59,18 @@ class Calls(ABC):
         return self._compute("/v1/rerank", data, fields)
 
     @call
+    def select(self, data: Data = None, **fields: Unpack[fields.SelectRequest]) -> Flow[answers.SelectAnswer]:
+        """Items to label, test or keep: representative, or well spread."""
+        return self._compute("/v1/select", data, fields)
+
+    @call
+    def deduplicate(
+        self, data: Data = None, **fields: Unpack[fields.DeduplicateRequest]
+    ) -> Flow[answers.DeduplicateAnswer]:
+        """The items that are left once near copies are dropped."""
+        return self._compute("/v1/deduplicate", data, fields)
+
+    @call
     def coreset(self, data: Data = None, **fields: Unpack[fields.CoresetRequest]) -> Flow[answers.CoresetAnswer]:
         """Weighted items that stand in for all the data."""
         return self._compute("/v1/coreset", data, fields)

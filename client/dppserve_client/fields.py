@@ -103,6 +103,21 @@ class RerankRequest(RerankQuery, KernelFields, total=False):
     pass
 
 
+class SelectRequest(Candidates, KernelFields, total=False):
+    size: int
+    goal: Literal["representative", "spread"]
+    have: Strings | None
+    weights: ArrayLike | None
+    weight_column: str | None
+    seed: int | None
+
+
+class DeduplicateRequest(Candidates, KernelFields, total=False):
+    max_similarity: float
+    have: Strings | None
+    exact: bool | None
+
+
 class QueryFields(CandidateFields, KernelFields, total=False):
     pass
 

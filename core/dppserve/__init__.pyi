@@ -18,6 +18,7 @@ from .learning.fitting import fit_kernel
 from .learning.observations import Observation
 from .reranking import Cap, Labels, Reranking, rerank
 from .runtime.blocks import Workspace
+from .selection import Deduplication, Selection, deduplicate, select
 from .tables.frames import Encoded, encode
 from .text import TextModel
 
@@ -31,6 +32,7 @@ __all__ = [
     "Coreset",
     "CoresetProblem",
     "CoresetSampler",
+    "Deduplication",
     "DppError",
     "Encoded",
     "Estimate",
@@ -46,13 +48,16 @@ __all__ = [
     "Observation",
     "RankError",
     "Reranking",
+    "Selection",
     "Similarity",
     "TextModel",
     "Workspace",
     "coreset",
+    "deduplicate",
     "encode",
     "estimate",
     "fit_kernel",
     "reconstruct",
     "rerank",
+    "select",
 ]

@@ -83,6 +83,8 @@ def _add_computing_flags(name: str, operations: list[Operation], parser: argpars
     flags.add(parser, "what to compute", own | (flags.SCORES if "scores" in fields else {}))
     if "values" in fields:
         flags.add(parser, "what was measured", flags.MEASURED)
+    if "have" in fields:
+        flags.add(parser, "what was chosen before", flags.HAVE)
     if "kernel" in fields:
         flags.add(parser, "how alike items are", flags.KERNEL)
     flags.add(parser, "how to read FILE", flags.GRAPH_READING if is_graph else flags.READING)

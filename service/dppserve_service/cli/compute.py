@@ -22,6 +22,10 @@ def run(options: argparse.Namespace) -> None:
     operation, fields = _request(options)
     with scratch_folder() as folder, progress_bar() as report:
         source, score_column = _read_files(options, fields, folder)
+        for name in getattr(options, "have_from", None) or ():
+            from dppserve_service.cli.source import read_ids
+
+            fields["have"] = [*fields.get("have", ()), *read_ids(name, folder)]
         guessed = _guess_score_type(score_column, fields)
         if source is not None and options.url is None:
             from dppserve_service.cli.local import compute
@@ -135,6 +139,11 @@ def _remarks(answer: dict[str, Any], options: argparse.Namespace) -> list[str]:
         remarks.append(f"To draw the same items again, add --seed {answer['seed']}.")
     if getattr(options, "min_relevance", None) is not None:
         remarks.append(f"The diversity is {answer['diversity']:g}.")
+    if answer.get("mean_distance") is not None:
+        ours, uniform = answer["mean_distance"], answer["uniform_mean_distance"]
+        remarks.append(f"The mean distance to a chosen item is {ours:.3g}; a uniform draw leaves {uniform:.3g}.")
+    if "duplicates" in answer:
+        remarks.append(f"Kept {len(answer['ids']):,} and dropped {len(answer['duplicates']):,}; --json lists those.")
     for order, metrics in answer.get("metrics", {}).items():
         remarks.append(f"{order}: " + ", ".join(f"{name} {value}" for name, value in metrics.items()))
     return remarks

@@ -120,6 +120,13 @@ MEASURED: Flags = {
     "measured": {"metavar": "TABLE", "required": True, "help": "What `coreset` wrote, with a column of values added."},
     "value_column": {"metavar": "NAME", "default": "value", "help": "That column's name. Default: value."},
 }
+HAVE: Flags = {
+    "have_from": {
+        "metavar": "TABLE",
+        "action": "append",
+        "help": "A table whose column id adds to --have, such as an earlier output.",
+    },
+}
 
 
 def flag_of(name: str) -> str:

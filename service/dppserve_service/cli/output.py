@@ -30,7 +30,7 @@ def columns_of(answer: Mapping[str, Any]) -> Columns:
     """An answer as a table with one row for each chosen item."""
     if "results" in answer:
         return {name: [item[name] for item in answer["results"]] for name in ("index", "id", "score", "novelty")}
-    samples, columns = answer["samples"], Columns()
+    samples, columns = answer.get("samples", [answer]), Columns()
     if len(samples) > 1:
         columns["sample"] = [number for number, sample in enumerate(samples) for _ in sample["ids"]]
     for field, name in _OF_EACH_ITEM.items():
@@ -63,6 +63,11 @@ def write_json(answer: Any) -> None:
 def say(sentences: Iterable[str]) -> None:
     for sentence in sentences:
         print(f"dppserve: {sentence}", file=sys.stderr)
+
+
+def unmarked(cell: str) -> str:
+    """A cell of our own CSV output as it was before `write_csv`."""
+    return cell[1:] if cell.startswith("'") and _is_formula(cell[1:]) else cell
 
 
 def _is_formula(cell: Any) -> bool:

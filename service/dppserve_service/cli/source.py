@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dppserve_service.base.settings import Settings
-from dppserve_service.cli import flags
+from dppserve_service.cli import flags, output
 from dppserve_service.cli.errors import CommandError, message_of
 from dppserve_service.cli.progress import Report
 from dppserve_service.disk.scratch import Scratch
@@ -106,8 +106,16 @@ def read_measured(name: str, value_column: str, dialect: dict[str, Any], folder:
         raise CommandError("--measured takes a table with the columns id and weight, as `dppserve coreset` writes it.")
     if (value := table.find(value_column)) is None:
         raise CommandError(f"The file of --measured has no column {value_column!r}; name it with --value-column.")
-    weighted = table.scores(weight, ids)
-    return {"sample": weighted["candidates"], "weights": weighted["scores"], "values": table.scores(value)["scores"]}
+    sample = [output.unmarked(id_) for id_ in table.ids(ids)]
+    return {"sample": sample, "weights": table.scores(weight)["scores"], "values": table.scores(value)["scores"]}
+
+
+def read_ids(name: str, folder: Path) -> list[str]:
+    """The column id of a table. The mark that an output puts before a formula is taken off again."""
+    table = SourceFile(name, {"header": True}, folder).table
+    if table is None or (column := table.find("id")) is None:
+        raise CommandError(f"--have-from takes a table with a column named id, which {name} lacks.")
+    return [output.unmarked(id_) for id_ in table.ids(column)]
 
 
 @contextmanager

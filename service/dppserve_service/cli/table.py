@@ -50,6 +50,11 @@ class UserTable:
                 fields["candidates"] += id_column(batch, column).to_pylist()
         return fields
 
+    def ids(self, name: str) -> list[str]:
+        """The cells of one column, as ids."""
+        [place] = positions(self.names, [name])
+        return [id_ for batch in self._table.read([], [place], []) for id_ in id_column(batch, place).to_pylist()]
+
     def rows(self, ids: Collection[str], id_place: int | None, columns: list[int]) -> dict[str, list[Any]]:
         """The cells of the items with these ids, which are in the column `id_place` or else are row numbers."""
         keys, wanted = [] if id_place is None else [id_place], pa.array(list(ids), pa.large_string())

@@ -117,6 +117,20 @@ OPERATIONS = [
         Code("cohere", "plan", "CohereRerankRequest", "CohereRerankAnswer"),
     ),
     Operation(
+        "/v1/select",
+        "select",
+        "Choose items to label, test or keep",
+        Code("selection", "plan_select", "SelectRequest", "SelectAnswer"),
+        command="select items.csv --size 100",
+    ),
+    Operation(
+        "/v1/deduplicate",
+        "deduplicate",
+        "Drop near copies",
+        Code("selection", "plan_deduplicate", "DeduplicateRequest", "DeduplicateAnswer"),
+        command="deduplicate items.csv --max-similarity 0.9",
+    ),
+    Operation(
         "/v1/m-dpp/sample",
         "sampleMDpp",
         "Draw diverse subsets of a fixed size",

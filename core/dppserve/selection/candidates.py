@@ -1,0 +1,49 @@
+"""The items of one call: those chosen before, then the candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dppserve.kernels import AUTO, Filter, Kernel, Similarity
+from dppserve.runtime.arrays import Indices, as_indices
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Item i of `similarity` is row `rows[i]` of the data. The first `n_have` were chosen before.
+
+    `places[i]` is its place among the `n_sent` candidates, or -1. `default_bandwidth` says that the kernel has a
+    bandwidth, and that the caller left it open.
+    """
+
+    similarity: Similarity
+    rows: Indices
+    n_have: int
+    places: Indices
+    n_sent: int
+    default_bandwidth: bool
+
+    @classmethod
+    def of(
+        cls,
+        features: ArrayLike | Similarity,
+        kernel: Kernel | None,
+        have: ArrayLike,
+        candidates: ArrayLike | None,
+        filter: Sequence[Filter],
+    ) -> "Candidates":
+        """A `Similarity` keeps its own bandwidth, unless `kernel` is the one that it was made from and names none."""
+        if not isinstance(features, Similarity):
+            features, kernel = Similarity.of_features(features, kernel), kernel or AUTO
+        n_items, used = features.n_items, features.kernel
+        have = np.unique(as_indices(have, "have", n_items))
+        sent = np.arange(n_items) if candidates is None else as_indices(candidates, "candidates", n_items)
+        places = np.full(n_items, -1)
+        places[sent[::-1]] = np.arange(len(sent))[::-1]  # Of a repeated candidate the first counts.
+        for one in filter:
+            places[~one.matches(n_items)] = -1
+        rows = np.concatenate([have, sent[(places[sent] == np.arange(len(sent))) & ~np.isin(sent, have)]])
+        is_open = kernel and used and used.bandwidth and not kernel.bandwidth and not used.approximation
+        return cls(features.take(rows), rows, len(have), places[rows], len(sent), bool(is_open))

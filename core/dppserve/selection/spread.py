@@ -1,0 +1,235 @@
+"""The subset S with the largest det(L_S + εI), by greedy choice and Fedorov's swaps.
+
+Up to the kernel's rank, the tiny ε changes nothing, and S is the most probable subset of a DPP. Beyond the rank, the
+determinant is a constant times det(XᵀX + εI) for the kernel's features X, so S is a D-optimal design.
+"""
+
+import math
+
+import numpy as np
+
+from dppserve.kernels import Kernel, Similarity, entries
+from dppserve.linalg.cholesky import pivoted_triangle, solve_rows
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
+from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
+from dppserve.runtime.cost import DENSE_SECONDS, Cost
+from dppserve.selection.representative import shares
+from dppserve.selection.space import Space, entry_seconds, halved
+
+# One determinant takes at most so many new items, so many with those chosen before, and so many coordinates.
+_MOST_NEW, _MOST_JOINT, _MOST_COORDINATES = 2048, 4096, 1 << 24
+_SHORTLIST, _CELL_ITEMS = 4096, 1024
+_RIDGE = 1e-9
+_LEAST_GAIN = 1e-4
+# Swaps stop after this many multiply-adds. Python's own work on one swap counts as `_SWAP_OVERHEAD` of them.
+_SWAP_WORK, _SWAP_OVERHEAD = 4e8, 1e5
+_SHAKEN_SLOTS = 4
+_MOST_HALVINGS, _CLEAR_NOVELTY = 20, 0.1
+
+
+def most_spread(
+    similarity: Similarity, items: Indices, log_weights: Floats, have: Indices, size: int, rng: np.random.Generator
+) -> tuple[Indices, tuple[str, ...]]:
+    """`size` of the distinct `items` that enlarge the determinant of `have` most, and notes.
+
+    `log_weights` has one number for each item of `similarity`, and is added to log L_ii.
+    """
+    similarity = _in_coded_units(similarity, size + len(have))
+    log_diagonal = similarity.log_diagonal() + log_weights
+    log_diagonal = np.clip(log_diagonal - np.partition(log_diagonal[items], -size)[-size], -200, 200)
+    if (shortlist := _shortlist_size(len(items), len(have), size)) < len(items):
+        items = np.concatenate([best for _, best in _best_by_cell(similarity, log_diagonal, items, have, shortlist)])
+    if size <= _MOST_NEW and size + len(have) <= _MOST_JOINT:
+        return items[_improved(_Subset(similarity, log_diagonal, items, have, size), rng)], similarity.notes
+    space, taken = Space.of(similarity), have
+    for cell, best in _best_by_cell(similarity, log_diagonal, items, have, size):
+        if len(best):
+            nearby = taken[np.argsort(space.nearest(taken, cell)[1])[:_CELL_ITEMS]]
+            taken = np.append(taken, cell[_Subset(similarity, log_diagonal, cell, nearby, len(best)).chosen])
+    note = (
+        f"One determinant takes {_MOST_NEW:,} new items, and {_MOST_JOINT:,} with those in have, so items were chosen "
+        f"greedily in cells of {_CELL_ITEMS:,} neighbours, given as many chosen items nearby."
+    )
+    return taken[len(have) :], (*similarity.notes, note)
+
+
+def spread_cost(n_items: int, n_have: int, size: int, kernel: Kernel | None, dimension: int) -> Cost:
+    """What `narrowed` and `most_spread` cost."""
+    entry, shortlist = entry_seconds(kernel, dimension, in_products=False), _shortlist_size(n_items, n_have, size)
+
+    def greedy(count: float, known: float, steps: float) -> Cost:
+        each = steps * (entry + 2e-10 * (steps + 2 * known)) + known * (entry / 4 + DENSE_SECONDS * known)
+        return Cost((count + known) * each, 24 * (min(count, shortlist) + known) * (steps + known))
+
+    def by_cell(count: int, wanted: int) -> Cost:
+        steps, known = _CELL_ITEMS * min(1, 4 * wanted / count), _CELL_ITEMS * n_have / (count + n_have)
+        return Cost(greedy(count, known, steps).seconds + 2e-6 * count, 64 * _CELL_ITEMS**2 + 200 * count)
+
+    probed = min(n_items + n_have, max(4 * (size + n_have), 500), 2 * _CELL_ITEMS)
+    cost = Cost(4 * probed**2 * entry, 32 * probed**2) if kernel and kernel.lacks_bandwidth else Cost()
+    if shortlist < n_items:
+        cost += by_cell(n_items, shortlist)
+    if size > _MOST_NEW or size + n_have > _MOST_JOINT:
+        return cost + by_cell(shortlist, size) + Cost(shortlist * (3e-4 + (size + n_have) * entry / 8))
+    swaps = _most_swaps(size, shortlist) * (5e-5 + shortlist * (entry / 4 + 1e-9 * size))
+    return cost + greedy(shortlist, n_have, size) + Cost(swaps + DENSE_SECONDS * shortlist * size**2)
+
+
+def _shortlist_size(n_items: int, n_have: int, size: int) -> int:
+    shortlist = max(_SHORTLIST, 4 * size)
+    return shortlist if n_items > max(shortlist, _MOST_COORDINATES // (size + n_have)) else n_items
+
+
+def _most_swaps(size: int, n_items: int) -> float:
+    return min(_SWAP_WORK / (size * n_items + _SWAP_OVERHEAD), size * (n_items - size))
+
+
+def narrowed(similarity: Similarity, items: Indices, size: int) -> Similarity:
+    """`similarity` with its bandwidth halved until `size` of `items` can be clearly unlike each other.
+
+    Under a wider one, the largest determinant crowds the edge of the data and leaves its inside empty.
+    """
+    sample = items[fixed_sample(len(items), max(4 * size, 500))]
+    cells = Space.of(similarity).cells(sample, 2 * _CELL_ITEMS)
+    cell = sample[cells[len(cells) // 2]]
+    wanted = len(cell) * min(size / len(sample), 0.5)
+    for _ in range(_MOST_HALVINGS):
+        if pivoted_triangle(similarity.correlations(cell, cell), _CLEAR_NOVELTY)[0].shape[1] >= wanted:
+            break
+        similarity = halved(similarity)
+    return similarity
+
+
+def _in_coded_units(similarity: Similarity, size: int) -> Similarity:
+    """For a polynomial design, the factors scaled to [-1, 1]. The best design is the same, and rounding spares it."""
+    form, kernel = similarity.form, similarity.kernel
+    if kernel is None or form.kind != entries.POLYNOMIAL or size < kernel.feature_count(form.data.shape[1]):
+        return similarity
+    factors = form.data[form.rows].astype(np.float64)
+    low, high = factors.min(axis=0), factors.max(axis=0)
+    return Similarity.of_features((2 * factors - low - high) / np.where(high > low, high - low, 1.0), kernel)
+
+
+class _Subset:
+    """`size` of `items`, at first the greedy choice, in O(n (size + h) (size + h + d)) for h items in `have`.
+
+    `chosen` are positions in `items`. `coordinates` (size, n) are every item's in an orthonormal basis of the chosen
+    items' span, and `residuals` (n,) what is left of L_ii + ε outside it: the factor that the item would add to the
+    determinant. The span of `have` is taken out of both.
+    """
+
+    def __init__(self, similarity: Similarity, log_diagonal: Floats, items: Indices, have: Indices, size: int) -> None:
+        self._form, self._items = similarity.form, frozen(items)
+        self._lengths = np.exp(log_diagonal[items] / 2)
+        self._ridges = _ridges(log_diagonal[items])
+        self._columns: dict[int, Floats] = {}
+        self._known: Floats = np.zeros((len(items), 0))
+        if len(have):
+            block = similarity.correlations(have, have) + np.diag(
+                _ridges(log_diagonal[have]) / np.exp(log_diagonal[have])
+            )
+            self._known = solve_rows(np.linalg.cholesky(block), similarity.correlations(items, have))
+        self.residuals = self._lengths**2 * (1 - np.einsum("ij,ij->i", self._known, self._known)) + self._ridges
+        self.chosen, self.gains = np.empty(size, np.int64), np.empty(size)
+        self.coordinates = np.zeros((size, len(items)))
+        for slot in range(size):
+            report("choosing", slot, size)
+            item = self.chosen[slot] = self.residuals.argmax()
+            self.gains[slot] = max(self.residuals[item], self._ridges[item])
+            earlier = self.coordinates[:slot]
+            row = self.coordinates[slot] = (self._column(item) - earlier[:, item] @ earlier) / math.sqrt(
+                self.gains[slot]
+            )
+            self.residuals -= row * row
+            self.residuals[item] = -np.inf
+
+    def _column(self, item: int) -> Floats:
+        """Column `item` of L + εI, given `have`. Those of a small problem are kept."""
+        if (column := self._columns.get(item)) is None:
+            column = entries.correlations(self._form, self._items[item : item + 1], self._items)[0]
+            column = (column - self._known @ self._known[item]) * self._lengths * self._lengths[item]
+            column[item] += self._ridges[item]
+            if len(self._columns) * column.nbytes < 4 * BLOCK_BYTES:
+                self._columns[item] = column
+        return column
+
+    def duals(self) -> Floats:
+        """Row j (size, size) is orthogonal to the coordinates of every chosen item but that in slot j."""
+        return np.linalg.inv(self.coordinates[:, self.chosen])
+
+    def swap(self, slot: int, duals: Floats, handicaps: Floats | None = None) -> float:
+        """Put the best other item in `slot` if it is better, update `duals`, and return the rise in log det.
+
+        With `handicaps` (n,), the best after multiplying by them goes there, better or not.
+        """
+        direction = duals[slot] / math.sqrt(duals[slot] @ duals[slot])
+        freed = direction @ self.coordinates
+        residuals, old = self.residuals + freed * freed, self.chosen[slot]
+        item = int((residuals if handicaps is None else residuals * handicaps).argmax())
+        ratio = residuals[item] / freed[old] ** 2
+        if ratio < (1 + _LEAST_GAIN if handicaps is None else 0.01):
+            return 0.0
+        column = self._column(item) - self.coordinates[:, item] @ self.coordinates + freed[item] * freed
+        row = column / math.sqrt(residuals[item])
+        self.coordinates += direction[:, None] * (row - freed)
+        residuals[old], residuals[item] = freed[old] ** 2, -np.inf
+        self.residuals, self.chosen[slot] = residuals - row * row, item
+        mixture = duals @ self.coordinates[:, item]
+        dual = duals[slot] / mixture[slot]
+        duals -= mixture[:, None] * dual
+        duals[slot] = dual
+        return math.log(ratio)
+
+
+def _ridges(log_diagonal: Floats) -> Floats:
+    """ε for each item: more for a very long one, whose rounding errors would exceed it."""
+    return _RIDGE * np.maximum(1, 0.01 * np.exp(log_diagonal))
+
+
+def _improved(subset: _Subset, rng: np.random.Generator) -> Indices:
+    """The best `chosen` that swaps reach. When none helps, a few random ones shake the subset, and they go on."""
+    size, n_items = subset.coordinates.shape
+    swaps_left = _most_swaps(size, n_items)
+    best, rise, best_rise = subset.chosen.copy(), 0.0, 0.0
+    while swaps_left > 0:
+        duals, before = subset.duals(), rise
+        ratios = np.square(duals @ subset.coordinates) + np.square(duals).sum(axis=1)[:, None] * subset.residuals
+        promise = ratios.max(axis=1)
+        slots = np.argsort(-promise)[: min(np.count_nonzero(promise > 1 + _LEAST_GAIN), math.ceil(swaps_left))]
+        for slot in slots:
+            report("swapping", 0, 1)
+            rise += subset.swap(slot, duals)
+        if rise > best_rise + _LEAST_GAIN:
+            best, best_rise = subset.chosen.copy(), rise
+        swaps_left -= len(slots) + 1 + size / 16
+        if rise == before:
+            for slot in rng.permutation(size)[:_SHAKEN_SLOTS]:
+                rise += subset.swap(slot, duals, 1 - rng.random(n_items))
+                swaps_left -= 1
+    return best
+
+
+def _best_by_cell(
+    similarity: Similarity, log_diagonal: Floats, items: Indices, have: Indices, size: int
+) -> list[tuple[Indices, Indices]]:
+    """Each cell of neighbours, and its part of the `size` items with the largest greedy gains within their cells."""
+    everything = np.concatenate([items, have])
+    cells = Space.of(similarity).cells(everything, _CELL_ITEMS)
+    parts = [(everything[cell[cell < len(items)]], everything[cell[cell >= len(items)]]) for cell in cells]
+    arguments = similarity, log_diagonal, parts, 4 * size / len(items)
+    found = list(map_blocks("shortlisting", _greedy_in_cell, len(parts), BLOCK_BYTES, *arguments))
+    counts = shares([gains for _, gains in found], size)
+    return [(cell, chosen[:count]) for (cell, _), (chosen, _), count in zip(parts, found, counts, strict=True)]
+
+
+def _greedy_in_cell(
+    number: int,
+    _: int,
+    similarity: Similarity,
+    log_diagonal: Floats,
+    parts: list[tuple[Indices, Indices]],
+    share: float,
+) -> tuple[Indices, Floats]:
+    items, have = parts[number]
+    subset = _Subset(similarity, log_diagonal, items, have, min(len(items), math.ceil(share * len(items))))
+    return items[subset.chosen], subset.gains

@@ -1,0 +1,121 @@
+"""Choose items to label or keep, and drop near copies."""
+
+from typing import Any
+
+import numpy as np
+
+from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.selection import Deduplication, Selection, deduplicate, deduplication_cost, select, selection_cost
+from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.operations.context import Context
+from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
+from dppserve_service.operations.query import Allowed, allowed_rows, name_ids
+from dppserve_service.operations.similarity import asked_kernel, items_of
+from dppserve_service.operations.source import open_source
+from dppserve_service.schemas.selection import DeduplicateRequest, SelectRequest
+
+
+def plan_select(context: Context, request: SelectRequest) -> Plan:
+    dataset = open_source(context, request)
+    items, kernel = items_of(context, dataset, request.kernel), asked_kernel(dataset, request.kernel)
+    allowed, have, notes = _resolve(dataset, request)
+    if dataset.has_quality and request.goal == "representative":
+        notes.append("The data's quality plays no part in this goal; weights say which items matter more.")
+
+    def run() -> dict[str, Any]:
+        seed = choose_seed(request.seed)
+        found = select(
+            items.similarity(),
+            request.size,
+            goal=request.goal,
+            have=have,
+            weights=_weights(dataset, request, allowed),
+            candidates=allowed.rows,
+            kernel=kernel,
+            rng=seed,
+        )
+        answer = _answer(dataset, allowed, found, notes)
+        if request.goal == "spread":
+            return answer | {"method": "fedorov", "seed": seed}
+        distances = {"mean_distance": found.mean_distance, "uniform_mean_distance": found.uniform_mean_distance}
+        return answer | distances | {"weights": found.weights, "method": "k_medoids", "seed": seed}
+
+    n_items = dataset.n_items if allowed.rows is None else len(allowed.rows)
+    cost = selection_cost(n_items, len(have), request.size, request.goal, kernel, dataset.dimension)
+    cost += items.similarity_cost(dataset.n_items)
+    cost += answer_cost(min(request.size, n_items), dataset.id_bytes)
+    return Plan(cost, run, "Ask for a smaller size, or send fewer candidates.")
+
+
+def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
+    dataset = open_source(context, request)
+    items, kernel = items_of(context, dataset, request.kernel), asked_kernel(dataset, request.kernel)
+    allowed, have, notes = _resolve(dataset, request)
+
+    def run() -> dict[str, Any]:
+        similarity = items.similarity()
+        found = deduplicate(
+            similarity, request.max_similarity, have=have, candidates=allowed.rows, exact=request.exact, kernel=kernel
+        )
+        pairs = dataset.ids_of(found.duplicates), dataset.ids_of(found.duplicate_of), found.similarities.tolist()
+        answer = _answer(dataset, allowed, found, notes)
+        return answer | {
+            "duplicates": [
+                {"id": id_, "duplicate_of": original, "similarity": value}
+                for id_, original, value in zip(*pairs, strict=True)
+            ],
+            "recall": found.recall,
+            "method": "all_pairs" if found.recall is None else "nearby_cells",
+            "exact": answer["exact"] and found.recall is None,
+        }
+
+    n_items = dataset.n_items if allowed.rows is None else len(allowed.rows)
+    cost = deduplication_cost(n_items, len(have), request.exact, kernel, dataset.dimension)
+    cost += items.similarity_cost(dataset.n_items)
+    return Plan(cost + answer_cost(4 * n_items, dataset.id_bytes), run, "Set exact to false, or send fewer candidates.")
+
+
+def _resolve(dataset: Dataset, request: SelectRequest | DeduplicateRequest) -> tuple[Allowed, Indices, list[str]]:
+    """The candidates, the rows of `have`, and notes on ids that the data lacks."""
+    notes: list[str] = []
+    allowed, ids = allowed_rows(dataset, request.candidates, request.filter, notes), request.have or []
+    have = dataset.rows_of(ids)
+    if unknown := [ids[place] for place in np.flatnonzero(have < 0).tolist()]:
+        notes.append(f"have holds {name_ids(unknown)}, which the dataset lacks: skipped.")
+    return allowed, have[have >= 0], notes
+
+
+def _weights(dataset: Dataset, request: SelectRequest, allowed: Allowed) -> Floats | None:
+    """One weight for each allowed row. For `spread` it includes the squared quality, as in L."""
+    rows = np.arange(dataset.n_items) if allowed.rows is None else allowed.rows
+    weights = None if request.weight_column is None else dataset.column(request.weight_column)[rows]
+    if request.weights is not None:
+        if weights is not None:
+            raise InvalidInputError("Send either weights or weight_column, not both.")
+        n_sent, what = (
+            (dataset.n_items, "item") if request.candidates is None else (len(request.candidates), "candidate")
+        )
+        if len(request.weights) != n_sent:
+            raise InvalidInputError(
+                f"weights has {len(request.weights)} numbers, but there are {n_sent} {what}s; send one per {what}."
+            )
+        weights = np.array(request.weights)[rows if allowed.indices is None else allowed.indices]
+    if request.goal == "spread" and (quality := dataset.quality(rows)) is not None and quality.any():
+        return np.square(quality / quality.max(), dtype=np.float64) * (1.0 if weights is None else weights)
+    return weights
+
+
+def _answer(dataset: Dataset, allowed: Allowed, found: Selection | Deduplication, notes: list[str]) -> dict[str, Any]:
+    indices = found.indices
+    if allowed.rows is not None and allowed.indices is not None:
+        order = np.argsort(allowed.rows)
+        indices = allowed.indices[order[np.searchsorted(allowed.rows, indices, sorter=order)]]
+    return {
+        "indices": indices,
+        "ids": dataset.ids_of(found.indices),
+        "exact": found.kernel is None or found.kernel.approximation is None,
+        "kernel": found.kernel,
+        "cache": "computed",
+        "notes": [*notes, *found.notes],
+    }
