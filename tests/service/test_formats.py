@@ -287,3 +287,9 @@ def test_base64_of_any_dtype_gives_the_same_dataset(context, dtype):
     values = np.array([[1, -2, 3], [127, 0, -128]])
     text = base64.b64encode(values.astype(dtype).tobytes()).decode()
     assert store(context, features_base64=text, dimension=3, dtype=dtype) == store(context, features=values.tolist())
+
+
+def test_the_changelogs_options_give_the_columns_as_they_are(client):
+    query = "format=csv&columns=age,pay&standardize=false&gaps=refuse&id_column="
+    uploaded = client.post(f"/v1/datasets/upload?{query}", content="id,age,pay,team\n7,20,9e4,a\n9,60,3e4,a\n").json()
+    assert uploaded["id"] == client.post("/v1/datasets", json={"features": [[20, 9e4], [60, 3e4]]}).json()["id"]

@@ -28,7 +28,7 @@ MAX_LEVELS = 100
 
 _MOST_CODES = 100_000
 _BLOCK_NUMBERS = 1 << 16
-_SAMPLED_NUMBERS = 1 << 19
+_SAMPLED_NUMBERS = 1 << 17
 # Two different labels lie 2 apart, as do the values of an evenly split boolean with deviation 1.
 _LABEL_DISTANCE = 2.0
 # Deviations within this ratio show one unit: for any columns, and for those whose names suggest one.

@@ -45,6 +45,6 @@ def noting_frames(call: Call) -> Call:
         features, query, notes = read_frame(features, options.get("query"))
         result = call(features, *arguments, **options | ({} if query is None else {"query": query}))
         changed = {"notes": type(result.notes)([*notes, *result.notes])}
-        return result._replace(**changed) if isinstance(result, tuple) else replace(result, **changed)
+        return result._replace(**changed) if hasattr(result, "_replace") else replace(result, **changed)
 
     return cast(Call, with_notes)

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,11 +45,11 @@ def write_file(upload: Upload) -> tuple[Path, dict[str, Any]]:
         from dppserve_service.ingest import edges, items
 
         require_relevant(upload, options.kind or "features")
-        table = open_table(upload)
-        if options.kind == "graph":
-            part = write_part(upload.scratch, [edges.table_edges(table, upload)])
-        else:
-            part = items.write_items(table, upload)
+        with closing(open_table(upload)) as table:
+            if options.kind == "graph":
+                part = write_part(upload.scratch, [edges.table_edges(table, upload)])
+            else:
+                part = items.write_items(table, upload)
     return part, {"filename": options.filename, "columns": findings.reading, "rows": findings.for_new_rows}
 
 

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,8 @@ class Table(ABC):
     indexes: Sequence[str] = ()
     #: Whether the file says that an edge's two ends are different sorts of thing.
     bipartite = False
+    # The batches that `head` has read and those after them, for a first reading that wants every column.
+    _begun: Iterator[Batch] | None = None
 
     @abstractmethod
     def batches(self, wanted: Collection[int]) -> Iterator[Batch]:
@@ -45,7 +47,8 @@ class Table(ABC):
         self, numbers: Collection[int], ids: Collection[int], labels: Collection[int], others: Collection[int] = ()
     ) -> Iterator[Batch]:
         """Tidied batches. Each is read on another thread while those before are checked and written."""
-        batches = self.batches({*numbers, *ids, *labels, *others})
+        wanted, begun, self._begun = {*numbers, *ids, *labels, *others}, self._begun, None
+        batches = begun if begun and len(wanted) == len(self.names) else self.batches(wanted)
         with ThreadPoolExecutor(1, "read-ahead") as thread:
             coming = deque(thread.submit(next, batches, None) for _ in range(_READ_AHEAD))
             while (batch := coming.popleft().result()) is not None:
@@ -53,15 +56,20 @@ class Table(ABC):
                 yield self.tidied(batch, numbers, ids, labels)
         pa.default_memory_pool().release_unused()
 
+    def close(self) -> None:
+        """Let go of the file."""
+        self._begun = None
+
     def head(self) -> Batch:
         """The first rows of every column: as many in any format, unless they are very large."""
         n_rows, first, n_bytes = head_rows(len(self.names)), list[Batch](), 0
-        with closing(self.batches(range(len(self.names)))) as batches:  # type: ignore[type-var]
-            for batch in batches:
-                first.append(batch)
-                n_bytes += sum(cells.nbytes for cells in batch.columns.values())
-                if sum(map(len, first)) >= n_rows or n_bytes > _MOST_HEAD_BYTES:
-                    break
+        batches = self.batches(range(len(self.names)))
+        for batch in batches:
+            first.append(batch)
+            n_bytes += sum(cells.nbytes for cells in batch.columns.values())
+            if sum(map(len, first)) >= n_rows or n_bytes > _MOST_HEAD_BYTES:
+                break
+        self._begun = chain(first, batches)
         if not first:
             raise InvalidInputError("The file has no rows of data.")
         columns = {}
