@@ -153,7 +153,7 @@ def mixed_coresets() -> Table:
         draws = CoresetSampler(CoresetProblem.of(encoded.features)).sample(size, n_samples=1000, rng=0)
         errors = np.array([draw.weights @ centred[draw.indices] / len(centred) for draw in draws])
         gains = centred.var(axis=0) / size / np.square(errors).mean(axis=0)
-        rows.append([title, *gains[:4], gains[4:].min(), verdict(gains.min(), 3)])
+        rows.append([title, *gains[:4], gains[4:].min(), "" if rows else verdict(gains.min(), 3)])
     return Table(
         "A mixed table's coreset",
         f"5,000 made-up customers with gaps, and 1,000 coresets of {size} with no options. Each figure is the variance "

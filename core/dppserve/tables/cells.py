@@ -104,19 +104,30 @@ def numbers(batch: Batch, column: int) -> Floats:
 
 
 def _parsed(batch: Batch, column: int) -> pa.Array:
-    with suppress(pa.ArrowInvalid):
-        return batch.columns[column].cast(pa.float64())
+    if (plain := _cast(batch.columns[column], pa.float64())) is not None:
+        return plain
     text = pc.utf8_trim_whitespace(batch.columns[column])
     text = pc.if_else(pc.is_in(text, pa.array(GAP_WORDS)), None, text)
     for kind in (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        with suppress(pa.ArrowInvalid):
-            return text.cast(kind)
+        if (plain := _cast(text, kind)) is not None:
+            return plain
+    place = pc.index_in(pc.ascii_lower(text), pa.array(TRUE_WORDS + FALSE_WORDS))
+    truths = pc.less(place, len(TRUE_WORDS))
+    if place.null_count == text.null_count:
+        return truths
     if (amounts := _amounts(text)) is not None:
         return amounts
-    place = pc.index_in(pc.ascii_lower(text), pa.array(TRUE_WORDS + FALSE_WORDS))
     wrong = pc.and_(place.is_null(), pc.invert(pc.match_substring_regex(text, f"^{NUMBER}$")))
     batch.refuse_first(wrong, column, f"is {{}}, not a number. {NOT_NUMBERS_ADVICE}{batch.hint}")
-    return pc.coalesce(pc.less(place, len(TRUE_WORDS)).cast(pa.int8()).cast(text.type), text).cast(pa.float64())
+    return pc.coalesce(truths.cast(pa.int8()).cast(text.type), text).cast(pa.float64())
+
+
+def _cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None if a cell is not of this kind. Arrow is slow over each that fails, so a few are tried first."""
+    with suppress(pa.ArrowInvalid):
+        text[:50].cast(kind)
+        return text.cast(kind)
+    return None
 
 
 def _amounts(text: pa.Array) -> pa.Array | None:

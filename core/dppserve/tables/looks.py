@@ -145,7 +145,7 @@ def _of_text(head: Batch, column: int) -> Look:
     distinct = all(texts) and len(set(texts)) == len(texts)
 
     def mostly(form: re.Pattern[str]) -> bool:
-        return 2 * sum(bool(form.match(start)) for start in starts) > len(starts)
+        return 2 * sum(bool(form.match(start)) for start in starts[:100]) > len(starts[:100])
 
     if mostly(_PRINTED_VECTOR) and not mostly(_INTERVAL):
         return _of_lists(head, column)
