@@ -199,6 +199,7 @@ def test_text_is_the_content_of_a_table_that_has_little_else():
         "title": "attribute",
     }
     assert roles({"id": SHUFFLED, "name": [f"name {row}" for row in range(N)]})["name"] == "text"
+    assert roles({"review": [f"good {row}" for row in range(N)], "stars": SHUFFLED % 5})["review"] == "text"
     assert roles({"t": SENTENCES, "a": A, "b": B}, text_column="t") == {"t": "text", "a": "unused", "b": "unused"}
     encoded = encode([{"t": "to be"}, {"t": "or not"}], text_model=WordLengths())
     assert encoded.features.tolist() == [[2, 5], [2, 6]]

@@ -17,6 +17,7 @@ from dppserve.tables.cells import NUMBER, Batch
 Sort = Literal["number", "boolean", "vector", "category", "tags", "prose", "text", "date", "empty", "other"]
 
 _PROSE_WORDS = 5
+_PROSE_NAMES = frozenset(["text", "review", "sentence", "content", "body", "query", "question", "prompt"])
 _FEW_VALUES = 10
 # Numbers in any dress, such as $1,200 or 5%. They are refused by name, rather than taken for labels.
 _DRESS = r"[-+−()%$€£¥₹\s]*"
@@ -167,7 +168,8 @@ def _of_text(head: Batch, column: int) -> Look:
     length = sum(map(len, filled)) / len(filled)
     # Chinese and Japanese have no spaces, and about two characters a word.
     n_words = sum(len(start.split()) + len(re.findall("[\u3040-\u9fff]", start)) / 2 for start in starts) / len(starts)
-    if n_words >= _PROSE_WORDS and n_values > min(_FEW_VALUES, len(filled) / 2):
+    named = _PROSE_NAMES.intersection(words_of(head.names[column])[-1:])
+    if (named or n_words >= _PROSE_WORDS) and n_values > min(_FEW_VALUES, len(filled) / 2):
         return Look("prose", distinct, mean_length=length)
     repeats = n_values <= len(filled) / 2 or n_values < min(_FEW_VALUES, len(filled))
     return Look("category" if repeats else "text", distinct, mean_length=length)
