@@ -1,7 +1,9 @@
 """Re-ranking straight from its definition, with a determinant for every item at every place."""
 
 import math
-from itertools import combinations_with_replacement
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations, combinations_with_replacement
 
 import numpy as np
 
@@ -38,80 +40,236 @@ def similarity_matrix(features, kind, bandwidth=1.0, degree=2):
     }[kind]
 
 
-def greedy(
-    S, scores, size, diversity, quality=None, include=(), exclude=(), shown=(), window=None, caps=(), missing=()
-):
-    """(items, novelties). `caps` holds (each item's set of values, max, window); items past `scores` have none."""
-    n = len(scores)
-    z, bands = z_scores(scores)
-    with np.errstate(divide="ignore"):
-        relevance = z + (0 if quality is None else 2 * np.log(quality[:n]))
-    given = [*shown, *[pin for pin in include if pin not in shown][:size]]
-    sequence, novelties, round_start = [], [], 0
+def unit_diagonal(S):
+    lengths = np.sqrt(np.where(S.diagonal() > 0, S.diagonal(), 1))
+    return S / lengths / lengths[:, None]
 
-    def novelty(item, members):
+
+def blended(S, blend, missing=()):
+    """S with the cosines of the items' sets of labels mixed into its correlations."""
+    C = unit_diagonal(S) * (1 - sum(one.weight for one in blend))
+    for one in blend:
+        C += [[one.weight * len(a & b) / math.sqrt(len(a) * len(b) or 1) for b in one.labels] for a in one.labels]
+    C[list(missing)] = C[:, list(missing)] = 0
+    np.fill_diagonal(C, 1)
+    return C * np.sqrt(np.outer(S.diagonal(), S.diagonal()))
+
+
+def correlation(a, b):
+    return np.corrcoef(a, b)[0, 1] if a.std() > 1e-12 and b.std() > 1e-6 else 0
+
+
+def coverage_terms(C, relevance, hits):
+    """(the scale of distances, the stretched relevance, merits, the weights of the mean and of the norm)."""
+    n, z = len(hits), relevance[hits]
+    curve = -np.log(np.arange(200) + 5)
+    curve = (curve - curve.mean()) / curve.std()
+    stretch = curve[:n].std() / z.std() if n and z.std() > 1e-12 else 1
+    own = (relevance - (z.mean() if n else 0)) * stretch + curve[: max(n, 1)].mean()
+    if n < 2:
+        return 0.5, own, np.zeros(n), 0, 13
+    among = C[np.ix_(hits, hits)] - np.eye(n)
+
+    def mean_similarity(count):
+        return among[:, :count].sum(axis=1) / np.maximum(count - (np.arange(n) < count), 1)
+
+    scale, n_head = 0.5 / max(1 - mean_similarity(n).mean(), 1e-4), min(n, 32)
+    distances = (1 - C[np.ix_(hits[:100], hits[:32])]) * scale
+    company = np.sort(np.where(distances < 0.05, 0, (1 - distances).clip(0)), axis=1)[:, -2:].mean(axis=1)
+    head_distance = distances[:32].sum() / (n_head * (n_head - 1))
+    are_grouped = n > 5 and (1 - company[:32]).mean() < 0.58 * head_distance
+    if not (are_grouped and correlation(z, mean_similarity(max(4, n // 6))) > 0.3):
+        return scale, own, 22 * company, 0, 13
+    strength = np.clip(4 * (1 - correlation(z[1:], among[1:, 0])), 1 / 3, 1)
+    return scale, own, -6 * strength * n / 200 * scale * mean_similarity(n), 17.5 * strength * (n / 200) ** (1 / 3), 0
+
+
+@dataclass
+class Oracle:
+    """The controls of `rerank`, on the whole matrix S. Labels are one set an item; items past `scores` have no score."""
+
+    S: np.ndarray
+    scores: Sequence
+    size: int
+    diversity: float
+    quality: np.ndarray | None = None
+    strategy: str = "dpp"
+    boosts: np.ndarray | float = 0.0
+    include: Sequence = ()
+    slots: Sequence = ()
+    exclude: Sequence = ()
+    shown: Sequence = ()
+    window: int | None = None
+    max_similarity: float | None = None
+    caps: Sequence = ()
+    quotas: Sequence = ()
+    missing: Sequence = ()
+
+    def __post_init__(self):
+        self.n, self.C = len(self.scores), unit_diagonal(self.S)
+        self.sequence, self.round_start = [], 0
+        self.reserved = {*self.include, *(slot.item for slot in self.slots)}
+        z, self.bands = z_scores(self.scores)
+        with np.errstate(divide="ignore"):
+            logs = np.zeros(self.n) if self.quality is None else np.maximum(2 * np.log(self.quality[: self.n]), -1e150)
+        δ, relevance = self.diversity, z + logs
+        self.bases = (1 - δ) * (relevance + self.boosts)
+        if self.strategy == "mmr":
+            self.bases = (1 - δ) * (self.scores + (self.scores[self.bands == 0].std() or 1) * (logs + self.boosts))
+            return
+        if self.strategy == "coverage" and δ:
+            self.weigh_coverage(relevance)
+        self.bases = self.bases.clip(-2000, 2000)
+
+    def weigh_coverage(self, relevance):
+        hits = [i for i in np.argsort(-relevance, kind="stable") if i not in (*self.exclude, *self.missing)]
+        hits = [i for i in hits if self.bands[i] == 0 and self.S[i, i] > 0 and relevance[i] > -1e3][:200]
+        self.scale, own, merits, self.mean_weight, self.norm_weight = coverage_terms(self.C, relevance, hits)
+        is_main, lowest = self.bands == 0, relevance[hits[len(merits) - 1]] if hits else -np.inf
+        terms = -60.0 * (is_main & (relevance < lowest) & (self.boosts <= 0))
+        terms[hits[: len(merits)]] += merits - (merits.mean() if hits else 0)
+        self.bases = (1 - self.diversity) * (np.where(is_main, own, relevance) + self.boosts) + self.diversity * terms
+
+    def recent(self, start=0):
+        start = start if self.window is None else max(start, len(self.sequence) - self.window)
+        return [item for item in self.sequence[start:] if item >= 0 and item not in self.missing]
+
+    def novelty(self, item, members):
         both = [*members, item]
-        return np.linalg.det(S[np.ix_(both, both)]) / np.linalg.det(S[np.ix_(members, members)])
+        return np.linalg.det(self.S[np.ix_(both, both)]) / np.linalg.det(self.S[np.ix_(members, members)])
 
-    def waits(item, members):
-        return S[item, item] == 0 or novelty(item, members) < 1e-5 * S[item, item]
+    def waits(self, item, members):
+        return self.S[item, item] == 0 or self.novelty(item, members) < 1e-5 * self.S[item, item]
 
-    def current_members():
+    def members(self):
         members = []
-        for item in sequence[round_start if window is None else max(round_start, len(sequence) - window) :]:
-            if item >= 0 and item not in missing and not waits(item, members):
-                members.append(item)
+        for item in self.recent(self.round_start):
+            members += [] if self.waits(item, members) else [item]
         return members
 
-    def fits(item):
-        for values, most, span in caps:
-            counted = sequence[len(shown) if span is None else max(0, len(sequence) - span + 1) :]
-            if any(sum(other >= 0 and value in values[other] for other in counted) >= most for value in values[item]):
-                return False
-        return True
+    def gain(self, item, members):
+        similarities, δ = self.C[item, self.recent()], self.diversity
+        if not δ:
+            return self.bases[item]
+        if self.strategy == "dpp":
+            return self.bases[item] + δ * math.log(self.novelty(item, members))
+        if self.strategy == "mmr":
+            return self.bases[item] - δ * max(similarities, default=0)
+        distances = (1 - similarities) * self.scale
+        shares, nearness = (1 - distances).clip(0), np.clip(min(distances, default=1), 1e-6, 0.1) / 0.1
+        overlap = self.mean_weight * shares.sum() / (len(shares) + 4.5) + self.norm_weight * (shares**4).sum() ** 0.25
+        return self.bases[item] - δ * (overlap - math.log(nearness))
 
-    def gain(item, members):
-        fit = max((1 - diversity) * relevance[item], -4000) if diversity < 1 else 0
-        return fit + (diversity * math.log(novelty(item, members)) if diversity else 0)
+    def is_copy(self, item):
+        counts = self.diversity and self.strategy != "mmr"
+        return bool(counts and (self.C[item, self.recent()] > math.sqrt(1 - 1e-5)).any())
 
-    def is_copy(item):
-        recent = sequence[0 if window is None else max(0, len(sequence) - window) :]
-        alike = (S[item, j] > math.sqrt((1 - 1e-5) * S[item, item] * S[j, j]) for j in recent if j >= 0)
-        return bool(diversity) and any(alike)
+    def standing(self, item):
+        return 2 * min(self.bands[item], 0) - self.is_copy(item)
 
-    def standing(item):
-        return 2 * min(bands[item], 0) - is_copy(item)
+    def merit(self, item):
+        return self.scores[item], -item
 
-    def merit(item):
-        return scores[item], -item
+    def excess(self, item, place, placed):
+        """By how much a soft cap is exceeded if the item joins those `placed` (place -> item); inf if it may not."""
+        placed, worst = {where: other for where, other in placed.items() if other >= 0}, 0
+        limit = 1 if self.max_similarity is None else self.max_similarity
+        others = [other for other in placed.values() if other not in self.missing and item not in self.missing]
+        if item in placed.values() or (limit < 1 and any(self.C[item, other] > limit for other in others)):
+            return math.inf
+        for cap in self.caps:
+            spans = [range(len(self.shown), 999)]
+            if cap.window:
+                spans = [range(start, start + cap.window) for start in range(place + 1 - cap.window, place + 1)]
+            for value in cap.labels[item] if cap.value is None else cap.labels[item] & {cap.value}:
+                holders = [where for where, other in placed.items() if value in cap.labels[other]]
+                over = max(sum(where in span for where in holders) for span in spans) + 1 - cap.max
+                worst = max(worst, math.inf if over > 0 and not cap.soft else over)
+        return worst
 
-    def missing_due(allowed, pool):
-        best = max((i for i in allowed if i in missing), key=merit, default=None)
-        if best is None or not pool or standing(best) > standing(pool[0]):
+    def can_meet(self, targets, placed, items, slack):
+        """Whether some set of the items fills the quotas, tried one set after another. Caps must have no window."""
+        free = [place for place in range(len(self.shown), len(self.shown) + self.size) if place not in placed]
+        serving = [i for i in items if self.bands[i] >= 0 and any(q.value in q.labels[i] for q in self.quotas)]
+        answer = [item for place, item in placed.items() if place >= len(self.shown)]
+        for count in range(min(len(free), sum(targets)) + 1):
+            for added in combinations(serving, count):
+                counts = (sum(q.value in q.labels[i] for i in (*answer, *added)) for q in self.quotas)
+                if all(count >= target for count, target in zip(counts, targets, strict=False)) and all(
+                    self.excess(item, free[k], placed | dict(zip(free, added[:k], strict=False))) <= slack
+                    for k, item in enumerate(added)
+                ):
+                    return True
+        return False
+
+    def allowed(self, ahead, is_free):
+        place, placed = len(self.sequence), dict(enumerate(self.sequence)) | (ahead if is_free else {})
+        items = [i for i in range(self.n) if i not in (*self.exclude, *self.reserved, *self.sequence)]
+        excesses = {i: over for i in items if (over := self.excess(i, place, placed)) < math.inf}
+        unmasked = [over for i, over in excesses.items() if self.bands[i] >= 0]
+        slack = min(unmasked or excesses.values(), default=0) if is_free else 0
+        allowed, targets = [i for i, over in excesses.items() if over <= slack], []
+        for quota in self.quotas if is_free else ():
+            targets.append(max(t for t in range(quota.min + 1) if self.can_meet([*targets, t], placed, items, slack)))
+        return [i for i in allowed if self.can_meet(targets, placed | {place: i}, items, slack)] or allowed
+
+    def missing_due(self, allowed, pool):
+        best = max((i for i in allowed if i in self.missing), key=self.merit, default=None)
+        if best is None or not pool or self.standing(best) > max(map(self.standing, pool)):
             return best
-        passed = {i for i in sequence if 0 <= i < n and i not in include and bands[i] >= bands[best]}
-        n_passed = sum(merit(i) < merit(best) for i in passed) if diversity else 0
-        return best if sum(merit(i) > merit(best) for i in allowed) <= n_passed else None
+        passed = {i for i in self.sequence if 0 <= i < self.n and i not in self.reserved}
+        passed = [i for i in passed if self.bands[i] >= self.bands[best] and self.merit(i) < self.merit(best)]
+        n_better = sum(self.merit(i) > self.merit(best) for i in allowed)
+        return best if n_better <= (len(passed) if self.diversity else 0) else None
 
-    while len(sequence) < len(shown) + size:
-        members = current_members()
-        allowed = [i for i in range(n) if i not in (*exclude, *include, *sequence) and fits(i)]
-        item = given[len(sequence)] if len(sequence) < len(given) else None
-        if item is None and not allowed:
-            break
-        pool = [i for i in allowed if i not in missing and (S[i, i] > 0 or not diversity)]
-        top = max(map(standing, pool), default=0)
-        pool = [i for i in pool if standing(i) == top]
-        item = missing_due(allowed, pool) if item is None else item
-        competing = item is None or (item < n and item not in sequence)
-        rivals = pool if competing else [i for i in range(len(S)) if i not in missing]
-        if diversity and item != -1 and all(waits(i, members) for i in [*rivals, *([] if item is None else [item])]):
-            round_start, members = len(sequence), []
-        if item is None:
-            gains = {i: gain(i, members) for i in pool if not (diversity and waits(i, members))}
-            band = {i: 0 if is_copy(i) else bands[i] for i in gains}
-            gains = {i: gains[i] for i in gains if band[i] == max(band.values())}
-            item = max([i for i in gains if gains[i] >= max(gains.values()) - 1e-10] or allowed, key=merit)
-        sequence.append(item)
-        novelties.append(novelty(item, members))
-    return sequence[len(shown) :], novelties[len(shown) :]
+    def given(self):
+        """Place -> item, for all that is not chosen."""
+        answer = {position: item for item, position in self.slots if item not in self.shown and position < self.size}
+        pins = [pin for pin in self.include if pin not in self.shown and pin not in dict(self.slots)]
+        answer |= zip([position for position in range(self.size) if position not in answer], pins, strict=False)
+        return dict(enumerate(self.shown)) | {len(self.shown) + position: item for position, item in answer.items()}
+
+    def gains(self, pool):
+        """The gains of the items that compete for this place."""
+        members = self.members()
+        pool = [i for i in pool if not (self.strategy == "dpp" and self.diversity and self.waits(i, members))]
+        bands = {i: 0 if self.is_copy(i) or self.strategy == "mmr" else self.bands[i] for i in pool}
+        return {i: self.gain(i, members) for i in pool if bands[i] == max(bands.values())}
+
+    def fill(self, temperature=0, drawn=()):
+        """(items, novelties, probabilities). At a temperature, the free places take the items `drawn`."""
+        ahead, results = self.given(), []
+        while (place := len(self.sequence)) < len(self.shown) + self.size:
+            item, chance = ahead.pop(place, None), 1.0
+            allowed = self.allowed(ahead, item is None)
+            if item is None and not allowed:
+                if not ahead:
+                    break
+                item = ahead.pop(min(ahead))
+            keeps_zeros = self.strategy == "mmr" or not self.diversity
+            known = [i for i in allowed if i not in self.missing and (self.S[i, i] > 0 or keeps_zeros)]
+            top = max(map(self.standing, known), default=0)
+            pool = [i for i in known if self.standing(i) == top or self.strategy == "mmr"]
+            item = self.missing_due(allowed, known) if item is None else item
+            competes = item is None or (item < self.n and item not in self.sequence)
+            rivals = pool if competes else [i for i in range(len(self.S)) if i not in self.missing]
+            if self.strategy == "dpp" and self.diversity and item != -1:
+                members = self.members()
+                if all(self.waits(i, members) for i in [*rivals, *([] if item is None else [item])]):
+                    self.round_start = place
+            if item is None and (gains := self.gains(pool)) and temperature:
+                weights = {i: math.exp((gain - max(gains.values())) / temperature) for i, gain in gains.items()}
+                item = drawn[place - len(self.shown)]
+                chance = weights.get(item, 0) / sum(weights.values())
+            elif item is None:
+                tied = [i for i in gains if gains[i] >= max(gains.values()) - 1e-10]
+                item = max(tied or allowed, key=self.merit)
+            if place >= len(self.shown):
+                results.append((item, self.novelty(item, self.members()), chance))
+            self.sequence.append(item)
+        return [[result[k] for result in results] for k in range(3)]
+
+
+def greedy(*arguments, **controls):
+    """(items, novelties)."""
+    return Oracle(*arguments, **controls).fill()[:2]

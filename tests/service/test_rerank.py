@@ -3,6 +3,7 @@ import base64
 import numpy as np
 import pytest
 
+from dppserve import Cap
 from dppserve_service.schemas.rerank import RerankAnswer, RerankBatchAnswer
 from tests.rerank_oracle import greedy, similarity_matrix
 
@@ -55,7 +56,7 @@ def test_every_control_by_id_matches_determinants(ask, kind, stored):
         caps=[{"attribute": "brand", "max": 1, "window": 2}, {"attribute": "colour", "max": 3}],
     )
     rows = ROWS[:33]
-    caps = [([{BRANDS[row]} for row in rows], 1, 2), ([set(COLOURS[row]) for row in rows], 3, None)]
+    caps = [Cap([{BRANDS[row]} for row in rows], 1, 2), Cap([set(COLOURS[row]) for row in rows], 3)]
     matrix = similarity_matrix(FEATURES[rows], kind, answer.kernel.bandwidth)
     items, novelties = greedy(matrix, HITS["scores"], 12, 0.5, QUALITY[rows], window=4, caps=caps, **controls)
     assert [result.index for result in answer.results] == items
