@@ -1,4 +1,7 @@
-"""pyversity behind plain FastAPI routes. FastAPI runs a `def` route in a thread, and an `async def` one on its loop."""
+"""Peers for re-ranking: Dartboard in NumPy, and pyversity behind plain FastAPI routes.
+
+FastAPI runs a `def` route in a thread, and an `async def` one on its loop, which is quicker.
+"""
 
 from typing import Any
 
@@ -8,6 +11,22 @@ from pydantic import BaseModel
 from pyversity import diversify
 
 app = FastAPI()
+
+
+def dartboard(units: np.ndarray, cosines: np.ndarray, size: int, sigma: float) -> np.ndarray:
+    """Pickett and others (2024): the best hit, then each item that most raises the chance of lying near the target."""
+
+    def density(cosine: np.ndarray) -> np.ndarray:
+        return np.exp(np.square(1 - cosine, dtype=np.float32) * (-1 / (8 * sigma**2)))
+
+    near, chances, chosen = density(units @ units.T), density(cosines), [int(cosines.argmax())]
+    covered = near[chosen[0]]
+    while len(chosen) < size:
+        gains = np.maximum(near, covered) @ chances
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        covered = np.maximum(covered, near[chosen[-1]])
+    return np.array(chosen)
 
 
 class Items(BaseModel):

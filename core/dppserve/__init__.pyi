@@ -16,7 +16,7 @@ from .laws.dpp import DPP
 from .laws.law import Law
 from .learning.fitting import fit_kernel
 from .learning.observations import Observation
-from .reranking import Cap, Labels, Reranking, rerank
+from .reranking import Blend, Cap, Labels, Quota, Reranking, Slot, rerank
 from .runtime.blocks import Workspace
 from .selection import Deduplication, Selection, deduplicate, select
 from .tables.frames import Encoded, encode
@@ -26,6 +26,7 @@ __all__ = [
     "DPP",
     "Band",
     "BeyondLimitsError",
+    "Blend",
     "Cap",
     "ColumnSelector",
     "ColumnSubset",
@@ -46,10 +47,12 @@ __all__ = [
     "Labels",
     "Law",
     "Observation",
+    "Quota",
     "RankError",
     "Reranking",
     "Selection",
     "Similarity",
+    "Slot",
     "TextModel",
     "Workspace",
     "coreset",
