@@ -3,9 +3,9 @@ import base64
 import numpy as np
 import pytest
 
-from dppserve import Cap
+from dppserve import Blend, Cap, Quota, Slot
 from dppserve_service.schemas.rerank import RerankAnswer, RerankBatchAnswer
-from tests.rerank_oracle import greedy, similarity_matrix
+from tests.rerank_oracle import Oracle, blended, greedy, similarity_matrix
 
 N = 50
 RNG = np.random.default_rng(11)
@@ -64,6 +64,55 @@ def test_every_control_by_id_matches_determinants(ask, kind, stored):
     assert [result.score for result in answer.results] == [[*HITS["scores"], None][item] for item in items]
     assert [result.novelty for result in answer.results] == pytest.approx(novelties)
     assert answer.exact
+
+
+@pytest.mark.parametrize("strategy", ["dpp", "coverage", "mmr"])
+@pytest.mark.parametrize("temperature", [0, 0.3])
+def test_every_rule_by_id_matches_the_oracle(ask, strategy, temperature):
+    rows, sellers = ROWS[:32], [str(position % 3) for position in range(30)]
+    controls = {"strategy": strategy, "size": 6, "max_similarity": 0.97}
+    fields = controls | {
+        "kernel": {"type": "cosine"},
+        "candidate_attributes": {"seller": sellers},
+        "slots": [{"id": IDS[rows[30]], "position": 2}],
+        "shown": [IDS[rows[31]]],
+        "caps": [{"attribute": "seller", "max": 1, "value": 0}, {"attribute": "brand", "max": 1, "soft": True}],
+        "quotas": [{"attribute": "colour", "value": "k", "min": 2}],
+        "blend": [{"attribute": "colour", "weight": 0.3}],
+        "temperature": temperature,
+    }
+    answer, colours = ask(**fields, seed=7), [set(COLOURS[row]) for row in rows]
+    oracle = Oracle(
+        blended(similarity_matrix(FEATURES[rows], "cosine"), [Blend(colours, 0.3)]),
+        np.array(HITS["scores"]),
+        diversity=0.5,
+        quality=QUALITY[rows],
+        slots=[Slot(30, 2)],
+        shown=[31],
+        caps=[Cap([*map(set, sellers), set(), set()], 1, value="0"), Cap([{BRANDS[r]} for r in rows], 1, soft=True)],
+        quotas=[Quota(colours, "k", 2)],
+        **controls,
+    )
+    found = [result.index for result in answer.results]
+    items, _, chances = oracle.fill(temperature, found)
+    assert found == items
+    assert [one.probability for one in answer.results] == (pytest.approx(chances, 1e-4) if temperature else [None] * 6)
+    assert "slots holds" in answer.notes[0]
+    fresh = ask(**fields)
+    assert (fresh.seed is None) == (temperature == 0)
+    assert ask(**fields, seed=fresh.seed) == fresh
+
+
+def test_attributes_of_the_request_follow_their_candidates_through_repeats_and_filters(ask):
+    candidates, stock = [IDS[row] for row in (0, 0, 1, 2, 3, 4)], ["in", "out", "out", "in", "in", "in"]
+    fields = {"candidates": candidates, "scores": [9, 9, 8, 7, 6, 1], "diversity": 0, "size": 2}
+    fields |= {"candidate_attributes": {"stock": stock, "brand": [*"xxxxxy"]}}
+    fields |= {"filter": [{"attribute": "stock", "any_of": ["in"]}]}
+    assert ids_in(ask(**fields, quotas=[{"attribute": "brand", "value": "y", "min": 1}])) == [IDS[0], IDS[4]]
+
+
+def test_a_list_without_scores_points_to_select(ask):
+    assert "/v1/select" in ask(candidates=None, scores=None).notes[0]
 
 
 def test_every_kind_of_source_gives_the_same_list(ask):
@@ -138,7 +187,7 @@ def test_a_batch_equals_its_single_calls(client, dataset, ask):
     batch = RerankBatchAnswer.model_validate_json(reply.content)
     singles = [ask(**one) for one in queries]
     assert [one.model_dump() for one in batch.lists] == [
-        single.model_dump(include={"results", "diversity", "metrics", "notes"}) for single in singles
+        single.model_dump(include={"results", "diversity", "seed", "metrics", "notes"}) for single in singles
     ]
     assert batch.kernel == singles[0].kernel
     reply = client.post("/v1/rerank/batch", json={"dataset": dataset, "queries": [HITS, HITS | {"scores": [1]}]})
@@ -156,6 +205,10 @@ def test_a_batch_equals_its_single_calls(client, dataset, ask):
         ({"include": ["y"], "on_missing": "error"}, "include holds 'y'"),
         ({"include": ["sku-1"], "exclude": ["sku-1"]}, "both hold 'sku-1'"),
         ({"diversity": 0, "min_relevance": 0.9}, "not both"),
+        ({"candidate_attributes": {"stock": ["in"]}}, "1 strings for 30 candidates"),
+        ({"slots": [{"id": "sku-1", "position": 0}, {"id": "sku-1", "position": 1}]}, "an id twice"),
+        ({"slots": [{"id": "sku-1", "position": 0}], "exclude": ["sku-1"]}, "slots and exclude"),
+        ({"quotas": [{"attribute": "size", "value": "L", "min": 1}]}, "brand"),
         ({"diversity": 1.5}, "diversity"),
         ({"caps": [{"attribute": "size", "max": 1}]}, "brand"),
         ({"dataset": None, "graph": {"sources": [0], "targets": [1]}}, "graph"),

@@ -30,6 +30,7 @@ _STRATEGIES = {"dpp": state.DPP, "coverage": state.COVERAGE, "mmr": state.MMR}
 _NONE: Indices = frozen(np.empty(0, np.int64))
 _NO_BOOSTS: Floats = frozen(np.empty(0))
 _NO_SINGLES, _NO_DOUBLES = frozen(np.empty((0, 0), np.float32)), frozen(np.empty((0, 0)))
+_NO_SCORES = "There are no scores, so only variety counts. To choose items that represent the rest, use select."
 _WHOLE = (int, np.integer)
 # The relevance of quality 0, and the most that a boost adds: beyond any other, yet safe to add up.
 _BOUNDLESS = 1e150
@@ -128,8 +129,8 @@ def rerank(
     _check_numbers(strategy, size, diversity, window, max_similarity, temperature, min_relevance)
     n_candidates = n_items if short is None else len(short.candidates)
     scores = higher_is_better(scores, score_type, n_candidates)
+    notes = [*similarity.notes, *([_NO_SCORES] if scores is None else order_notes(scores, score_type))]
     scores = frozen(np.zeros(n_candidates)) if scores is None else scores
-    notes = [*similarity.notes, *order_notes(scores, score_type)]
 
     exclude = _NONE if exclude is None else as_indices(exclude, "exclude", n_items)
     given, pins, n_shown = _NONE, _NONE, 0

@@ -143,7 +143,9 @@ def given_places(
 
 
 def _slot_positions(slots: Sequence[Slot]) -> dict[int, int]:
+    if not all(isinstance(position, int | np.integer) and position >= 0 for _, position in slots):
+        raise InvalidInputError("The positions in slots must be whole numbers, counted from 0.")
     positions = {int(item): int(position) for item, position in slots}
-    if len(set(positions.values())) < len(slots) or min(positions.values(), default=0) < 0:
-        raise InvalidInputError("slots must name each item and each position once, and count positions from 0.")
+    if len(set(positions.values())) < len(slots):
+        raise InvalidInputError("slots must name each item and each position once.")
     return positions

@@ -29,7 +29,8 @@ Columns = dict[str, list[Any]]
 def columns_of(answer: Mapping[str, Any]) -> Columns:
     """An answer as a table with one row for each chosen item."""
     if "results" in answer:
-        return {name: [item[name] for item in answer["results"]] for name in ("index", "id", "score", "novelty")}
+        names = ["index", "id", "score", "novelty", *["probability"] * ("seed" in answer)]
+        return {name: [item[name] for item in answer["results"]] for name in names}
     samples, columns = answer.get("samples", [answer]), Columns()
     if len(samples) > 1:
         columns["sample"] = [number for number, sample in enumerate(samples) for _ in sample["ids"]]

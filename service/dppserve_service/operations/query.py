@@ -106,7 +106,6 @@ class Query:
 def resolve_query(
     dataset: Dataset,
     request: ScoredFields,
-    shown: Sequence[str] = (),
     own_labels: Mapping[str, list[str]] | None = None,
 ) -> Query:
     """Look up the request's ids and apply `on_missing`. `own_labels` holds attributes with one value a candidate.
@@ -137,9 +136,8 @@ def resolve_query(
     if request.exclude:
         _take_excluded(query, request.exclude)
     if request.include:
-        _take_included(query, request)
-    if shown:
-        _take_shown(query, shown, request.on_missing)
+        positions = place_items(query, request, "include", request.include)
+        query.include = positions[positions >= 0]
     return query
 
 
@@ -299,25 +297,28 @@ def _positions_or_note(query: Query, ids: list[str], name: str, verb: str) -> In
     return positions[positions >= 0]
 
 
-def _take_included(query: Query, request: ScoredFields) -> None:
-    ids = list(dict.fromkeys(request.include or ()))
-    if len(ids) < len(request.include or ()):
-        query.notes.append("include repeats an id; the first counts.")
+def place_items(query: Query, request: ScoredFields, name: str, sent: Sequence[str]) -> Indices:
+    """The positions of the distinct ids that the field `name` puts in the answer, added if need be; -1 if skipped."""
+    ids = list(dict.fromkeys(sent))
+    if len(ids) < len(sent):
+        query.notes.append(f"{name} repeats an id; the first counts.")
     excluded = set(request.exclude or ())
     if both := [id_ for id_ in ids if id_ in excluded]:
-        raise InvalidInputError(f"include and exclude both hold {name_ids(both)}; take each out of one of them.")
-    if added := _add_items(query, ids, unknown_too=request.on_missing == "keep" and query.sent is not None):
+        raise InvalidInputError(f"{name} and exclude both hold {name_ids(both)}; take each out of one of them.")
+    keeps_unknown = request.on_missing == "keep" and query.sent is not None
+    if added := _add_items(query, ids, name if keeps_unknown else None):
         where = "which candidates lacks" if request.query is None and not request.filter else "which is no candidate"
-        query.notes.append(f"include holds {name_ids(added)}, {where}: added without a score.")
+        query.notes.append(f"{name} holds {name_ids(added)}, {where}: added without a score.")
     positions = query.positions_of(ids)
-    unknown = (positions < 0) | np.isin(positions, query.exclude)
-    if unknown.any():
-        names = [ids[index] for index in np.flatnonzero(unknown)]
-        _report_missing(query, "include", names, "skip" if request.on_missing == "skip" else "error")
-    query.include = positions[~unknown]
+    if len(query.exclude):
+        positions[np.isin(positions, query.exclude)] = -1
+    if unknown := [id_ for id_, position in zip(ids, positions.tolist(), strict=True) if position < 0]:
+        _report_missing(query, name, unknown, "skip" if request.on_missing == "skip" else "error")
+    return positions
 
 
-def _take_shown(query: Query, ids: Sequence[str], on_missing: str) -> None:
+def take_shown(query: Query, ids: Sequence[str], on_missing: str) -> None:
+    """Set the query's `shown`, adding the items that it lacks."""
     _add_items(query, ids)
     positions = query.positions_of(ids)
     unknown = positions < 0
@@ -326,18 +327,18 @@ def _take_shown(query: Query, ids: Sequence[str], on_missing: str) -> None:
     query.shown = positions[~unknown] if on_missing == "skip" else positions
 
 
-def _add_items(query: Query, ids: Sequence[str], *, unknown_too: bool = False) -> list[str]:
-    """Append those of `ids` that the query lacks and the dataset holds (or not, if `unknown_too`), and return them."""
+def _add_items(query: Query, ids: Sequence[str], kept_for: str | None = None) -> list[str]:
+    """Append those of `ids` that the query lacks, and return them. Unknown ones only if they are `kept_for` a field."""
     if query.rows is None:
         return []
     outside = list(dict.fromkeys(ids[index] for index in np.flatnonzero(query.positions_of(ids) < 0).tolist()))
     if not outside:
         return []
     rows = query.dataset.rows_of(outside)
-    kept = (rows >= 0) | unknown_too
+    kept = (rows >= 0) | (kept_for is not None)
     added = [outside[index] for index in np.flatnonzero(kept)]
-    if unknown_too and rows.min() < 0:
-        _report_missing(query, "include", [outside[index] for index in np.flatnonzero(rows < 0)], "keep")
+    if kept_for and rows.min() < 0:
+        _report_missing(query, kept_for, [outside[index] for index in np.flatnonzero(rows < 0)], "keep")
     query.add(added, rows[kept])
     return added
 

@@ -8,20 +8,29 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity, cosines_cost
 from dppserve.laws import Items
-from dppserve.reranking import Cap, Labels, rerank, rerank_cost
-from dppserve.runtime.arrays import Indices
+from dppserve.reranking import Blend, Cap, Labels, Quota, Slot, rerank, rerank_cost
+from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import report
 from dppserve.runtime.cost import Cost
 from dppserve_service.datasets.content import ATTRIBUTE, TAG
 from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.datasets.texts import Texts
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import Plan, answer_cost
-from dppserve_service.operations.query import Query, resolve_query, score_notes
+from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
+from dppserve_service.operations.query import Query, place_items, resolve_query, score_notes, take_shown
 from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
-from dppserve_service.schemas.rerank import RerankBatchRequest, RerankQuery, RerankRequest
+from dppserve_service.schemas.rerank import (
+    BlendSpec,
+    CapSpec,
+    QuotaSpec,
+    RerankBatchRequest,
+    RerankQuery,
+    RerankRequest,
+)
 
 _ADVICE = "Send fewer candidates, a smaller size, a shorter shown or a window."
+_NO_SCORES = "There are no scores, so only variety counts. To choose items that represent the rest, use /v1/select."
 
 
 def plan(context: Context, request: RerankRequest) -> Plan:
@@ -59,7 +68,8 @@ def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cos
         if fields.has_query:
             seconds += cosines_cost(n, dataset.dimension).seconds
             n = min(n, fields.fetch) if fields.candidates is None else n
-        size, caps = min(fields.size, n + len(fields.include or ())), fields.caps or ()
+        size, rules = min(fields.size, n + len(fields.include or ()) + len(fields.slots or ())), _rules_of(fields)
+        n_promised = len(fields.slots or ()) + sum(quota.min for quota in fields.quotas or ())
         cost = rerank_cost(
             items.kernel,
             dataset.dimension,
@@ -67,10 +77,15 @@ def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cos
             size,
             diversity=fields.diversity,
             has_scores=fields.scores is not None or fields.has_query or fields.score_type == "rank",
+            strategy=fields.strategy,
             n_shown=len(fields.shown or ()),
             window=fields.window,
-            n_rules=len(caps),
-            label_bytes=sum(_label_bytes(dataset, cap.attribute) for cap in caps) if caps else 0,
+            n_rules=len(rules),
+            label_bytes=sum(_label_bytes(dataset, rule.attribute) for rule in rules) if rules else 0,
+            has_blend=bool(fields.blend),
+            n_promised=min(n_promised, size),
+            limits_similarity=fields.max_similarity is not None,
+            draws=fields.temperature > 0,
             seeks_diversity=fields.min_relevance is not None,
             with_metrics=fields.with_metrics,
         )
@@ -89,29 +104,41 @@ def _label_bytes(dataset: Dataset, name: str) -> float:
     )
 
 
+def _rules_of(fields: RerankQuery) -> list[CapSpec | QuotaSpec | BlendSpec]:
+    return [*(fields.caps or ()), *(fields.quotas or ()), *(fields.blend or ())]
+
+
 def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[dict[str, Any], Similarity]:
-    query = resolve_query(dataset, fields, fields.shown or ())
-    similarity = items.similarity(query.rows)
-    caps = [Cap(Labels(*dataset.labels(cap.attribute, query.rows)), cap.max, cap.window) for cap in fields.caps or ()]
-    if query.scores is None:
-        query.notes += score_notes(query, fields)
-    sent = np.zeros(query.n_candidates) if query.scores is None else query.scores
-    is_distance = fields.score_type == "distance"
+    for name, values in (fields.candidate_attributes or {}).items():
+        if len(values) != (n := dataset.n_items if fields.candidates is None else len(fields.candidates)):
+            raise InvalidInputError(
+                f"candidate_attributes[{name!r}] has {len(values)} strings for {n} candidates; send one for each."
+            )
+    query = resolve_query(dataset, fields, fields.candidate_attributes)
+    slots = _slots(query, fields) if fields.slots else ()
+    if fields.shown:
+        take_shown(query, fields.shown, fields.on_missing)
+    similarity, seed = items.similarity(query.rows), choose_seed(fields.seed) if fields.temperature else None
     ranking = rerank(
         similarity,
-        -sent if is_distance else sent,
+        _sent_scores(query, fields),
         fields.size,
         fields.diversity,
-        score_type="distance" if is_distance else "similarity",
+        strategy=fields.strategy,
+        score_type="distance" if fields.score_type == "distance" else "similarity",
         quality=dataset.quality(query.rows),
         boosts=query.boosts,
         include=query.include if len(query.include) else None,
+        slots=slots,
         exclude=query.exclude if len(query.exclude) else None,
         shown=query.shown if len(query.shown) else None,
         window=fields.window,
-        caps=caps,
+        max_similarity=fields.max_similarity,
+        temperature=fields.temperature,
+        rng=seed,
         min_relevance=fields.min_relevance,
         with_metrics=fields.with_metrics,
+        **(_labelled_rules(query, fields) if fields.caps or fields.quotas or fields.blend else {}),
     )
     chosen, scores = ranking.indices, _scores_of(query, fields, ranking.indices)
     results = [
@@ -121,9 +148,62 @@ def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[d
         )
     ]
     ranked = {"results": results, "diversity": ranking.diversity, "notes": [*query.notes, *ranking.notes]}
+    if ranking.probability is not None:
+        ranked["seed"] = seed
+        for result, probability in zip(results, ranking.probability.tolist(), strict=True):
+            result["probability"] = probability
     if ranking.metrics is not None:
         ranked["metrics"] = ranking.metrics
     return ranked, similarity
+
+
+def _sent_scores(query: Query, fields: RerankQuery) -> Floats:
+    """The candidates' scores as `rerank` takes them. It cannot count ranks itself: pins and shown items have none."""
+    if query.scores is None:
+        if query.n_candidates and query.boosts is None:
+            query.notes.append(" ".join([*score_notes(query, fields), _NO_SCORES]))
+        return np.zeros(query.n_candidates)
+    if fields.score_type == "rank" and fields.strategy == "mmr":
+        return np.linspace(1, 0, query.n_candidates)
+    return -query.scores if fields.score_type == "distance" else query.scores
+
+
+def _slots(query: Query, fields: RerankQuery) -> list[Slot]:
+    sent = fields.slots or ()
+    if len({slot.id for slot in sent}) < len(sent):
+        raise InvalidInputError("slots names an id twice; an item can stand at one position only.")
+    items = place_items(query, fields, "slots", [slot.id for slot in sent]).tolist()
+    return [Slot(item, slot.position) for item, slot in zip(items, sent, strict=True) if item >= 0]
+
+
+def _labelled_rules(query: Query, fields: RerankQuery) -> dict[str, Any]:
+    """The caps, quotas and blends, with each attribute's labels read once."""
+    named: dict[str, list[str]] = {}
+    for rule in _rules_of(fields):
+        value = getattr(rule, "value", None)
+        named.setdefault(rule.attribute, []).extend([] if value is None else [value])
+    labels = {name: _labels(query, name, values, fields.candidate_attributes or {}) for name, values in named.items()}
+    return {
+        "caps": [Cap(labels[cap.attribute], cap.max, cap.window, cap.value, cap.soft) for cap in fields.caps or ()],
+        "quotas": [Quota(labels[quota.attribute], quota.value, quota.min) for quota in fields.quotas or ()],
+        "blend": [Blend(labels[one.attribute], one.weight) for one in fields.blend or ()],
+    }
+
+
+def _labels(query: Query, name: str, values: list[str], own: dict[str, list[str]]) -> Labels:
+    """The query's labels under one attribute, with the codes of the `values` that rules name."""
+    dataset, n = query.dataset, query.n_items
+    if name in own:
+        places = query.indices_of(np.arange(n))
+        texts = Texts.of(own[name], f"candidate_attributes[{name!r}]").take(
+            np.where(places < len(own[name]), places, -1)
+        )
+    else:
+        texts = dataset.texts(dataset.label_key(name), np.arange(n) if query.rows is None else query.rows)
+    if not values:
+        return Labels(*texts.coded())
+    offsets, codes = Texts.joined([texts, Texts.of(values, "A rule's value")]).coded()  # As if they were more items.
+    return Labels(offsets[: n + 1], codes[: offsets[n]], dict(zip(values, codes[offsets[n] :].tolist(), strict=True)))
 
 
 def _scores_of(query: Query, fields: RerankQuery, chosen: Indices) -> list[float | None]:

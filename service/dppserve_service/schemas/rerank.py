@@ -1,13 +1,14 @@
 """Re-ranking, for one query or a batch of them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from dppserve_service.schemas.base import Answer, Count, Double, Id, Model, Positive
+from dppserve_service.schemas.base import Answer, Count, Double, Id, Model, Positive, SeedField
 from dppserve_service.schemas.query import CandidateFields, KernelFields
+from dppserve_service.schemas.source import MAX_NAMED_COLUMNS, ColumnName
 
-MAX_CAPS = 32
+MAX_RULES, MAX_SLOTS = 32, 100
 MAX_QUERIES = 10_000
 
 _CATALOGUE: dict[str, Any] = {
@@ -25,6 +26,11 @@ _NEXT_PAGE: dict[str, Any] = {
     "window": 5,
     "caps": [{"attribute": "brand", "max": 2, "window": 3}],
 }
+_RULES: dict[str, Any] = {
+    "slots": [{"id": "blue-sandal", "position": 1}],
+    "quotas": [{"attribute": "brand", "value": "zenith", "min": 1}],
+    "max_similarity": 0.95,
+}
 
 
 class CapSpec(Model):
@@ -35,12 +41,41 @@ class CapSpec(Model):
     window: Positive | None = Field(
         None, description="Count in any run of this many places, `shown` included. Default: count in this answer."
     )
+    value: Id | None = Field(None, description="Cap this value alone. Default: every value.")
+    soft: bool = Field(False, description="Give way, as little as possible and with a note, rather than end short.")
+
+
+class QuotaSpec(Model):
+    """At least `min` results with one value of an attribute or tag, whenever the other rules allow."""
+
+    attribute: str = Field(description="The name of one of the data's `attributes` or `tags`.")
+    value: Id = Field(description="The value that they must have.")
+    min: Count = Field(description="How many results of this answer.")
+
+
+class SlotSpec(Model):
+    """One item at a fixed position."""
+
+    id: Id = Field(description="The item. It need not be a candidate.")
+    position: Count = Field(description="Where it stands in this answer, from 0.")
+
+
+class BlendSpec(Model):
+    """Items that share values of an attribute or tag count as more alike."""
+
+    attribute: str = Field(description="The name of one of the data's `attributes` or `tags`.")
+    weight: Double = Field(ge=0, le=1, description="Its share of the similarity. The kernel has what is left of 1.")
 
 
 class RerankQuery(CandidateFields):
     """One list to re-rank."""
 
     size: Count = Field(10, description="How many results. Fewer come back if there are fewer.")
+    strategy: Literal["dpp", "coverage", "mmr"] = Field(
+        "dpp",
+        description="`dpp` moves near-copies down. `coverage` serves each intent behind the query, and is the best for "
+        "search. `mmr` is the classic rule on the scores as sent, with λ = 1 - `diversity`.",
+    )
     shown: list[Id] | None = Field(
         None,
         description="Earlier pages or history, oldest first. They are never returned, results differ from them, "
@@ -49,7 +84,27 @@ class RerankQuery(CandidateFields):
     window: Count | None = Field(
         None, description="Measure novelty against this many places before each result only. Default: all."
     )
-    caps: list[CapSpec] | None = Field(None, max_length=MAX_CAPS, description="Limits on items that share a value.")
+    caps: list[CapSpec] | None = Field(None, max_length=MAX_RULES, description="Limits on items that share a value.")
+    quotas: list[QuotaSpec] | None = Field(
+        None, max_length=MAX_RULES, description="Least numbers of results with a value. If they clash, the first wins."
+    )
+    slots: list[SlotSpec] | None = Field(None, max_length=MAX_SLOTS, description="Items that stand at fixed positions.")
+    max_similarity: Double | None = Field(
+        None, ge=-1, le=1, description="No result is more alike than this to another, a pin or a `shown` item."
+    )
+    blend: list[BlendSpec] | None = Field(None, max_length=MAX_RULES, description="Labels to mix into the similarity.")
+    candidate_attributes: dict[ColumnName, list[Id]] | None = Field(
+        None,
+        max_length=MAX_NAMED_COLUMNS,
+        description="For this request's rules: a name, and one string a candidate. It hides the data's own of that name.",
+    )
+    temperature: Double = Field(
+        0.0,
+        ge=0,
+        description="Above 0, each free place is drawn with a chance in proportion to exp(gain / temperature), and each "
+        "result has its `probability`.",
+    )
+    seed: SeedField = None
     min_relevance: Double | None = Field(
         None,
         ge=0,
@@ -64,7 +119,8 @@ class RerankRequest(RerankQuery, KernelFields):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
-                _CATALOGUE | _HITS | {"size": 3, "diversity": 0.5},
+                _CATALOGUE | _HITS | {"size": 3, "strategy": "coverage"},
+                _CATALOGUE | _HITS | _RULES | {"size": 3, "temperature": 0.1, "seed": 1},
                 _CATALOGUE | _HITS | _NEXT_PAGE | {"min_relevance": 0.8, "with_metrics": True},
                 _CATALOGUE | _HITS | {"kernel": {"type": "jaccard"}, "include": ["green-clog"]},
             ]
@@ -85,6 +141,9 @@ class RankedItem(Model):
     id: str = Field(description="The item's id.")
     score: Double | None = Field(description="The score that was sent for it, or its cosine with `query`, if any.")
     novelty: Double = Field(description="det S of the items before it and this one, over det S of those before it.")
+    probability: Double | None = Field(
+        None, description="Only with `temperature`: the chance that it had of this place, given the places before it."
+    )
 
 
 class ListMetrics(Model):
@@ -105,6 +164,7 @@ class RerankMetrics(Model):
 class RankedList(Model):
     results: list[RankedItem] = Field(description="In display order.")
     diversity: Double = Field(description="The diversity that was used. Send it with later pages.")
+    seed: Count | None = Field(None, description="Only with `temperature`. Send it back to get the same list.")
     metrics: RerankMetrics | None = Field(None, description="Only with `with_metrics`.")
     notes: list[str] = Field(description="Each repair or fallback, in a sentence.")
 
