@@ -137,7 +137,7 @@ def _films(films: Catalogue, kinds: list[list[str]]) -> Iterator[list[object]]:
         "`dpp`": lambda _: {},
         "`dpp` at diversity 0.8": lambda _: {"diversity": 0.8},
         "`coverage`": lambda _: {"strategy": "coverage"},
-        "`dpp` at diversity 0.7, genres blended in at 0.8": lambda own: {"diversity": 0.7, "blend": [Blend(own, 0.8)]},
+        "`dpp`, genres blended in at 0.8": lambda own: {"blend": [Blend(own, 0.8)]},
         "A quota of two comedies": lambda own: {"quotas": [Quota(own, "Comedy", 2)]},
         "A cap of two a genre": lambda own: {"caps": [Cap(own, 2)]},
         "The same cap, soft": lambda own: {"caps": [Cap(own, 2, soft=True)]},

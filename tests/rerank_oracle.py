@@ -73,20 +73,22 @@ def coverage_terms(C, relevance, hits):
     def mean_similarity(count):
         return among[:, :count].sum(axis=1) / np.maximum(count - (np.arange(n) < count), 1)
 
-    scale, n_head = 0.5 / max(1 - mean_similarity(n).mean(), 1e-4), min(n, 32)
-    distances = (1 - C[np.ix_(hits[:100], hits[:32])]) * scale
+    def standardised(values):
+        return (values - values.mean()) / max(values.std(), 1e-12)
+
+    scale = 0.5 / max(1 - mean_similarity(n).mean(), 1e-4)
+    if n > 5 and (standardised(z) ** 3).mean() > 1e-6 and correlation(z, mean_similarity(max(4, n // 6))) > 0.3:
+        residuals = standardised(z[1:]) - correlation(z[1:], among[1:, 0]) * standardised(among[1:, 0])
+        surprise = np.sort(residuals)[-max(2, n // 20) :].mean().clip(0.15, 1.8)
+        return scale, own, -3 * surprise * n / 200 * scale * mean_similarity(n), 14 * surprise * (n / 200) ** 0.5, 0
+    distances = (1 - C[np.ix_(hits[:100], hits[:40])]) * scale
     company = np.sort(np.where(distances < 0.05, 0, (1 - distances).clip(0)), axis=1)[:, -2:].mean(axis=1)
-    head_distance = distances[:32].sum() / (n_head * (n_head - 1))
-    are_grouped = n > 5 and (1 - company[:32]).mean() < 0.58 * head_distance
-    if not (are_grouped and correlation(z, mean_similarity(max(4, n // 6))) > 0.3):
-        return scale, own, 22 * company, 0, 13
-    strength = np.clip(4 * (1 - correlation(z[1:], among[1:, 0])), 1 / 3, 1)
-    return scale, own, -6 * strength * n / 200 * scale * mean_similarity(n), 17.5 * strength * (n / 200) ** (1 / 3), 0
+    return scale, own, 22 * company, 0, 13
 
 
 @dataclass
 class Oracle:
-    """The controls of `rerank`, on the whole matrix S. Labels are one set an item; items past `scores` have no score."""
+    """The controls of `rerank`, on the whole matrix S. Labels are one set an item; those past `scores` have none."""
 
     S: np.ndarray
     scores: Sequence
@@ -157,7 +159,8 @@ class Oracle:
             return self.bases[item] - δ * max(similarities, default=0)
         distances = (1 - similarities) * self.scale
         shares, nearness = (1 - distances).clip(0), np.clip(min(distances, default=1), 1e-6, 0.1) / 0.1
-        overlap = self.mean_weight * shares.sum() / (len(shares) + 4.5) + self.norm_weight * (shares**4).sum() ** 0.25
+        mean = shares.sum() / (len(shares) + 4) - max(shares, default=0) / max(len(shares) + 4, 10)
+        overlap = self.mean_weight * mean + self.norm_weight * (shares**4).sum() ** 0.25
         return self.bases[item] - δ * (overlap - math.log(nearness))
 
     def is_copy(self, item):
@@ -173,6 +176,8 @@ class Oracle:
     def excess(self, item, place, placed):
         """By how much a soft cap is exceeded if the item joins those `placed` (place -> item); inf if it may not."""
         placed, worst = {where: other for where, other in placed.items() if other >= 0}, 0
+        if not self.caps and self.max_similarity is None:
+            return math.inf if item in placed.values() else 0
         limit = 1 if self.max_similarity is None else self.max_similarity
         others = [other for other in placed.values() if other not in self.missing and item not in self.missing]
         if item in placed.values() or (limit < 1 and any(self.C[item, other] > limit for other in others)):
@@ -209,6 +214,8 @@ class Oracle:
         unmasked = [over for i, over in excesses.items() if self.bands[i] >= 0]
         slack = min(unmasked or excesses.values(), default=0) if is_free else 0
         allowed, targets = [i for i, over in excesses.items() if over <= slack], []
+        if not self.quotas:
+            return allowed
         for quota in self.quotas if is_free else ():
             targets.append(max(t for t in range(quota.min + 1) if self.can_meet([*targets, t], placed, items, slack)))
         return [i for i in allowed if self.can_meet(targets, placed | {place: i}, items, slack)] or allowed

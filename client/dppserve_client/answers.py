@@ -11,6 +11,7 @@ class RankedItem(TypedDict):
     id: str
     score: float | None
     novelty: float
+    probability: NotRequired[float | None]
 
 
 class ListMetrics(TypedDict):
@@ -27,6 +28,7 @@ class RerankMetrics(TypedDict):
 class RankedList(TypedDict):
     results: list[RankedItem]
     diversity: float
+    seed: NotRequired[int | None]
     metrics: NotRequired[RerankMetrics | None]
     notes: list[str]
 

@@ -50,13 +50,39 @@ class CapSpec(TypedDict, total=False):
     attribute: str
     max: int
     window: int | None
+    value: str | None
+    soft: bool
+
+
+class QuotaSpec(TypedDict, total=False):
+    attribute: str
+    value: str
+    min: int
+
+
+class SlotSpec(TypedDict, total=False):
+    id: str
+    position: int
+
+
+class BlendSpec(TypedDict, total=False):
+    attribute: str
+    weight: float
 
 
 class RerankQuery(CandidateFields, total=False):
     size: int
+    strategy: Literal["dpp", "coverage", "mmr"]
     shown: Strings | None
     window: int | None
     caps: Sequence[CapSpec] | None
+    quotas: Sequence[QuotaSpec] | None
+    slots: Sequence[SlotSpec] | None
+    max_similarity: float | None
+    blend: Sequence[BlendSpec] | None
+    candidate_attributes: Mapping[str, Strings] | None
+    temperature: float
+    seed: int | None
     min_relevance: float | None
     with_metrics: bool
 

@@ -63,6 +63,12 @@ CASES = {
         | {"scores": SCORES, "diversity": 0, "attributes": {"brand": BRANDS}}
         | {"caps": [{"attribute": "brand", "max": 1, "window": 3}]},
     ),
+    "rerank hits.csv --strategy coverage --slots 002=1 --blend brand=0.5 --temperature 0.5 --seed 2": (
+        "rerank",
+        ITEMS
+        | {"scores": SCORES, "strategy": "coverage", "temperature": 0.5, "seed": 2, "attributes": {"brand": BRANDS}}
+        | {"slots": [{"id": "002", "position": 1}], "blend": [{"attribute": "brand", "weight": 0.5}]},
+    ),
     "rerank items.csv --scores scores.csv --attribute-columns brand": (
         "rerank",
         ITEMS | {"candidates": ["031", "absent", "002"], "scores": [1, 2, 3]},

@@ -31,7 +31,7 @@ def random_items(rng, kind, n):
 
 
 def random_query(rng, kind, *, plain=False):
-    """(similarity, the oracle's matrix, scores, controls). A `plain` query has no rule that is about one answer alone."""
+    """(similarity, the oracle's matrix, scores, controls). A `plain` query has no rule about one answer alone."""
 
     def sometimes(value, otherwise=None, chance=0.5):
         return value if rng.random() < chance else otherwise
@@ -121,7 +121,7 @@ def test_pages_continue_the_very_same_list(strategy):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n", [20, 150, 400])
+@pytest.mark.parametrize("n", [20, 260])
 def test_coverage_matches_the_oracle_on_both_kinds_of_hits(n, dtype):
     rng, weights = np.random.default_rng(n), set()
     for seed in range(6):

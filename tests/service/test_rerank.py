@@ -105,7 +105,7 @@ def test_every_rule_by_id_matches_the_oracle(ask, strategy, temperature):
 
 def test_attributes_of_the_request_follow_their_candidates_through_repeats_and_filters(ask):
     candidates, stock = [IDS[row] for row in (0, 0, 1, 2, 3, 4)], ["in", "out", "out", "in", "in", "in"]
-    fields = {"candidates": candidates, "scores": [9, 9, 8, 7, 6, 1], "diversity": 0, "size": 2}
+    fields = {"candidates": candidates, "scores": [9, 9, 8, 3, 2, 1], "diversity": 0, "size": 2}
     fields |= {"candidate_attributes": {"stock": stock, "brand": [*"xxxxxy"]}}
     fields |= {"filter": [{"attribute": "stock", "any_of": ["in"]}]}
     assert ids_in(ask(**fields, quotas=[{"attribute": "brand", "value": "y", "min": 1}])) == [IDS[0], IDS[4]]
@@ -158,7 +158,7 @@ def test_of_repeated_candidates_the_first_counts(ask):
 def test_missing_candidates_are_kept_or_skipped_with_a_note(ask):
     hits = {"candidates": [*HITS["candidates"], "new"], "scores": [*HITS["scores"], 2]}
     kept, skipped = ask(**hits), ask(**hits, on_missing="skip")
-    assert kept.results[0].model_dump() == {"index": 30, "id": "new", "score": 2, "novelty": 1}
+    assert kept.results[0].model_dump(exclude_none=True) == {"index": 30, "id": "new", "score": 2, "novelty": 1}
     assert ids_in(skipped) == ids_in(ask(**hits, size=11))[1:]
     assert "'new'" in kept.notes[0]
     assert "skipped" in skipped.notes[0]

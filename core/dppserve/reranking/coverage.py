@@ -2,10 +2,10 @@
 
 It first reads the best 200 hits, to see what their scores can be trusted for.
 
-- If the scores follow the vectors, and those lie in tight groups, each group is an intent. Hits between the groups
-  score well by being half like everything, so an item loses for its mean similarity to all hits. It also loses for its
-  mean similarity to the list, which moves the list from group to group. Where one group explains the scores, both count
-  for less.
+- If the scores follow the vectors, as when the hits were fetched by cosine, each group of hits is an intent. Hits
+  between groups score well by being half like everything, so an item loses for its mean similarity to all hits. It also
+  loses for its mean similarity to the list, which moves the list from group to group. Both count only as far as some
+  hits score above what their likeness to the best hit explains, which is the sign of a second intent.
 - Otherwise a high score says little about the intent, and a lone hit is probably off topic. An item gains for having
   company among the best hits, and loses for the 4-norm of its similarities to the list, in which close ones dominate.
 
@@ -23,10 +23,10 @@ from dppserve.reranking.state import EXCLUDED, ZERO, Ledger, Pairs, Record
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.compiled import compiled, inlined_strictly, lean, vectorised
 
-N_READ, N_WITH_COMPANY, N_COMPANIONS = 200, 100, 32
+N_READ, N_WITH_COMPANY, N_COMPANIONS = 200, 100, 40
 
-_LEAST_AGREEMENT, _LOOSEST_GROUPS = 0.3, 0.58
-_HUB_WEIGHT, _MEAN_WEIGHT, _MEAN_DAMPING = 6.0, 17.5, 4.5
+_LEAST_AGREEMENT, _LEAST_SURPRISE, _MOST_SURPRISE = 0.3, 0.15, 1.8
+_HUB_WEIGHT, _MEAN_WEIGHT, _MEAN_DAMPING, _NEAREST_REBATE = 3.0, 14.0, 4.0, 0.1
 _COMPANY_WEIGHT, _NORM_WEIGHT = 22.0, 13.0
 # Within this scaled distance an item is a near-copy: it is held back, and from half of it on it is no company.
 _NEAR = 0.1
@@ -43,12 +43,14 @@ _DEVIATIONS = np.array([_CURVE[: max(n, 2)].std() for n in range(N_READ + 1)])
 
 @inlined_strictly
 def overlap(run: Record, card: Record) -> float:
-    """What an item loses for its similarities to the list, from its card's tally."""
-    distance = (1 - card.nearest) * run.distance_scale
-    loss = run.mean_weight * card.total / (run.n_recent + _MEAN_DAMPING)
+    """What an item loses for its similarities to the list, from its card's tally. It only grows as the tally does."""
+    distance = (1 - card.nearest) * run.distance_scale if card.total else 1.0
     if run.norm_weight:
-        loss += run.norm_weight * math.sqrt(math.sqrt(card.fourth_powers))
-    return loss - math.log(max(distance, 1e-6) / _NEAR) if distance < _NEAR and card.total else loss
+        loss = run.norm_weight * math.sqrt(math.sqrt(card.fourth_powers))
+    else:  # Being like one item of the list is also a sign of relevance, so the nearest counts for less.
+        share = 1 / (run.n_recent + _MEAN_DAMPING)
+        loss = run.mean_weight * (share * card.total - min(share, _NEAREST_REBATE) * (1 - distance))
+    return loss - math.log(max(distance, 1e-6) / _NEAR) if distance < _NEAR else loss
 
 
 @compiled
@@ -98,49 +100,60 @@ def _merits(pairs: Pairs, hits: Indices, z: Floats) -> Floats:
     to_all = _mean_similarities(pairs, hits, n)
     run.distance_scale = 0.5 / max(1 - _mean_and_deviation(to_all)[0], 1e-4)
 
-    n_head = min(n, N_COMPANIONS)
-    closest = np.zeros((min(n, N_WITH_COMPANY), 2))
-    head_distance = _find_company(pairs, hits, closest, ZERO, n_head) / max(n_head * (n_head - 1) / 2, 1)
-    neighbour_distance = 0.0
-    for rank in range(n_head):
-        neighbour_distance += (1 - (closest[rank, 0] + closest[rank, 1]) / 2) / n_head
-    are_grouped = n > 5 and neighbour_distance < _LOOSEST_GROUPS * head_distance
-
-    if are_grouped and _correlation(z, _mean_similarities(pairs, hits, max(4, n // 6))) > _LEAST_AGREEMENT:
-        explained = _correlation(z[1:], _mean_similarities(pairs, hits, ZERO + 1)[1:])
-        strength, depth = min(max(4 * (1 - explained), 1 / 3), 1.0), n / N_READ
-        run.mean_weight = _MEAN_WEIGHT * strength * depth ** (1 / 3)
+    # Hits that were fetched by these scores crowd at the low end, and the best of them resemble each other.
+    if n > 5 and _skew(z) > 0 and _correlation(z, _mean_similarities(pairs, hits, max(4, n // 6))) > _LEAST_AGREEMENT:
+        surprise = _surprise(z[1:], _mean_similarities(pairs, hits, ZERO + 1)[1:], max(2, n // 20))
+        strength, depth = min(max(surprise, _LEAST_SURPRISE), _MOST_SURPRISE), n / N_READ
+        run.mean_weight = _MEAN_WEIGHT * strength * math.sqrt(depth)
         for rank in range(n):
             to_all[rank] *= -_HUB_WEIGHT * strength * depth * run.distance_scale
         return to_all
 
     run.norm_weight = _NORM_WEIGHT
-    _find_company(pairs, hits, closest, n_head, len(closest))
-    merits = np.empty(len(closest))
-    for rank in range(len(closest)):
-        merits[rank] = _COMPANY_WEIGHT * (closest[rank, 0] + closest[rank, 1]) / 2
+    merits, runners_up = np.zeros(min(n, N_WITH_COMPANY)), np.zeros(N_WITH_COMPANY)
+    _find_company(pairs, hits, merits, runners_up)
+    for rank in range(len(merits)):
+        merits[rank] = _COMPANY_WEIGHT * (merits[rank] + runners_up[rank]) / 2
     return merits
 
 
-@lean
-def _find_company(pairs: Pairs, hits: Indices, closest: Floats, start: int, stop: int) -> float:
-    """Put in `closest` these hits' two highest similarities to the best 32, and return the total of all distances."""
-    total, scale = 0.0, pairs.run.distance_scale
-    for rank in range(start, stop):
+@inlined_strictly
+def _find_company(pairs: Pairs, hits: Indices, highest: Floats, second: Floats) -> None:
+    """Find the `highest` and `second` highest similarity of each of the first so many hits to one of the best 40."""
+    scale = pairs.run.distance_scale
+    for rank in range(len(highest)):
         card = pairs.cards[pairs.card_numbers[hits[rank]]]
         for better in range(min(rank, N_COMPANIONS)):
-            similarity = roughly_alike(pairs, card, pairs.cards[pairs.card_numbers[hits[better]]])
-            total += (1 - similarity) * scale
-            company = rescaled(similarity, scale) if (1 - similarity) * scale >= _NEAR / 2 else 0.0
-            _keep_two_highest(closest[rank], company)
-            if rank < N_COMPANIONS:
-                _keep_two_highest(closest[better], company)
-    return total
+            company = rescaled(roughly_alike(pairs, card, pairs.cards[pairs.card_numbers[hits[better]]]), scale)
+            company *= company <= 1 - _NEAR / 2
+            for own in (rank, better if rank < N_COMPANIONS else -1):
+                if own >= 0:
+                    highest[own], second[own] = max(highest[own], company), max(second[own], min(highest[own], company))
 
 
 @inlined_strictly
-def _keep_two_highest(two: Floats, value: float) -> None:
-    two[0], two[1] = max(two[0], value), max(two[1], min(two[0], value))
+def _surprise(z: Floats, to_best: Floats, count: int) -> float:
+    """The mean of the `count` largest residuals, in deviations, of `z` on `to_best`, which it overwrites."""
+    (mean, deviation), (mean_to_best, deviation_to_best) = _mean_and_deviation(z), _mean_and_deviation(to_best)
+    slope, total = _correlation(z, to_best) / max(deviation_to_best, 1e-6), 0.0
+    for rank in range(len(z)):
+        to_best[rank] = (z[rank] - mean) / max(deviation, 1e-12) - slope * (to_best[rank] - mean_to_best)
+    for _ in range(count):
+        largest, top = 0, -np.inf
+        for rank in range(len(z)):
+            if to_best[rank] > top:
+                largest, top = rank, to_best[rank]
+        total, to_best[largest] = total + top, -np.inf
+    return total / count
+
+
+@inlined_strictly
+def _skew(values: Floats) -> float:
+    """A little less than it, so that evenly spaced values count as having none."""
+    (mean, deviation), total = _mean_and_deviation(values), 0.0
+    for value in values:
+        total += (value - mean) ** 3
+    return total / (len(values) * max(deviation, 1e-12) ** 3) - 1e-6
 
 
 @compiled

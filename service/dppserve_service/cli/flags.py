@@ -21,10 +21,13 @@ Flags = dict[str, dict[str, Any]]
 
 # These hold the data, or one value an item, so they come from a file and not from a flag.
 _FROM_FILES = {*SourceFields.model_fields, "candidates", "scores", "targets", "weights", "sensitivities"}
-_FROM_FILES |= {"sample", "values"}
+_FROM_FILES |= {"sample", "values", "candidate_attributes"}
 # Any object can be typed as JSON. These also have a short form: an example, and a pattern with a group for each field.
 _SHORT_FORMS = {
     "caps": ("brand=2 or brand=2/5", r"(?P<attribute>.+)=(?P<max>[0-9]+)(?:/(?P<window>[0-9]+))?"),
+    "quotas": ("genre:comedy=2", r"(?P<attribute>[^:]+):(?P<value>.+)=(?P<min>[0-9]+)"),
+    "slots": ("ad-7=2", r"(?P<id>.+)=(?P<position>[0-9]+)"),
+    "blend": ("genre=0.5", r"(?P<attribute>.+)=(?P<weight>[0-9.]+)"),
     "filter": ("brand=a,b or brand!=a", r"(?P<attribute>[^!=]+)(?:=(?P<any_of>.+)|!=(?P<none_of>.+))"),
     "boosts": ("brand=acme:0.5", r"(?P<attribute>[^=]+)=(?P<value>.+):(?P<by>[^:]+)"),
 }

@@ -96,13 +96,13 @@ class RerankQuery(CandidateFields):
     candidate_attributes: dict[ColumnName, list[Id]] | None = Field(
         None,
         max_length=MAX_NAMED_COLUMNS,
-        description="For this request's rules: a name, and one string a candidate. It hides the data's own of that name.",
+        description="For this request's rules: a name, and one string a candidate. It hides a stored namesake.",
     )
     temperature: Double = Field(
         0.0,
         ge=0,
-        description="Above 0, each free place is drawn with a chance in proportion to exp(gain / temperature), and each "
-        "result has its `probability`.",
+        description="Above 0, each free place is drawn with a chance in proportion to exp(gain / temperature), and "
+        "each result has its `probability`.",
     )
     seed: SeedField = None
     min_relevance: Double | None = Field(
