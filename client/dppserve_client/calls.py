@@ -71,6 +71,11 @@ class Calls(ABC):
         return self._compute("/v1/deduplicate", data, fields)
 
     @call
+    def evaluate(self, data: Data = None, **fields: Unpack[fields.EvaluateRequest]) -> Flow[answers.EvaluateAnswer]:
+        """How each strategy and diversity does on judged `queries`, and which to use."""
+        return self._compute("/v1/rerank/evaluate", data, fields)
+
+    @call
     def coreset(self, data: Data = None, **fields: Unpack[fields.CoresetRequest]) -> Flow[answers.CoresetAnswer]:
         """Weighted items that stand in for all the data."""
         return self._compute("/v1/coreset", data, fields)

@@ -16,7 +16,7 @@ from .laws.dpp import DPP
 from .laws.law import Law
 from .learning.fitting import fit_kernel
 from .learning.observations import Observation
-from .reranking import Blend, Cap, Labels, Quota, Reranking, Slot, rerank
+from .reranking import Blend, Cap, Evaluation, JudgedQuery, Judgment, Labels, Quota, Reranking, Slot, evaluate, rerank
 from .runtime.blocks import Workspace
 from .selection import Deduplication, Selection, deduplicate, select
 from .tables.frames import Encoded, encode
@@ -37,12 +37,15 @@ __all__ = [
     "DppError",
     "Encoded",
     "Estimate",
+    "Evaluation",
     "Filter",
     "Forest",
     "Graph",
     "ImpossibleConditionError",
     "InvalidInputError",
     "InvalidKernelError",
+    "JudgedQuery",
+    "Judgment",
     "Kernel",
     "Labels",
     "Law",
@@ -59,6 +62,7 @@ __all__ = [
     "deduplicate",
     "encode",
     "estimate",
+    "evaluate",
     "fit_kernel",
     "reconstruct",
     "rerank",

@@ -14,6 +14,7 @@ import pytest
 from pyarrow import parquet
 
 from dppserve import coreset, estimate
+from dppserve_client import Client
 from dppserve_service.cli import flags
 from dppserve_service.cli.commands import make_parser
 from dppserve_service.operations.table import OPERATIONS
@@ -24,6 +25,13 @@ IDS = [f"{row:03}" for row in range(40)]
 BRANDS = ["acme", "zenith, ltd", "NA", "über"] * 10
 SCORES = np.linspace(2, -2, 40).round(2).tolist()
 ITEMS = {"features": POINTS.tolist(), "ids": IDS}
+JUDGED = [
+    {
+        "scores": scores,
+        "judgments": [{"id": id_, "gain": 1, "intents": [BRANDS[row]]} for row, id_ in enumerate(IDS[:20])],
+    }
+    for scores in (SCORES, SCORES[10:] + SCORES[:10])
+]
 PATH = {"graph": {"sources": list(range(9)), "targets": list(range(1, 10))}}
 
 
@@ -41,6 +49,7 @@ def files(dppserve):
     write("edges.csv", {"source": range(9), "target": range(1, 10)})
     parquet.write_table(pa.table({"id": IDS, "day": [date(2020, 1, 2)] * 40, "v": POINTS.tolist()}), "items.parquet")
     np.save("items.npy", POINTS)
+    Path("judged.jsonl").write_text("".join(json.dumps(query) + "\n" for query in JUDGED))
 
 
 CASES = {
@@ -240,6 +249,23 @@ def test_the_example_of_a_command_parses_and_its_help_describes_each_flag(dppser
     shown = dppserve(f"{options.command} --help").out
     assert options.own_flags
     assert all(flag["help"] and flags.flag_of(name) in shown for name, flag in options.own_flags.items())
+
+
+def test_an_evaluation_has_a_row_for_each_setting(dppserve, server):
+    with Client(server.url) as client:
+        answer = client.evaluate(POINTS, ids=IDS, queries=JUDGED, diversities=[0.5])
+    outcome = dppserve("evaluate items.csv --columns x,y --no-standardize --queries judged.jsonl --diversities 0.5")
+    settings = [answer["score_order"], *answer["settings"]]
+    assert list(map(float, outcome.column("alpha_ndcg"))) == [setting["alpha_ndcg"]["mean"] for setting in settings]
+    assert f"--diversity {answer['recommended']['diversity']:g}" in outcome.err
+    assert "one JSON object a line" in dppserve("evaluate items.csv --queries items.csv").err
+
+
+def test_a_filter_and_a_query_choose_among_a_files_rows(dppserve):
+    outcome = dppserve(
+        "rerank items.csv --columns x,y --query 1 -1 --filter brand=über,NA --boosts brand=NA:99 --size 12"
+    )
+    assert outcome.column("brand") == ["NA"] * 10 + ["über"] * 2
 
 
 def test_a_rule_is_the_same_in_its_short_form_and_as_json(dppserve):

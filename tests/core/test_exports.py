@@ -10,7 +10,7 @@ REFERENCE = Path(__file__).parents[2] / "docs" / "library.md"
 
 def test_every_public_name_loads_and_is_documented():
     page = REFERENCE.read_text()
-    assert len(dppserve.__all__) == 40
+    assert len(dppserve.__all__) == 44
     for name in dppserve.__all__:
         assert getattr(dppserve, name).__doc__
         assert f"`{name}" in page

@@ -2,7 +2,32 @@
 
 from dppserve.kernels import Labels
 from dppserve.reranking.cost import rerank_cost
+from dppserve.reranking.evaluation import (
+    DIVERSITIES,
+    STRATEGIES,
+    Evaluation,
+    JudgedQuery,
+    Judgment,
+    evaluate,
+    evaluation_cost,
+)
 from dppserve.reranking.ranking import Reranking, rerank
 from dppserve.reranking.rules import Blend, Cap, Quota, Slot
 
-__all__ = ["Blend", "Cap", "Labels", "Quota", "Reranking", "Slot", "rerank", "rerank_cost"]
+__all__ = [
+    "DIVERSITIES",
+    "STRATEGIES",
+    "Blend",
+    "Cap",
+    "Evaluation",
+    "JudgedQuery",
+    "Judgment",
+    "Labels",
+    "Quota",
+    "Reranking",
+    "Slot",
+    "evaluate",
+    "evaluation_cost",
+    "rerank",
+    "rerank_cost",
+]

@@ -55,13 +55,17 @@ def relevance_kept(worth: Floats, chosen: Indices, plain: Indices) -> float:
 
 def measure(similarity: Similarity, worth: Floats, chosen: Indices, plain: Indices) -> ListMetrics:
     """The metrics of k chosen items, in O(k²) entries of the kernel."""
-    kept, k = relevance_kept(worth, chosen, plain), len(chosen)
-    if k < 2:
-        return ListMetrics(None, None, kept)
+    return ListMetrics(*pair_distances(similarity, chosen), relevance_kept(worth, chosen, plain))
+
+
+def pair_distances(similarity: Similarity, chosen: Indices) -> tuple[float | None, float | None]:
+    """The mean and the least distance between two of the `chosen`; None for fewer than two."""
+    if (k := len(chosen)) < 2:
+        return None, None
     total, closest = 0.0, -1.0
     for start in range(1, k, _ROWS_AT_ONCE):
         rows = chosen[start : start + _ROWS_AT_ONCE]
         block = similarity.correlations(rows, chosen[: start + len(rows)])
         pairs = block[np.tri(len(rows), start + len(rows), start - 1, dtype=bool)].clip(-1, 1)
         total, closest = total + float(pairs.sum()), max(closest, float(pairs.max()))
-    return ListMetrics(1 - total / math.comb(k, 2), 1 - closest, kept)
+    return 1 - total / math.comb(k, 2), 1 - closest

@@ -113,6 +113,8 @@ def _table(answer: dict[str, Any], source: "SourceFile | None") -> tuple[list[st
     """The answer's columns, then the file's own, renamed where a name is in use."""
     if "standard_error" in answer:
         return _ESTIMATE, [[answer[name] for name in _ESTIMATE]]
+    if "settings" in answer:
+        return output.settings_table(answer)
     columns = output.columns_of(answer)
     names, rows = list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
     if source is None or source.table is None:
@@ -137,6 +139,8 @@ def _remarks(answer: dict[str, Any], options: argparse.Namespace) -> list[str]:
         remarks.append(f"This answer is approximate (method {answer['method']}).")
     if "seed" in answer and options.seed is None:
         remarks.append(f"To draw the same items again, add --seed {answer['seed']}.")
+    if best := answer.get("recommended"):
+        remarks.append(f"Best by {answer['metric']}: --strategy {best['strategy']} --diversity {best['diversity']:g}")
     if getattr(options, "min_relevance", None) is not None:
         remarks.append(f"The diversity is {answer['diversity']:g}.")
     if answer.get("mean_distance") is not None:

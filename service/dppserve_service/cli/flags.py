@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Collection
 from functools import partial
+from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -45,6 +46,13 @@ def _truth(text: str) -> bool:
     return text == "true"
 
 
+def _json_lines(path: str) -> list[Any]:
+    try:
+        return [json.loads(line) for line in Path(path).read_bytes().splitlines() if line.strip()]
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"{path!r} is not a file with one JSON object a line: {error}") from None
+
+
 def _object(name: str, model: Any, text: str) -> Any:
     example, pattern = _SHORT_FORMS.get(name, ("a JSON object", None))
     try:
@@ -71,6 +79,8 @@ def _bare(annotation: Any) -> Any:
 def _syntax(name: str, kind: Any) -> dict[str, Any]:
     if name in ("header", "trim"):
         return {"metavar": "true|false", "type": _truth}
+    if name == "queries":
+        return {"metavar": "JSONL", "type": _json_lines, "required": True}
     if name.endswith("columns"):
         return {"metavar": "A,B", "action": "append"}
     if kind is bool:

@@ -43,6 +43,16 @@ def columns_of(answer: Mapping[str, Any]) -> Columns:
     return columns
 
 
+def settings_table(answer: Mapping[str, Any]) -> tuple[list[str], list[list[Any]]]:
+    """An evaluation, with one row for each setting, after that of score order."""
+    figures = [name for name, figure in answer["score_order"].items() if isinstance(figure, dict)]
+    parts = {"mean": "", "difference": "_difference", "standard_error": "_standard_error"}
+    return ["strategy", "diversity", *(name + suffix for name in figures for suffix in parts.values())], [
+        [row["strategy"], row["diversity"], *((row[name] or {}).get(part) for name in figures for part in parts)]
+        for row in [answer["score_order"], *answer["settings"]]
+    ]
+
+
 def write_csv(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """UTF-8 with commas and line feeds, whatever the locale."""
     writer, any_marked = csv.writer(_Lines()), False

@@ -131,6 +131,13 @@ OPERATIONS = [
         command="deduplicate items.csv --max-similarity 0.9",
     ),
     Operation(
+        "/v1/rerank/evaluate",
+        "evaluateReranking",
+        "Choose a strategy and a diversity from judged queries",
+        Code("evaluation", "plan", "EvaluateRequest", "EvaluateAnswer"),
+        command="evaluate items.csv --queries judged.jsonl",
+    ),
+    Operation(
         "/v1/m-dpp/sample",
         "sampleMDpp",
         "Draw diverse subsets of a fixed size",

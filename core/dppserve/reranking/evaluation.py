@@ -1,0 +1,255 @@
+"""Choosing a strategy and a diversity from judged queries, and saying when the queries cannot tell."""
+
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dppserve.errors import InvalidInputError
+from dppserve.kernels import Kernel, Similarity
+from dppserve.reranking.cost import rerank_cost
+from dppserve.reranking.metrics import pair_distances
+from dppserve.reranking.ranking import Strategy, rerank
+from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector
+from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import Cost, announce
+
+STRATEGIES: tuple[Strategy, ...] = ("dpp", "coverage", "mmr")
+DIVERSITIES = (0.1, 0.3, 0.5, 0.7, 0.9)
+
+# Each earlier result on an intent leaves this share of its worth to the next: 1 - α.
+_WORTH_LEFT = 0.5
+_SIGN_FLIPS, _LEVEL = 2000, 0.05
+
+
+class Judgment(NamedTuple):
+    """The `gain` (0 or more) of the item at this position, and the `intents` behind the query that it serves.
+
+    `item` is None for an item that was judged but is no candidate. It counts towards the ideal list.
+    """
+
+    item: int | None
+    gain: float
+    intents: Collection[Hashable] = ()
+
+
+@dataclass(frozen=True)
+class JudgedQuery:
+    """`features` and `scores` as `rerank` takes them, and any of its other arguments in `controls`.
+
+    An item without a judgment has gain 0.
+    """
+
+    features: ArrayLike | Similarity
+    scores: ArrayLike | None
+    judgments: Sequence[Judgment]
+    controls: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A `mean` over the queries, its `difference` from score order's, and the `standard_error` of that (or None)."""
+
+    mean: float
+    difference: float
+    standard_error: float | None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How one strategy did at one diversity. A figure is None if no query has what it needs, such as intents."""
+
+    strategy: Strategy
+    diversity: float
+    ndcg: Figure | None
+    alpha_ndcg: Figure | None
+    intent_recall: Figure | None
+    mean_distance: Figure | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`recommended` has the best mean of `metric`. `conclusive`: chance does not explain its lead on score order."""
+
+    score_order: Setting
+    settings: list[Setting]
+    recommended: Setting
+    metric: str
+    conclusive: bool
+    n_queries: int
+    notes: list[str]
+
+
+def evaluate(
+    queries: Iterable[JudgedQuery],
+    size: int = 10,
+    *,
+    strategies: Sequence[Strategy] = STRATEGIES,
+    diversities: Sequence[float] = DIVERSITIES,
+    kernel: Kernel | None = None,
+) -> Evaluation:
+    """Re-rank each query to `size` results under every strategy and diversity, and compare with score order.
+
+    nDCG has the gains as they are, and the discount 1 / log2(1 + place). α-nDCG (Clarke and others, 2008; α = 0.5) and
+    intent recall count the intents of items with a gain above 0. The recommendation goes by α-nDCG if there are any.
+
+    >>> query = JudgedQuery(np.eye(2)[[0, 0, 1]], [3, 2, 1], [Judgment(i, 1, [k]) for i, k in enumerate("aab")])
+    >>> evaluate([query], 2).recommended.alpha_ndcg.mean
+    1.0
+    """
+    if size < 1:
+        raise InvalidInputError(f"size must be 1 or more; got {size}.")
+    tried: list[tuple[Strategy, float]] = [
+        ("dpp", 0.0),
+        *((name, level) for name in strategies for level in diversities),
+    ]
+    measured = []
+    for number, query in enumerate(queries):
+        report("queries", number, number + 1)
+        try:
+            measured.append(_measure(query, size, tried, kernel))
+        except InvalidInputError as error:
+            raise type(error)(f"In queries[{number}], {error}") from None
+    figures = np.array([one for one in measured if one is not None])  # by query, setting and figure
+    if not len(figures):
+        raise InvalidInputError("No query has a judgment with a gain above 0, so no list is better than another.")
+    notes = []
+    if left_out := len(measured) - len(figures):
+        notes.append(f"{left_out} of the queries have no judgment with a gain above 0, and were left out.")
+
+    settings = [
+        Setting(*setting, *(_figure(figures[:, number, k], figures[:, 0, k]) for k in range(figures.shape[2])))
+        for number, setting in enumerate(tried)
+    ]
+    has_intents = ~np.isnan(figures[:, 0, 1])
+    metric, values = ("alpha_ndcg", figures[has_intents, :, 1]) if has_intents.any() else ("ndcg", figures[:, :, 0])
+    if not has_intents.any():
+        notes.append("No judgment has intents, so nDCG decides. It gives no credit for variety: see mean_distance too.")
+    best = int(values.mean(axis=0).round(12).argmax())
+    conclusive = best > 0 and _beats_chance(values - values[:, :1], best)
+    notes += _verdict(values, tried, best, conclusive)
+    return Evaluation(settings[0], settings[1:], settings[best], metric, conclusive, len(figures), notes)
+
+
+def evaluation_cost(
+    kernel: Kernel | None,
+    dimension: int,
+    n_candidates: int,
+    size: int,
+    strategies: Sequence[Strategy],
+    diversities: Sequence[float],
+) -> Cost:
+    """What `evaluate` costs for one query."""
+    size = min(size, n_candidates)
+    costs = [rerank_cost(kernel, dimension, n_candidates, size, diversity=1.0, strategy=name) for name in strategies]
+    measuring = 1e-4 + size**2 * (2e-8 + 2e-10 * dimension)
+    seconds = len(diversities) * sum(cost.seconds + measuring for cost in costs)
+    return Cost(3e-4 + seconds, max(cost.bytes for cost in costs))
+
+
+def _measure(
+    query: JudgedQuery, size: int, tried: list[tuple[Strategy, float]], kernel: Kernel | None
+) -> list[tuple[float, ...]] | None:
+    """The four figures of each setting, NaN where they do not apply. None for a query with no relevant item."""
+    features = query.features
+    similarity = features if isinstance(features, Similarity) else Similarity.of_features(features, kernel)
+    gains = as_vector([judgment.gain for judgment in query.judgments], "the judgments' gain", non_negative=True)
+    if not gains.any():
+        return None
+    # One row for each judgment, and a last one for every item that has none.
+    gains, serves = np.append(gains / gains.max(), 0.0), _intents_served(query.judgments)
+    row_of = np.full(similarity.n_items, len(gains) - 1)
+    rows = [row for row, judgment in enumerate(query.judgments) if judgment.item is not None]
+    items = as_indices([query.judgments[row].item for row in rows], "judgments", similarity.n_items)
+    if len(np.unique(items)) < len(items):
+        raise InvalidInputError("judgments names an item twice; give it one gain, and all its intents together.")
+    row_of[items] = rows
+    ideal, alpha_ideal = _discounted(np.sort(gains)[::-1][:size]), _alpha_dcg(serves[_greedy_order(serves, size)])
+
+    def figures(chosen: Indices) -> tuple[float, ...]:
+        served = serves[row_of[chosen]]
+        by_intents = (_alpha_dcg(served) / alpha_ideal, served.any(axis=0).mean()) if alpha_ideal else (math.nan,) * 2
+        distance = pair_distances(similarity, chosen)[0]
+        return _discounted(gains[row_of[chosen]]) / ideal, *by_intents, math.nan if distance is None else distance
+
+    lists = (rerank(similarity, query.scores, size, level, strategy=name, **query.controls) for name, level in tried)
+    return [figures(ranking.indices) for ranking in lists]
+
+
+def _intents_served(judgments: Sequence[Judgment]) -> np.ndarray:
+    """Whether each judgment's item serves each intent, with a last row that serves none."""
+    columns: dict[Hashable, int] = {}
+    entries = [
+        (row, columns.setdefault(intent, len(columns)))
+        for row, (_, gain, intents) in enumerate(judgments)
+        for intent in ([intents] if isinstance(intents, str) else intents)
+        if gain > 0
+    ]
+    announce("Tabling the intents", Cost(2e-9 * len(judgments) * len(columns), 9 * len(judgments) * len(columns)))
+    serves = np.zeros((len(judgments) + 1, len(columns)), bool)
+    serves[tuple(np.array(entries, np.int64).reshape(-1, 2).T)] = True
+    return serves
+
+
+def _discounted(gains: Floats) -> float:
+    return float(gains @ (1 / np.log2(np.arange(2, len(gains) + 2))))
+
+
+def _alpha_dcg(served: np.ndarray) -> float:
+    return _discounted((served * _WORTH_LEFT ** (served.cumsum(axis=0) - served)).sum(axis=1))
+
+
+def _greedy_order(serves: np.ndarray, size: int) -> list[int]:
+    """The usual stand-in for the list with the highest α-DCG, which is NP-hard to find."""
+    order: list[int] = []
+    worth = np.ones(serves.shape[1])
+    for place in range(min(size, len(serves))):
+        report("ideal list", place, size)
+        gains = serves @ worth
+        gains[order] = -1
+        order.append(int(gains.argmax()))
+        worth[serves[order[-1]]] *= _WORTH_LEFT
+    return order
+
+
+def _figure(values: Floats, baseline: Floats) -> Figure | None:
+    known = ~np.isnan(values - baseline)
+    if not known.any():
+        return None
+    differences = (values - baseline)[known]
+    error = float(differences.std(ddof=1) / math.sqrt(len(differences))) if len(differences) > 1 else None
+    return Figure(float(values[known].mean()), float(differences.mean()), error)
+
+
+def _beats_chance(differences: Floats, column: int) -> bool:
+    """Whether this column of `differences` (queries, settings) is above 0, allowing for all the columns.
+
+    If no setting differed from its baseline, each query's differences could as well have the opposite sign. So the
+    column's standardised sum is compared with the largest over all columns under random signs (Westfall and Young).
+    """
+    lengths = np.linalg.norm(differences, axis=0)
+    scaled = differences / np.where(lengths > 1e-9, lengths, np.inf)
+    rng, observed = np.random.default_rng(0), scaled[:, column].sum()
+    largest = [(rng.choice([-1.0, 1.0], (100, len(scaled))) @ scaled).max(axis=1) for _ in range(_SIGN_FLIPS // 100)]
+    return bool(np.mean(np.concatenate(largest) >= observed - 1e-9) < _LEVEL)
+
+
+def _verdict(values: Floats, tried: list[tuple[Strategy, float]], best: int, conclusive: bool) -> list[str]:
+    """What the queries cannot tell."""
+    if best == 0:
+        return ["No setting does better than score order on these queries."]
+    if not conclusive:
+        return [
+            f"These {len(values)} queries cannot tell the recommended setting from score order: with {len(tried) - 1} "
+            "settings tried, chance explains its lead. Judge more queries, or try fewer settings."
+        ]
+    leads = values[:, best : best + 1] - values
+    close = [
+        f"{name} at {level:g}"
+        for number, (name, level) in enumerate(tried)
+        if number not in (0, best) and not _beats_chance(leads[:, number : number + 1], 0)
+    ]
+    return [f"These queries cannot tell the recommended setting from {', '.join(close)}."] if close else []
