@@ -79,6 +79,30 @@ class DeduplicateAnswer(Answer):
     recall: float | None
 
 
+class Figure(TypedDict):
+    mean: float
+    difference: float
+    standard_error: float | None
+
+
+class Setting(TypedDict):
+    strategy: str
+    diversity: float
+    ndcg: Figure
+    alpha_ndcg: Figure | None
+    intent_recall: Figure | None
+    mean_distance: Figure | None
+
+
+class EvaluateAnswer(Answer):
+    score_order: Setting
+    settings: list[Setting]
+    recommended: Setting
+    metric: str
+    conclusive: bool
+    n_queries: int
+
+
 class Sample(TypedDict):
     indices: list[int]
     ids: list[str]

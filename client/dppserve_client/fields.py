@@ -144,6 +144,23 @@ class DeduplicateRequest(Candidates, KernelFields, total=False):
     exact: bool | None
 
 
+class Judgment(TypedDict, total=False):
+    id: str
+    gain: float
+    intents: Strings | None
+
+
+class JudgedQuery(ScoredFields, total=False):
+    judgments: Sequence[Judgment]
+
+
+class EvaluateRequest(KernelFields, total=False):
+    queries: Sequence[JudgedQuery]
+    size: int
+    strategies: Sequence[Literal["dpp", "coverage", "mmr"]] | None
+    diversities: ArrayLike | None
+
+
 class QueryFields(CandidateFields, KernelFields, total=False):
     pass
 
