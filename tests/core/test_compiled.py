@@ -47,7 +47,7 @@ def test_a_changed_callee_in_either_package_is_compiled_again(run, tmp_path):
     assert run() == (22, False)
     assert run() == (22, True)
     files = list((tmp_path / "cache").iterdir())
-    assert len(files) == 3
+    assert len(files) == 1  # The callees are inside it.
     for file in files:
         os.truncate(file, 200)
     assert run() == (22, False)

@@ -16,6 +16,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
@@ -56,9 +59,53 @@ def inlined_strictly(function: Function) -> Function:
 
 
 def _compile(function: Function, **options: object) -> Function:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
+    options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    loop = _Loop(function, targetoptions=options)
+    loop._cache = _Cache(function)
+    return cast(Function, loop)
+
+
+class _Loop(CPUDispatcher):
+    """A compiled function. Python calls this object; another loop calls its twin, which `_CalleeCompiler` compiles."""
+
+    _twin: Any = None
+
+    @property
+    def _numba_type_(self) -> Any:
+        if self._twin is None:
+            options = self.targetoptions | {"no_cpython_wrapper": True}
+            self._twin = _Callee(self.py_func, targetoptions=options, pipeline_class=_CalleeCompiler)
+        return self._twin._numba_type_
+
+
+class _Callee(CPUDispatcher):
+    def add_overload(self, result: Any) -> None:
+        """With no machine code to point at, the function's description serves as its key."""
+        self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
+        self.overloads[tuple(result.signature.args)] = result._replace(entry_point=result.fndesc)
+
+
+class _CalleeCompiler(Compiler):
+    """Stops at LLVM's intermediate code, which is all that a caller takes. Numba would also make machine code."""
+
+    def compile_extra(self, function: Any) -> Any:
+        state = self.state
+        state.flags.no_compile = True
+        state.library = _CalleeLibrary(state.targetctx.codegen(), function.__qualname__)
+        state.library.reorders = bool(state.flags.fastmath)
+        return super().compile_extra(function)
+
+
+class _CalleeLibrary(JITCodeLibrary):
+    reorders = False
+
+    def _optimize_final_module(self) -> None:
+        """The caller optimises it anyway. But sums are put in order here, so that all callers round them alike."""
+        if self.reorders:
+            super()._optimize_final_module()
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 class _Cache(FunctionCache):
