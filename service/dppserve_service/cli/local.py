@@ -8,7 +8,7 @@ import orjson
 from numba.core import event
 
 from dppserve_service.base.settings import Settings
-from dppserve_service.cli.progress import Report
+from dppserve_service.cli.progress import COMPILING, Report
 from dppserve_service.cli.source import SourceFile, naming_flags
 from dppserve_service.ingest.reading import read_file
 from dppserve_service.operations.context import context_of
@@ -48,7 +48,7 @@ class _Compiling(event.Listener):
 
     def on_start(self, _: object) -> None:
         self._depth += 1
-        self._report("compiling, for this first run only", 0, 0)
+        self._report(COMPILING, 0, 0)
 
     def on_end(self, _: object) -> None:
         self._depth -= 1

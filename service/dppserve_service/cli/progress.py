@@ -1,11 +1,15 @@
-"""A progress bar on standard error, once work has taken a second and only on a terminal."""
+"""A progress bar on standard error, once work has taken a second and only on a terminal. Compiling is always told."""
 
+import math
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 Report = Callable[[str, int, int], None]
+
+COMPILING = "compiling, for this first run only"
 
 _QUIET_SECONDS = 1.0
 _REFRESH_SECONDS = 0.2
@@ -17,8 +21,13 @@ _WITHOUT_TOTAL = "{desc}: {elapsed}"
 def progress_bar() -> Iterator[Report]:
     """Gives `report(stage, done, total)`. A thread draws the bar, so that its clock runs through long steps."""
     latest, finished = [("working", 0, 0)], threading.Event()
+    tell_from = math.inf if sys.stderr.isatty() else time.monotonic() + 2 * _QUIET_SECONDS
 
     def report(stage: str, done: int, total: int) -> None:
+        nonlocal tell_from
+        if stage == COMPILING and time.monotonic() > tell_from:
+            print(f"dppserve: {COMPILING}", file=sys.stderr, flush=True)
+            tell_from = math.inf
         latest[0] = (stage, done, total) if done < total or not total else ("working", 0, 0)
 
     def draw() -> None:
