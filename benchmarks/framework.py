@@ -88,8 +88,6 @@ async def _telemetry_seconds(count: int = 10_000) -> float:
     from dppserve_service.web.exchange import Exchange
     from dppserve_service.web.telemetry import Telemetry
 
-    async def discard(message: object) -> None: ...
-
     scope = {"method": "POST", "path": "/v1/rerank", "headers": [(b"host", b"localhost")]}
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as log:
@@ -98,10 +96,10 @@ async def _telemetry_seconds(count: int = 10_000) -> float:
             start = time.perf_counter()
             with closing(Telemetry(access_log=True)) as telemetry:
                 for number in range(count):
-                    exchange = Exchange(scope, None, discard)
+                    exchange = Exchange(scope)
                     for stage in (b"parse", b"compute"):
                         exchange.finish_stage(stage)
-                    await exchange.reply(200, b"application/json", [b"{}"])
+                    exchange.header_lines(b"application/json", 2)
                     telemetry.record(exchange)
                     if not number % 200:
                         telemetry.catch_up()

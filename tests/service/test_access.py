@@ -28,7 +28,7 @@ def bearer(key):
 
 def exchange(**headers):
     pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-    return Exchange({"headers": pairs, "path": "/v1/datasets", "http_version": "1.1"}, None, None)
+    return Exchange({"headers": pairs, "path": "/v1/datasets", "http_version": "1.1"})
 
 
 @pytest.mark.parametrize(

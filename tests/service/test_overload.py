@@ -259,6 +259,23 @@ def test_workers_share_cores_memory_and_metrics(start_server):
     wait_until(lambda: server.metric(counted) == len(answers))
 
 
+def test_a_small_request_is_answered_alike_however_it_arrives(probe):
+    def answer(*parts):
+        with socket.create_connection(("127.0.0.1", probe.port), timeout=60) as connection:
+            for part in parts:
+                connection.sendall(part)
+                time.sleep(0.02)
+            reply = http.client.HTTPResponse(connection)
+            reply.begin()
+            return reply.status, set(reply.headers), json.load(reply)["text"]
+
+    head, body = b"POST /v1/work HTTP/1.1\r\nhost: localhost\r\n", b'{"answer_bytes": 2000}'
+    whole = head + b"content-length: %d\r\n\r\n%b" % (len(body), body)
+    chunked = head + b"transfer-encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+    assert answer(whole) == answer(whole[:9], whole[9:-22], whole[-22:-5], whole[-5:]) == answer(chunked)
+    assert answer(whole)[::2] == (200, ["x" * 997] * 2)
+
+
 @pytest.mark.parametrize("version", ["1.1", "1.0"])
 def test_pipelined_answers_come_whole_and_in_order(probe, version):
     def request(number, body, extra=""):

@@ -44,12 +44,12 @@ def fresh(server, method, path, **options):
 def test_connections_that_fall_silent_are_closed(probe):
     whole = HEAD % 2 + b"{}"
     with ExitStack() as opened:
-        sent = [b"", whole[:20], whole[:-2], whole[:-1], whole, whole + whole[:20]]
+        sent = [b"", whole[:20], whole[:-2], HEAD % 10**6 + b"{", whole, whole + whole[:20]]
         connections = [opened.enter_context(connect(probe)) for _ in sent]
         for connection, text in zip(connections, sent, strict=True):
             connection.sendall(text)
         statuses = [connection.makefile("rb").read()[9:12] for connection in connections]
-    assert statuses == [b"", b"", b"400", b"400", b"200", b"200"]
+    assert statuses == [b"", b"", b"", b"400", b"200", b"200"]
 
 
 def test_a_slow_answer_and_a_slow_reader_keep_their_connection(probe):

@@ -155,9 +155,8 @@ class _Files:
                 draft.unlink()
 
     def ensure_cache_path(self) -> None:
-        """Numba calls this before `save`."""
-        with suppress(OSError):
-            cache_folders()[-1].mkdir(parents=True, exist_ok=True)
+        """Numba calls this before `save`. The folder may have been deleted since the start."""
+        _made_writable(cache_folders()[-1])
 
     def _name(self, key: Any) -> str:
         identity = repr((self._function.__code__.co_filename, key, sys.implementation.cache_tag))
@@ -167,10 +166,17 @@ class _Files:
 @cache
 def cache_folders() -> list[Path]:
     """Where machine code is looked for. New code goes to the last: the user's cache, if the first is read-only."""
-    first = Path(numba.config.CACHE_DIR or Path(__file__).parent / "__pycache__")
+    folders = [Path(numba.config.CACHE_DIR or Path(__file__).parent / "__pycache__")]
+    if not _made_writable(folders[0]):
+        folders.append(Path(user_cache_dir("dppserve", appauthor=False)))
+        _made_writable(folders[1])
+    return folders
+
+
+def _made_writable(folder: Path) -> bool:
     with suppress(OSError):
-        first.mkdir(parents=True, exist_ok=True)
-    return [first] if os.access(first, os.W_OK) else [first, Path(user_cache_dir("dppserve", appauthor=False))]
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
 
 
 @cache

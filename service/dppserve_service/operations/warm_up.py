@@ -1,45 +1,121 @@
 """Runs every compiled loop once, so that no request has to compile or load one."""
 
+import gc
 import json
 import logging
+import os
+import subprocess
+import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numba.core import event
 
 from dppserve.graphs import compile_solvers
 from dppserve.laws import compile_sampling
+from dppserve.runtime.compiled import cache_folders
+from dppserve_service.base import machine
+from dppserve_service.base.limits import GIB
 from dppserve_service.base.settings import Settings
 from dppserve_service.datasets.warm_up import warm_up as compile_datasets
+from dppserve_service.disk.files import try_lock
 from dppserve_service.operations.context import Context, open_context
 from dppserve_service.operations.table import OPERATIONS, Operation
 
 logger = logging.getLogger("dppserve")
 
 
-def warm_up() -> bool:
-    """Run the examples of the operations that store nothing, then the loops that those miss. True if none failed."""
-    succeeded = True
+Step = Callable[[], object]
+
+_HELPER_BYTES = GIB  # Of the machine's memory, for each process that compiles.
+
+
+def warm_up(on_compiling: Callable[[], None] = lambda: None, n_workers: int = 1) -> bool:
+    """Load every loop, and return True if no step failed.
+
+    If the cache lacks one, `on_compiling` is called, and this process's share of the machine fills the cache first.
+    """
+    with _steps() as groups:
+        steps = [step for group in groups.values() for step in group]
+        try:
+            with event.install_listener("numba:compile", _RefuseToCompile()):
+                return _run_all(steps)
+        except _NotCached:
+            on_compiling()
+        if os.access(cache_folders()[-1], os.W_OK):
+            n_helpers = min(max(1, machine.cores() // n_workers), machine.memory_bytes() // _HELPER_BYTES // n_workers)
+            _run_helpers(min(n_helpers, len(groups) // 2))
+        return _run_all(steps)
+
+
+class _NotCached(BaseException):
+    """Not an `Exception`, so that neither Numba nor a step catches it."""
+
+
+class _RefuseToCompile(event.Listener):
+    def on_start(self, _: object) -> None:
+        raise _NotCached
+
+    def on_end(self, _: object) -> None: ...
+
+
+@contextmanager
+def _steps() -> Iterator[dict[str, list[Step]]]:
+    """The examples of the operations that store nothing, and OTHER_STEPS, in groups that have loops in common."""
     with tempfile.TemporaryDirectory(prefix="dppserve-") as folder, open_context(_defaults(Path(folder))) as context:
-        steps: list[Callable[[], object]] = [
-            partial(_run, context, operation, body)
-            for operation in OPERATIONS
+        groups: dict[str, list[Step]] = {step.__name__: [step] for step in OTHER_STEPS}
+        for operation in OPERATIONS:
             # The call under /v2 would fetch the text model, and has no loops of its own.
-            if not operation.writes and "{" not in operation.path and operation.path.startswith("/v1/")
-            for example in operation.examples
-            if "dataset" not in example
-            for body in in_both_precisions(example)
-        ]
-        for step in [*steps, *OTHER_STEPS]:
-            try:
-                step()
-            except Exception:
-                logger.exception("A step of the warm-up failed.")
-                succeeded = False
+            if not operation.writes and "{" not in operation.path and operation.path.startswith("/v1/"):
+                groups.setdefault(operation.code.module, []).extend(
+                    partial(_run, context, operation, body)
+                    for example in operation.examples
+                    if "dataset" not in example
+                    for body in in_both_precisions(example)
+                )
+        yield groups
+
+
+def _run_all(steps: list[Step]) -> bool:
+    succeeded = True
+    for step in steps:
+        try:
+            step()
+        except Exception:
+            logger.exception("A step of the warm-up failed.")
+            succeeded = False
     return succeeded
+
+
+def _run_helpers(count: int) -> None:
+    """Numba compiles one loop at a time in a process. What a helper fails at is tried again, and logged, here."""
+    command = [sys.executable, "-P", "-m", __name__]
+    with ExitStack() as opened:
+        start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        for helper in [opened.enter_context(start()) for _ in range(count)]:
+            helper.wait()
+
+
+def _help() -> None:
+    """Compile each group that no other process has taken. Requests go first, as they compile what is needed now."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.nice(19)
+    gc.set_threshold(100_000)
+    with _steps() as groups, ExitStack() as taken:
+        for name, steps in groups.items():
+            if try_lock(taken.enter_context((cache_folders()[-1] / f"{name}.lock").open("wb"))):
+                _run_all(steps)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # Nothing is written to this pipe, but it closes.
+    os._exit(1)
 
 
 def in_both_precisions(example: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -63,3 +139,7 @@ def _defaults(folder: Path) -> Settings:
 
 def _run(context: Context, operation: Operation, body: dict[str, Any]) -> None:
     operation.plan(context, operation.request_model.model_validate_json(json.dumps(body))).run()
+
+
+if __name__ == "__main__":
+    _help()

@@ -18,7 +18,7 @@ from dppserve_service.operations.warm_up import warm_up
 from dppserve_service.process.tuning import trimmed_heap, tune_process
 from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.web import openapi, playground, routes
-from dppserve_service.web.dispatch import Dispatcher
+from dppserve_service.web.dispatch import Dispatcher, Start
 from dppserve_service.web.gateway import Gateway
 from dppserve_service.web.lanes import Lanes
 from dppserve_service.web.telemetry import Telemetry
@@ -40,9 +40,10 @@ def create_app() -> Gateway:
             context = api.state.context = opened.enter_context(open_context(settings))
             workspaces = opened.enter_context(closing(Workspaces(settings)))
             lanes = opened.enter_context(closing(Lanes(settings)))
-            ready = api.state.ready = _start_warm_up(settings)
+            start = _start_warm_up(settings)
+            ready = api.state.ready = start.ready
             opened.enter_context(closing(Runner(context, workspaces, lanes.run_job, ready.is_set)))
-            yield {"dispatcher": Dispatcher(context, lanes, workspaces, ready), "telemetry": telemetry}
+            yield {"dispatcher": Dispatcher(context, lanes, workspaces, start), "telemetry": telemetry}
 
     api = FastAPIOffline(docs_url=None, redoc_url=None, lifespan=lifespan)
     # openapi.py serves the schema, which also describes the operations that bypass FastAPI.
@@ -53,19 +54,26 @@ def create_app() -> Gateway:
     return Gateway(api, [route for router in routers for route in router.routes], settings)
 
 
-def _start_warm_up(settings: Settings) -> asyncio.Event:
-    """Warm up in a thread that does not hold up a shutdown, and set the event when done."""
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+def _start_warm_up(settings: Settings) -> Start:
+    """Warm up in a thread that does not hold up a shutdown."""
+    loop, start = asyncio.get_running_loop(), Start(asyncio.Event(), asyncio.Event())
+
+    def reach(stage: asyncio.Event) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(stage.set)
+
+    def compiling() -> None:
+        logger.info("Compiling the numerical code, once for this install. Until it is ready, requests are slow.")
+        reach(start.serving)
 
     def run() -> None:
         try:
-            logger.info("Loading the numerical code. The first start after an install compiles it, for about a minute.")
-            warm_up()
+            warm_up(compiling, settings.workers)
             logger.info("Ready.")
         finally:
             tune_process(settings)
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(ready.set)
+            reach(start.ready)
+            reach(start.serving)
 
     threading.Thread(target=run, name="warm-up", daemon=True).start()
-    return ready
+    return start

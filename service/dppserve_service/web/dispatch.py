@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -33,12 +33,22 @@ from dppserve_service.web.parsing import SMALL_BYTES, parse, parsing_cost
 _LOOP_SECONDS = 0.002
 _TURN_SECONDS = 0.01
 _NOTHING = Cost()
+# Until the server is ready, a request may have to compile its loops. This sends it to the heavy lane.
+_COMPILING = Cost(1.0)
+_JSON = b"application/json"
+
+
+class Start(NamedTuple):
+    """Requests wait for `serving`. It comes with `ready`, or earlier if the warm-up finds that it has to compile."""
+
+    serving: asyncio.Event
+    ready: asyncio.Event
 
 
 class Dispatcher:
-    def __init__(self, context: Context, lanes: Lanes, workspaces: Workspaces, ready: asyncio.Event) -> None:
+    def __init__(self, context: Context, lanes: Lanes, workspaces: Workspaces, start: Start) -> None:
         self._context, self._settings = context, context.settings
-        self._lanes, self._workspaces, self._ready = lanes, workspaces, ready
+        self._lanes, self._workspaces, self._start = lanes, workspaces, start
         self._bodies = Bodies(context.settings)
         self._loop = asyncio.get_running_loop()
         self._allowance = Allowance(lanes.memory, _LOOP_SECONDS, _TURN_SECONDS)
@@ -53,24 +63,41 @@ class Dispatcher:
         self._on_loop.run(COMPUTES_ONLY.set, True)
         self._turn_start: float | None = None
 
-    async def answer(self, exchange: Exchange, operation: Operation, parameters: dict[str, str]) -> None:
+    async def answer(
+        self, exchange: Exchange, operation: Operation, parameters: dict[str, str], call: "_Call | None"
+    ) -> None:
+        """`call` is what `answer_at_once` left, if it was asked."""
         try:
-            body = await self._bodies.read(exchange)
-            if not self._ready.is_set():
-                await self._ready.wait()
-            if body.size > SMALL_BYTES:
-                exchange.finish_stage(b"read")
-            call = _Call(self._context, exchange, operation, parameters, body)
-            pieces = self._try_on_loop(call) if body.size <= SMALL_BYTES and not operation.writes else None
+            body, pieces = await self._bodies.read(exchange), None
+            await self._start.serving.wait()
+            if call is None:
+                call = _Call(self._context, exchange, operation, parameters, body)
+                if body.size > SMALL_BYTES:
+                    exchange.finish_stage(b"read")
+                elif not operation.writes and (pieces := self._try_on_loop(call)):
+                    self._workspaces.spare_a_core()
+            if not self._start.ready.is_set():
+                call.cost += _COMPILING
             while pieces is None:
-                pieces = await self._lanes.run(
-                    exchange, call.cost, partial(self._try_in_thread, call), storage=call.for_storage
-                )
+                work = partial(self._try_in_thread, call)
+                pieces = await self._lanes.run(exchange, call.cost, work, storage=call.for_storage)
         finally:
             self._bodies.release(exchange)
-        del call  # A slow reader must not keep the request's data in memory too.
+        call.forget()  # A slow reader must not keep the request's data in memory too.
         with self._lanes.holding(sum(map(len, pieces))) if len(pieces) > 1 else nullcontext():
-            await exchange.reply(operation.status, b"application/json", pieces)
+            await exchange.reply(operation.status, _JSON, pieces)
+
+    def answer_at_once(
+        self, exchange: Exchange, operation: Operation, body: bytes, write: Callable[[bytes, bytes], None]
+    ) -> "_Call | None":
+        """Answer a small request on the event loop, by `write(header_lines, body)`. If it needs a lane, return it."""
+        call = _Call(self._context, exchange, operation, {}, Body([body], len(body)))
+        if (pieces := self._try_on_loop(call)) is None:
+            return call
+        write(exchange.header_lines(_JSON, len(pieces[0])), pieces[0])
+        exchange.status = 200
+        self._workspaces.spare_a_core()
+        return None
 
     def _try_on_loop(self, call: "_Call") -> list[bytes] | None:
         now = self._allowance.start = perf_counter()
@@ -78,12 +105,10 @@ class Dispatcher:
         if self._turn_start is None:
             self._turn_start = now
             self._loop.call_soon(self._end_turn)
-        elif now - self._turn_start > _TURN_SECONDS:
+        if now - self._turn_start > _TURN_SECONDS or not self._start.ready.is_set():
             return None
         self._allowance.announced = _NOTHING
-        if (pieces := self._on_loop.run(call.attempt, self._allowance, _in_one_piece)) is not None:
-            self._workspaces.spare_a_core()
-        return pieces
+        return self._on_loop.run(call.attempt, self._allowance, _in_one_piece)
 
     def _end_turn(self) -> None:
         self._turn_start = None
@@ -136,6 +161,9 @@ class _Call:
         self.exchange.finish_stage(b"compute")
         self.exchange.estimate = allowance.announced
         return pieces
+
+    def forget(self) -> None:
+        self._request = self._plan = None
 
     def _planned(self) -> Plan:
         settings = self._context.settings

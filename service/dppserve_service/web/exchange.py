@@ -9,7 +9,6 @@ from time import perf_counter
 from starlette.types import Message, Receive, Scope, Send
 
 from dppserve.runtime.cost import Cost
-from dppserve_service.web.protocol import write_at_once
 
 _HEADER_LINES = b"content-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\nserver-timing: %b\r\n"
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
@@ -35,9 +34,9 @@ class Exchange:
         "status",
     )
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope) -> None:
         self.start = self._mark = perf_counter()
-        self.scope, self.receive, self._send = scope, receive, send
+        self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         offered = self.headers.get(b"x-request-id")
         self.id = offered if offered and _PLAIN_ID.fullmatch(offered) else b"%b-%d" % (_ID_PREFIX, next(_numbers))
@@ -46,6 +45,9 @@ class Exchange:
         self.code: str | None = None
         self.estimate: Cost | None = None
         self._stages = b""
+
+    def attach(self, receive: Receive, send: Send) -> None:
+        self.receive, self._send = receive, send
 
     def finish_stage(self, stage: bytes) -> None:
         """Report the time since the last stage as `stage`."""
@@ -60,21 +62,22 @@ class Exchange:
             message["headers"] = [*message.get("headers", ()), *own]
         await self._send(message)
 
+    def header_lines(self, media_type: bytes, length: int) -> bytes:
+        """The headers of an answer that the service itself writes."""
+        lines = _HEADER_LINES % (media_type, length, self.id, self._timing())
+        if (estimate := self.estimate) is None:
+            return lines
+        return b"%bx-estimate: ms=%.3f, bytes=%d\r\n" % (lines, estimate.seconds * 1000, estimate.bytes)
+
     async def reply(self, status: int, media_type: bytes, pieces: list[bytes], *extra: tuple[bytes, bytes]) -> None:
         """Send `pieces` as the body, no faster than the client reads them."""
         self.status = status
-        lines = _HEADER_LINES % (media_type, sum(map(len, pieces)), self.id, self._timing())
-        if (estimate := self.estimate) is not None:
-            lines += b"x-estimate: ms=%.3f, bytes=%d\r\n" % (estimate.seconds * 1000, estimate.bytes)
-        for header in extra:
-            lines += b"%b: %b\r\n" % header
-        if len(pieces) > 1 or not write_at_once(self._send, status, lines, pieces[0]):
-            headers = [line.split(b": ", 1) for line in lines.splitlines()]
-            await self._send({"type": "http.response.start", "status": status, "headers": headers})
-            for piece in pieces[:-1]:
-                await self._send({"type": "http.response.body", "body": piece, "more_body": True})
-                await asyncio.sleep(0)
-            await self._send({"type": "http.response.body", "body": pieces[-1]})
+        headers = [line.split(b": ", 1) for line in self.header_lines(media_type, sum(map(len, pieces))).splitlines()]
+        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *extra]})
+        for piece in pieces[:-1]:
+            await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+            await asyncio.sleep(0)
+        await self._send({"type": "http.response.body", "body": pieces[-1]})
 
     def _timing(self) -> bytes:
         return b"%btotal;dur=%.3f" % (self._stages, (perf_counter() - self.start) * 1000)

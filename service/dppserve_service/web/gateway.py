@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -26,6 +27,7 @@ from dppserve_service.base.waiting import REQUEST_ID
 from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS, Operation
 from dppserve_service.web.access import Access
 from dppserve_service.web.exchange import Exchange
+from dppserve_service.web.parsing import SMALL_BYTES
 
 _HEADERS = {
     400: [(b"connection", b"close")],
@@ -49,6 +51,10 @@ class Gateway:
             *((compile_path(each.path)[0], {each.method}) for each in operations),
             *((route.path_regex, route.methods) for route in routes if hasattr(route, "methods")),
         ]
+        self._direct = {
+            (each.method.encode(), each.path.encode()): each for each in self._fixed.values() if not each.writes
+        }
+        self._largest_direct = min(SMALL_BYTES, settings.max_body_bytes)
         self._writes_in_progress = 0
         for kind in (Exception, HTTPException, RequestValidationError):
             api.add_exception_handler(kind, _pass_to_gateway)
@@ -57,7 +63,8 @@ class Gateway:
         if scope["type"] != "http":
             return await self.api(scope, receive, send)
         state = scope["state"]
-        exchange = Exchange(scope, receive, send)
+        exchange, begun = scope.pop("begun", None) or (Exchange(scope), None)
+        exchange.attach(receive, send)
         REQUEST_ID.set(exchange.id)
         try:
             operation, parameters = self._find(scope["method"], scope["path"])
@@ -66,8 +73,10 @@ class Gateway:
                 await self._delegate(exchange)
             else:
                 exchange.route = operation.path
+                if isinstance(begun, Exception):
+                    raise begun
                 self._access.check(exchange, operation.writes)
-                await state["dispatcher"].answer(exchange, operation, parameters)
+                await state["dispatcher"].answer(exchange, operation, parameters, begun)
         except Exception as error:
             if exchange.status:
                 raise
@@ -75,6 +84,32 @@ class Gateway:
             _release_frames(error)
         finally:
             state["telemetry"].record(exchange)
+
+    def begin(self, method: bytes, url: bytes, scope: Scope) -> Exchange | None:
+        """The exchange of a request whose headers have come, if it is one to give to `answer_at_once`."""
+        if (operation := self._direct.get((method, url))) is None:
+            return None
+        exchange = Exchange(scope)
+        length = int(exchange.headers.get(b"content-length", 0))
+        if not 0 < length <= self._largest_direct or b"content-encoding" in exchange.headers:
+            return None
+        scope["method"], scope["operation"] = operation.method, operation
+        scope["path"] = exchange.route = operation.path
+        return exchange
+
+    def answer_at_once(self, exchange: Exchange, body: bytes, write: Callable[[bytes, bytes], None]) -> bool:
+        """Answer by `write(header_lines, body)`, or leave what has been done in the scope, for `__call__`."""
+        scope = exchange.scope
+        try:
+            self._access.check(exchange, False)
+            begun = scope["state"]["dispatcher"].answer_at_once(exchange, scope["operation"], body, write)
+        except Exception as error:
+            begun = error
+        if begun is None:
+            scope["state"]["telemetry"].record(exchange)
+        else:
+            scope["begun"] = exchange, begun
+        return begun is None
 
     def _find(self, method: str, path: str) -> tuple[Operation | None, dict[str, str]]:
         if (operation := self._fixed.get((method, path))) is not None:

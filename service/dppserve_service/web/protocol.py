@@ -1,17 +1,17 @@
-"""uvicorn's HTTP/1.1 connection, with what it lacks: limits on waiting for a client, and declining an upgrade."""
+"""uvicorn's HTTP/1.1 connection, with what it lacks. Each class here adds one thing to the one before."""
 
 import asyncio
+import math
 import resource
+from typing import Any
 
 import httptools
-from starlette.types import Send
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 # How long a client may take over a request's headers, or leave its answer unread.
 SILENCE_SECONDS = 20.0
 
 _CHECK_SECONDS = 2.0
-_LARGEST_COPIED = 64 << 10
 
 
 class _Impatient(HttpToolsProtocol):
@@ -72,8 +72,48 @@ class _Impatient(HttpToolsProtocol):
             self.transport.abort()
 
 
-class Connection(_Impatient):
-    """Also declines upgrades. Java's `HttpClient` and `curl --http2` send `Upgrade: h2c` with their first request.
+class _Direct(_Impatient):
+    """Offers a small request to the gateway as soon as it is whole, and writes the answer in one piece.
+
+    ASGI's task, events and messages would take as long as re-ranking does. A request that the gateway does not answer
+    at once is given to uvicorn as if it had just arrived.
+    """
+
+    app: Any
+    _held: Any = None  # The `Exchange` of a request that uvicorn has not been told of.
+
+    def on_headers_complete(self) -> None:
+        if (self.cycle is None or self.cycle.response_complete) and not self.expect_100_continue:
+            self._held, self._chunks = self.app.begin(self.parser.get_method(), self.url, self.scope), list[bytes]()
+        if self._held is None:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self._held is None:
+            return super().on_body(body)
+        self._chunks.append(body)
+        self._since = self.loop.time()
+
+    def on_message_complete(self) -> None:
+        if (exchange := self._held) is not None:
+            body, self._held, self._expecting = b"".join(self._chunks), None, False
+            self._chunks.clear()
+            is_plain = self.parser.get_http_version() == "1.1" and self.parser.should_keep_alive()
+            may_write = is_plain and self.deadline == math.inf and not self.flow.write_paused
+            if may_write and self.app.answer_at_once(exchange, body, self._write_answer):
+                return
+            super().on_headers_complete()
+            super().on_body(body)
+        super().on_message_complete()
+
+    def _write_answer(self, header_lines: bytes, body: bytes) -> None:
+        for header in self.server_state.default_headers:
+            header_lines += b"%b: %b\r\n" % header
+        self.transport.write(b"HTTP/1.1 200 OK\r\n%b\r\n%b" % (header_lines, body))
+
+
+class Connection(_Direct):
+    """Declines upgrades. Java's `HttpClient` and `curl --http2` send `Upgrade: h2c` with their first request.
 
     httptools then takes the body for another protocol's bytes, so such a request is parsed again without the offer.
     """
@@ -106,25 +146,3 @@ class Connection(_Impatient):
     def on_message_complete(self) -> None:
         if self._plain_head is None:
             super().on_message_complete()
-
-
-def write_at_once(send: Send, status: int, header_lines: bytes, body: bytes) -> bool:
-    """Answer, if this is uvicorn's ordinary case; otherwise return False. The lines must be safe as they are."""
-    cycle = getattr(send, "__self__", None)
-    if not isinstance(cycle, RequestResponseCycle) or len(body) > _LARGEST_COPIED or cycle.scope["method"] == "HEAD":
-        return False
-    if (
-        status == 400
-        or not cycle.keep_alive
-        or cycle.disconnected
-        or cycle.waiting_for_100_continue
-        or cycle.flow.write_paused
-    ):
-        return False
-    for header in cycle.default_headers:
-        header_lines += b"%b: %b\r\n" % header
-    cycle.response_started = cycle.response_complete = True
-    cycle.transport.write(b"%b%b\r\n%b" % (STATUS_LINE[status], header_lines, body))
-    cycle.message_event.set()
-    cycle.on_response()
-    return True

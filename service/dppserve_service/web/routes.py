@@ -150,7 +150,7 @@ async def ready(request: Request) -> Health:
     if request.state.server.lame_duck:
         raise NotReadyError("The server is shutting down. It serves requests until drain_seconds have passed.")
     if not request.app.state.ready.is_set():
-        raise NotReadyError("Compiled code is not warm yet. Requests sent now wait until it is.")
+        raise NotReadyError("Compiled code is not warm yet. Requests sent now are answered, but slowly.")
     if reason := request.app.state.context.store.unready():
         raise NotReadyError(reason)
     return Health(status="ok")
