@@ -107,7 +107,6 @@ class Dispatcher:
             self._loop.call_soon(self._end_turn)
         if now - self._turn_start > _TURN_SECONDS or not self._start.ready.is_set():
             return None
-        self._allowance.announced = _NOTHING
         return self._on_loop.run(call.attempt, self._allowance, _in_one_piece)
 
     def _end_turn(self) -> None:
@@ -143,6 +142,7 @@ class _Call:
 
     def attempt(self, allowance: Allowance, write: Callable[[dict[str, Any]], list[bytes]]) -> list[bytes] | None:
         """The answer as JSON, or None if it takes more than `allowance`; `cost` then says how much."""
+        allowance.announced = self.exchange.estimate or _NOTHING
         try:
             if (plan := self._plan) is None:
                 plan = self._plan = self._planned()
@@ -157,9 +157,11 @@ class _Call:
             costs = self.cost, reason.cost, self._plan.cost if self._plan else _NOTHING
             self.cost = Cost(max(cost.seconds for cost in costs), max(cost.bytes for cost in costs))
             self.for_storage |= reason.for_storage
+            self.exchange.finish_stage(b"attempt")
             return None
+        finally:
+            self.exchange.estimate = allowance.announced if self._plan else None
         self.exchange.finish_stage(b"compute")
-        self.exchange.estimate = allowance.announced
         return pieces
 
     def forget(self) -> None:
