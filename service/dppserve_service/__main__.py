@@ -17,7 +17,7 @@ class _NoPandas:
 
 
 def run() -> None:
-    gc.set_threshold(20_000)  # Imports make many objects and few cycles; Python looks for cycles after every 700.
+    gc.set_threshold(500_000)  # Imports make many objects and few cycles; Python looks for cycles after every 700.
     atexit.register(gc.freeze)  # Python would search all that the imports made once more, as it exits.
     if sys.argv[1:2] != ["serve"]:
         sys.meta_path.insert(0, _NoPandas)

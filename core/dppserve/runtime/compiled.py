@@ -1,5 +1,8 @@
 """The ways loops are compiled: cached on disk, and releasing the GIL.
 
+The classes here extend Numba's insides, so its version is pinned. They halve the time that compiling takes, keep an
+upgrade from running old code, and shorten every start.
+
 Every option is spelt out, because Numba lets a function inherit unset ones from whichever caller compiles it first.
 """
 
@@ -16,7 +19,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import JITCodeLibrary, ll
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
@@ -70,6 +73,9 @@ class _Loop(CPUDispatcher):
 
     _twin: Any = None
 
+    def _compilation_chain_init_hook(self) -> None:
+        """Numba would search every installed package for extensions, which these loops do not use."""
+
     @property
     def _numba_type_(self) -> Any:
         if self._twin is None:
@@ -114,15 +120,28 @@ class _Cache(FunctionCache):
     def __init__(self, function: Any) -> None:
         self._py_func, self._cache_file = function, _Files(function)
         self._cache_path = str(cache_folders()[-1])
-        # Made without its constructor, which fails unless it finds a folder that it can write to.
-        self._impl = object.__new__(CompileResultCacheImpl)
-        self._impl._locator = self._cache_file
+        self._impl = _Packer(self._cache_file)
         self.enable()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """As Numba's, but a hit does not load the compiler's libraries, which would slow every start."""
         rtsys.initialize(target_context)
         return self._load_overload(sig, target_context)
+
+
+class _Packer(CompileResultCacheImpl):
+    """Turns a compiled function into what is saved, and back."""
+
+    def __init__(self, files: "_Files") -> None:
+        self._locator = files  # Numba's own search fails unless it finds a folder that it can write to.
+
+    def reduce(self, result: Any) -> tuple[Any, ...]:
+        """Leave out what only a calling loop or Python objects in a callee would need; it is slow to load."""
+        names = result.fndesc.llvm_func_name, result.fndesc.llvm_cpython_wrapper_name
+        outline = "".join(f'define void @"{name}"() {{ ret void }}\n' for name in names)
+        result.library._shared_module = ll.parse_assembly(outline)
+        *kept, _environments_of_callees = super().reduce(result)
+        return *kept, ()
 
 
 class _Files:

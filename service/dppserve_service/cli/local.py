@@ -24,17 +24,17 @@ def compute(
     request = operation.request_model.model_validate(fields | {"dataset": "file"})
     settings = Settings(data_dir=folder / "data", disk_cache_bytes=0, redis_url=None, dask_scheduler=None, workers=1)
     require_samples(settings, fields.get("n_samples", 1))
-    with event.install_listener("numba:compile", _Compiling(report)):
+    with (
+        event.install_listener("numba:compile", _Compiling(report)),
+        closing(Workspaces(settings)) as workspaces,
+        workspaces.for_job(report).active(),
+    ):
         report("reading", 0, 0)
         with naming_flags():
             dataset, findings = read_file(source.path, source.options, settings)
         source.take_in(vars(findings))
         report("working", 0, 0)
-        with (
-            context_of(dataset, settings) as context,
-            closing(Workspaces(settings)) as workspaces,
-            workspaces.for_job(report).active(),
-        ):
+        with context_of(dataset, settings) as context:
             plan = operation.plan(context, request)
             require_memory(settings, plan)
             return orjson.loads(to_json(plan.run()))
