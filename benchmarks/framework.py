@@ -1,20 +1,26 @@
-"""What the service costs around the mathematics: each request, telemetry, start-up and a second worker."""
+"""What the service costs around the mathematics: starting, each request, and a second worker."""
 
-import asyncio
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-from benchmarks.harness import Connection, Table, duration, encode, race, serve, serve_peer
+from benchmarks.harness import Connection, Table, duration, encode, race, serve, serve_peer, timed
 from benchmarks.load import collect, met
 from tests.servers import Server
+
+README_REQUEST = {"features": [[0, 0], [0.01, 0], [1, 0], [0, 1], [1, 1]], "ids": list("abcde"), "size": 3}
+HITS = "id,score,x,y\na,0.9,1,1\nb,0.8,1,1.1\nc,0.7,5,1\nd,0.6,3,6\ne,0.5,2,2\n"
 
 empty = FastAPI()
 
@@ -23,87 +29,65 @@ class Nothing(BaseModel):
     seconds: float
 
 
-@empty.post("/async")
+@empty.post("/v1/work")
 async def on_the_loop(body: Nothing) -> Nothing:
     return body
 
 
-@empty.post("/def")
-def in_a_thread(body: Nothing) -> Nothing:
-    return body
-
-
 def run(data: Path) -> Iterator[Table]:
-    yield _empty_calls()
-    telemetry = asyncio.run(_telemetry_seconds())
-    starts, rates = [], []
-    features = np.random.default_rng(0).normal(size=(4000, 384)).astype(np.float32)
-    for workers in (1, 1, 1, 2):
-        start = time.perf_counter()
-        with serve("--workers", str(workers)) as server:
-            starts.append(time.perf_counter() - start)
-            if len(starts) >= 3:
-                fields = {"dataset": server.connect().upload(features), "scores": np.arange(4000) % 97}
-                collect(server.port, ("/v1/rerank", encode(fields)), 2, 16)
-                rates.append(len(collect(server.port, ("/v1/rerank", encode(fields)), 2, 16)) // 2)
-    ready = float(np.median(starts[:3]))
+    with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{name}/compiled"):
+        folder = Path(name)
+        rows = [*_starts(folder), *_commands(folder), *_empty_calls(folder), *_throughput()]
     yield Table(
-        "Telemetry, start-up and workers",
-        "Telemetry is the request id, `Server-Timing`, the latency histogram and the log line, timed in process. "
-        "Start-up is from the command to `/readyz`, the median of 3. Throughput is 16 connections re-ranking 4,000 x "
-        "384 items, with the client on the same cores.",
+        "Starting, and the cost of a request",
+        "The first start has nothing compiled, and gets the README's request as soon as it listens. Commands are the "
+        "median of 3. Throughput is 16 connections re-ranking 4,000 x 384 items, with the client on the same cores.",
         ["Measure", "Result", "Target"],
-        [
-            ["telemetry for one request", duration(telemetry), f"50 µs {met(telemetry < 50e-6)}"],
-            ["ready, with compiled code cached", duration(ready), f"3 s {met(ready < 3)}"],
-            ["requests a second, 1 worker", rates[0], ""],
-            ["requests a second, 2 workers", rates[1], ""],
-        ],
+        rows,
     )
 
 
-def _empty_calls() -> Table:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(Server(folder, module="tests.probe")) as probe,
-        serve_peer("benchmarks.framework:empty") as peer,
-    ):
-        ours, theirs = Connection(probe.port), peer.connect()
-        calls = {
-            "dppserve, on the event loop": lambda: ours.send("/v1/work", b'{"seconds": 0}'),
-            "FastAPI, `async def`": lambda: theirs.send("/async", b'{"seconds": 0}'),
-            "dppserve, in a thread": lambda: ours.send("/v1/work", b'{"seconds": 0.1}'),
-            "FastAPI, `def`": lambda: theirs.send("/def", b'{"seconds": 0}'),
-        }
-        timings = race(*calls.values())
-    return Table(
-        "A call that does nothing",
-        "Round trips on one connection. dppserve checks access and limits, and logs; FastAPI has no access log.",
-        ["Server", "Median", "p99"],
-        [[name, duration(timing.median), duration(timing.p99)] for name, timing in zip(calls, timings, strict=True)],
-    )
+def _row(name: str, seconds: float, target: float) -> list[str]:
+    return [name, duration(seconds), f"{target:g} s {met(seconds <= target)}"]
 
 
-async def _telemetry_seconds(count: int = 10_000) -> float:
-    from dppserve_service.web.exchange import Exchange
-    from dppserve_service.web.telemetry import Telemetry
+def _starts(folder: Path) -> Iterator[list[str]]:
+    start = time.perf_counter()
+    with closing(Server(folder, wait=False)) as server:
+        server.wait_for("/healthz")
+        server.client.post("/v1/m-dpp/sample", json=README_REQUEST).raise_for_status()
+        yield _row("first start: the first answer", time.perf_counter() - start, 15)
+        while server.client.get("/readyz").is_error:
+            time.sleep(0.25)
+        yield _row("first start: ready", time.perf_counter() - start, 50)
+        server.stop()
+        yield _row("later start: ready", timed(server.start), 3)
 
-    scope = {"method": "POST", "path": "/v1/rerank", "headers": [(b"host", b"localhost")]}
-    standard_error = os.dup(2)
-    with tempfile.TemporaryFile() as log:
-        os.dup2(log.fileno(), 2)
-        try:
-            start = time.perf_counter()
-            with closing(Telemetry(access_log=True)) as telemetry:
-                for number in range(count):
-                    exchange = Exchange(scope)
-                    for stage in (b"parse", b"compute"):
-                        exchange.finish_stage(stage)
-                    exchange.header_lines(b"application/json", 2)
-                    telemetry.record(exchange)
-                    if not number % 200:
-                        telemetry.catch_up()
-            return (time.perf_counter() - start) / count
-        finally:
-            os.dup2(standard_error, 2)
-            os.close(standard_error)
+
+def _commands(folder: Path) -> Iterator[list[str]]:
+    (hits := folder / "hits.csv").write_text(HITS)
+
+    def median(*arguments: object) -> float:
+        command = partial(subprocess.run, [sys.executable, *map(str, arguments)], check=True, capture_output=True)
+        return float(np.median([timed(command) for _ in range(3)]))
+
+    yield _row("`dppserve rerank` on five rows", median("-m", "dppserve_service", "rerank", hits), 0.35)
+    imports = "import gc, os; gc.disable(); import numba, pydantic_settings, pyarrow.compute; os._exit(0)"
+    yield ["of that, importing Numba, pydantic and Arrow", duration(median("-c", imports)), ""]
+
+
+def _empty_calls(folder: Path) -> Iterator[list[str]]:
+    with closing(Server(folder, module="tests.probe")) as probe, serve_peer("benchmarks.framework:empty") as peer:
+        calls = [partial(each.send, "/v1/work", b'{"seconds": 0}') for each in (Connection(probe.port), peer.connect())]
+        ours, theirs = race(*calls)
+    yield ["round trip of a call that does nothing", duration(ours.median), ""]
+    yield ["the same to an `async` FastAPI route", duration(theirs.median), ""]
+
+
+def _throughput() -> Iterator[list[object]]:
+    features = np.random.default_rng(0).normal(size=(4000, 384)).astype(np.float32)
+    for workers in (1, 2):
+        with serve("--workers", str(workers)) as server:
+            fields = {"dataset": server.connect().upload(features), "scores": np.arange(4000) % 97}
+            counts = [len(collect(server.port, ("/v1/rerank", encode(fields)), 2, 16)) for _ in range(2)]
+        yield [f"re-ranks a second, with `workers` {workers}", counts[-1] // 2, ""]
