@@ -6,6 +6,7 @@ import pytest
 from dppserve.errors import BeyondLimitsError
 from dppserve.runtime.blocks import Workspace
 from dppserve_service.operations.plan import dump, json_pieces
+from dppserve_service.operations.table import OPERATIONS
 
 RNG = np.random.default_rng(0)
 
@@ -31,3 +32,23 @@ def test_pieces_are_short_and_join_to_the_same_json(value):
 def test_an_answer_past_the_budget_is_refused_while_it_is_written():
     with Workspace(bytes=10e6).active(), pytest.raises(BeyondLimitsError, match="The answer needs"):
         json_pieces({"ids": ["x" * 100_000] * 1_000_000})
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        ("m-dpp/sample", {"size": 2, "n_samples": 200}),
+        ("dpp/sample", {"expected_size": 2, "n_samples": 200}),
+        ("coreset", {"size": 10, "clusters": 2, "n_samples": 50}),
+        ("rerank", {"size": 30}),
+        ("rerank/batch", {"queries": [{"size": 5}] * 50}),
+        ("select", {"size": 30}),
+        ("deduplicate", {}),
+        ("layout", {}),
+    ],
+)
+def test_an_answer_is_priced_with_the_length_of_its_ids(context, path, fields):
+    (operation,) = [each for each in OPERATIONS if each.path == f"/v1/{path}"]
+    items = {"features": RNG.normal(size=(40, 3)).tolist(), "ids": [f"{n:x>100000}" for n in range(40)]}
+    plan = operation.plan(context, operation.request_model.model_validate(items | fields))
+    assert plan.cost.bytes > sum(map(len, json_pieces(plan.run()))) > 1_000_000
