@@ -13,7 +13,8 @@ serve: $(VENV)/.for-serving
 	$(BIN)/dppserve serve $(ARGS)
 
 test: $(VENV)/.for-developing
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/dppserve warm
+	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
 
 lint: $(VENV)/.for-developing
 	$(BIN)/ruff check .

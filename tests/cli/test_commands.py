@@ -212,7 +212,7 @@ def test_a_refusal_has_the_servers_words(dppserve, server):
         ("sample items.csv --format hdf5", "'hdf5' cannot be read"),
         ("sample items.npy --id-column id", "no meaning"),
         ("sample items.csv --url nowhere", "protocol"),
-        (f"sample items.csv --url http://127.0.0.1:{free_port()}", "gave no answer"),
+        pytest.param(f"sample items.csv --url http://127.0.0.1:{free_port()}", "gave no answer", id="no server"),
         ("rerank items.npy --score-column s", "use --scores"),
         ("rerank items.csv --scores items.csv", "column named score"),
         ("rerank hits.csv --caps brand", "brand=2"),
