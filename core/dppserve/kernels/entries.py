@@ -213,7 +213,7 @@ def _apply_radial(kind: int, products: Floats, row_squares: Floats, column_squar
 
 def block(form: Form, rows: Indices, columns: Indices) -> Floats:
     """`correlations`, by a matrix product where that is quicker and as accurate."""
-    if _suits_product(form, len(rows) * len(columns)):
+    if _suits_product(form, len(rows) * len(columns) // (1 + (rows is columns))):
         left, right = form.rows[rows], form.rows[columns]
         if min(left.min(), right.min()) >= 0 and (product := _by_product(form, left, right)) is not None:
             return product

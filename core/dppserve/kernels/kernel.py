@@ -1,6 +1,7 @@
 """The choice of kernel, and its defaults."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -135,13 +136,14 @@ def _median_distance(sample: Floats, *, manhattan: bool) -> float:
         if not steps.any():
             return 1.0
         # Measured in a typical step, distances near the median can be squared whatever the scale and the outliers.
-        unit = 2.0 ** np.clip(np.round(np.log2(np.quantile(steps[steps > 0], 0.5, method="lower"))), -1000, 1000)
+        steps = np.sort(steps[steps > 0])
+        unit = 2.0 ** round(min(max(math.log2(steps[(len(steps) - 1) // 2]), -1000), 1000))
         distances = _distances(rows, 1 / unit, manhattan)
         middle = 2 * len(distances) - np.count_nonzero(distances) - 1  # Twice the median's place, after any zeros.
         distances.partition(middle // 2)  # `np.median` splits at several places, which is ten times slower.
         lower = distances[middle // 2]
         upper = distances[middle // 2 + 1 :].min() if middle % 2 else lower
-        return float(np.clip((lower + upper) / 2 * unit, 1e-300, np.finfo(float).max))
+        return min(max(float((lower + upper) / 2 * unit), 1e-300), sys.float_info.max)
 
 
 @vectorised

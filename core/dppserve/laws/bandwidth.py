@@ -11,7 +11,7 @@ from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import Conditions
 from dppserve.laws.items import Items
 from dppserve.laws.sensitivity import Probe
-from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
+from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
 from dppserve.runtime.arrays import Indices, fixed_sample
 from dppserve.runtime.memo import forgetful
 from dppserve.spectra.long import long_cost
@@ -27,6 +27,8 @@ _STURDY, _TOLERATED = 1e-8, 2e-7
 _SMALL_PROBE, _LARGE_PROBE = 50, 2000
 # Up to this size, a small probe is quicker than keeping its result for one query's conditions.
 _QUICKLY_PROBED = 40
+# Up to this many items, checking the least eigenvalue against this bound is quicker than a probe.
+_FEW_ITEMS, _FAR_FROM_SINGULAR = 250, 1e-5
 # 32 digits are used if they take no more than this; beyond it a default bandwidth is narrowed instead.
 _LONG_SECONDS, _MOST_LONG_PIVOTS = 10.0, 600
 
@@ -46,6 +48,8 @@ class Resolution:
 
 def resolve(items: Items, conditions: Conditions) -> Resolution:
     """It depends only on the items that can be drawn, so `exclude`, quality 0 and candidates all give the same."""
+    if (plain := _plainly_resolved(items)) is not None:
+        return plain
     kernel, places = kernel_with_rank(items, conditions), conditions.places
     if conditions.target_size == 0 or not _needs_probe(items, conditions, kernel):
         return Resolution(kernel)
@@ -60,6 +64,22 @@ def resolve(items: Items, conditions: Conditions) -> Resolution:
 
     quick = not first_look or (conditions.name_items and first_look <= _QUICKLY_PROBED)
     return (forgetful if quick else items.memo)(f"{key}/resolution", Resolution, compute)
+
+
+def _plainly_resolved(items: Items) -> Resolution | None:
+    """The default, for a few items whose kernel is so far from singular that every law on them is resolved."""
+    kernel, n = items.resolved_kernel, items.n_items
+    if kernel is None or not kernel.has_long_form or items.rows is not None or not 0 < n <= _FEW_ITEMS:
+        return None
+
+    def compute() -> Resolution:
+        everything = np.arange(n)
+        shifted = items.similarity().correlations(everything, everything)
+        shifted.flat[:: n + 1] -= _FAR_FROM_SINGULAR
+        return Resolution(kernel, 0.0 if factorise(shifted) else math.inf)
+
+    resolution = items.data_memo(f"{kernel}/plain", Resolution, compute)
+    return None if resolution.error else resolution
 
 
 def _needs_probe(items: Items, conditions: Conditions, kernel: Kernel | None) -> bool:

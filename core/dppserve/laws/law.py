@@ -22,6 +22,7 @@ from dppserve.samplers.chains import ChainSamples, chain_cost, run_chains
 from dppserve.samplers.route import Drawn
 from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.subsets import Stack, Subsets, stacks_of
+from dppserve.spectra.tridiagonal import MOST_ITEMS, Tridiagonal
 
 Result = TypeVar("Result")
 
@@ -162,11 +163,13 @@ class Law:
 
         Exact, unless `saddlepoint` swaps an m-DPP for the DPP of the same expected size.
         """
-        ensemble, target = self._ensemble(saddlepoint), self.target
         if positions is not None:
-            items, allowed = self._in_target(as_indices(positions, "positions", self._items.n_items))
-            chances = ensemble.inclusion_probabilities(items) * allowed
-            return np.where(np.isin(items, target.include) & allowed, 1.0, chances) if len(target.include) else chances
+            sent = as_indices(positions, "positions", self._items.n_items)
+            quick = None if saddlepoint or len(sent) > MOST_ITEMS else self._tridiagonal
+            form, (items, allowed) = quick or self._ensemble(saddlepoint), self._in_target(sent)
+            chances, include = form.inclusion_probabilities(items) * allowed, self.target.include
+            return np.where(np.isin(items, include) & allowed, 1.0, chances) if len(include) else chances
+        ensemble, target = self._ensemble(saddlepoint), self.target
         probabilities = ensemble.inclusion_probabilities()
         probabilities[target.include] = 1.0
         if target.kept is None:
@@ -184,13 +187,13 @@ class Law:
 
     def log_probabilities(self, subsets: Subsets) -> Floats:
         """log P(X = S) for each subset S; -inf if it is impossible. Exact, in O(|S|² (d + |S|)) each."""
-        ensemble, target, result = self.ensemble, self.target, np.full(len(subsets), -np.inf)
+        form, target, result = self._tridiagonal or self.ensemble, self.target, np.full(len(subsets), -np.inf)
         typical = None if target.target_size is None else math.ceil(target.target_size) - len(target.include)
         for (numbers, sets, n_included), log_dets in self._given_included(subsets, whole_samples=True):
             log_dets[n_included < len(target.include)] = -np.inf
-            result[numbers] = ensemble.log_probabilities_from(log_dets, sets.shape[1])
-            if target.items.one_off and (gaps := target.gaps) is not None:
-                result[numbers] += [gaps.log_probability_shift(s, ensemble.spectrum.log_values, typical) for s in sets]
+            result[numbers] = form.log_probabilities_from(log_dets, sets.shape[1])
+            if isinstance(form, Ensemble) and target.items.one_off and (gaps := target.gaps) is not None:
+                result[numbers] += [gaps.log_probability_shift(s, form.spectrum.log_values, typical) for s in sets]
         return result
 
     def propensities(self, samples: list[Indices]) -> tuple[Floats, list[Floats]]:
@@ -203,6 +206,10 @@ class Law:
         if log_probabilities.min() == -np.inf:
             self.target.mark_inexact("Rounding let a sample through whose own probability is 0; ask for fewer items.")
         return log_probabilities, [chances[np.searchsorted(items, sample)] for sample in samples]
+
+    @property
+    def _tridiagonal(self) -> Tridiagonal | None:
+        return self._with_enough_rank(lambda target: target.tridiagonal)
 
     def _ensemble(self, saddlepoint: bool) -> Ensemble:
         ensemble = self.ensemble

@@ -26,6 +26,7 @@ from dppserve.spectra.eigenvector_choice import ANY_SIZE
 from dppserve.spectra.leading import leading_spectrum
 from dppserve.spectra.long import long_spectrum
 from dppserve.spectra.spectrum import Spectrum
+from dppserve.spectra.tridiagonal import Tridiagonal, tridiagonal
 
 Kept = TypeVar("Kept", bound=Preparation)
 
@@ -233,6 +234,19 @@ class Target:
         if reached > max(judged_before, 0):
             self._judge_rounding(float(spectrum.uncertainty[reached - 1]))
         return ensemble
+
+    @cached_property
+    def tridiagonal(self) -> Tridiagonal | None:
+        """A quicker form than `ensemble` for a few probabilities of an m-DPP under scores, where it is accurate."""
+        self.require_possible()
+        outline, gaps = self.outline, self.gaps
+        if not outline.scored or outline.n_free == ANY_SIZE or self.delicate or self.items.is_marginal:
+            return None
+        if gaps is None or len(gaps.starts) > 1 or "ensemble" in vars(self):
+            return None
+        similarity = self.similarity()
+        self.note(*similarity.notes)
+        return tridiagonal(similarity, gaps.log_quality, self.include, outline.n_free)
 
     def _conditioned_spectrum(self) -> Spectrum:
         items, (_, _, include, exclude) = self.items, self.conditions

@@ -24,7 +24,7 @@ def compile_sampling() -> None:
         DPP.of_features(features[:40]).law(2).subset_probabilities([[0, 1]])
         DPP.of_matrix(np.eye(2, dtype=dtype), quality=[1.0, 1e-30]).law().log_probabilities([[0]])
         DPP.of_features(features[:40]).sample(2, include=[0], rng=0)
-        DPP.of_features(features[:40], scores=np.arange(40.0), diversity=1.0).sample(2, rng=0)
+        DPP.of_features(features[:40], scores=np.arange(40.0), diversity=1.0).law(2).inclusion_probabilities([0])
         Similarity.of_features(features[:5], Kernel("gaussian", approximation="fourier", rank=2))
         DPP.of_features(features[:9, :2], Kernel("polynomial")).sample(2, rng=0)
         DPP.of_features(features[:5] ** 2, Kernel("jaccard")).sample(2, rng=0)

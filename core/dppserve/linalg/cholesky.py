@@ -31,7 +31,7 @@ def pivoted_triangle(matrix: Floats, tolerance: float) -> tuple[Floats, Indices]
         return np.zeros((len(matrix), 0)), np.arange(len(matrix))
     n, packed = len(matrix), np.array(matrix, np.float64, order="C")
     order, rank = np.empty(n, np.intc), np.empty(1, np.intc)
-    _call("lapack", "dpstrf", b"L", n, packed, n, order, rank, np.array([tolerance]), np.empty(2 * n), 0)
+    call_fortran("lapack", "dpstrf", b"L", n, packed, n, order, rank, np.array([tolerance]), np.empty(2 * n), 0)
     upper = packed if rank[0] == n else packed[: rank[0]].copy()
     _clear_below_diagonal(upper)
     return upper.T, order.astype(np.int64) - 1
@@ -46,7 +46,7 @@ def pivoted_cholesky(matrix: Floats, tolerance: float) -> Floats:
 def factorise(matrix: Floats) -> bool:
     """Put T, with matrix = T Tᵀ, in the lower triangle of a C-ordered float64 `matrix`. False if there is no such T."""
     failure = np.zeros(1, np.intc)
-    _call("lapack", "dpotrf", b"U", len(matrix), matrix, len(matrix), failure)
+    call_fortran("lapack", "dpotrf", b"U", len(matrix), matrix, len(matrix), failure)
     return not failure[0]
 
 
@@ -55,7 +55,7 @@ def solve_rows(triangle: Floats, rows: Floats) -> Floats:
     triangle, rows = np.ascontiguousarray(triangle, np.float64), np.ascontiguousarray(rows, np.float64)
     n, k = rows.shape
     if rows.size:
-        _call("blas", "dtrsm", b"L", b"U", b"T", b"N", k, n, np.ones(1), triangle, k, rows, k)
+        call_fortran("blas", "dtrsm", b"L", b"U", b"T", b"N", k, n, np.ones(1), triangle, k, rows, k)
     return rows
 
 
@@ -66,12 +66,18 @@ def _clear_below_diagonal(matrix: Floats) -> None:
             matrix[i, j] = 0.0
 
 
-def _call(library: str, name: str, *arguments: bytes | int | np.ndarray) -> None:
+def call_fortran(library: str, name: str, *arguments: bytes | int | np.ndarray) -> None:
     """Call a Fortran routine, which takes each argument by reference."""
-    arrays = [np.array([a], np.intc) if isinstance(a, int) else a for a in arguments]
-    largest = max(a.size for a in arrays if not isinstance(a, bytes))
+    addresses: list[object] = []
+    largest = 0
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            addresses.append(argument.ctypes.data)
+            largest = max(largest, argument.size)
+        else:
+            addresses.append(argument if isinstance(argument, bytes) else ctypes.byref(ctypes.c_int(argument)))
     with one_blas_thread() if _TOO_SMALL_TO_SHARE < largest < _WORTH_SHARING else nullcontext():
-        _routine(library, name, len(arrays))(*(a if isinstance(a, bytes) else a.ctypes.data for a in arrays))
+        _routine(library, name, len(addresses))(*addresses)
 
 
 @cache

@@ -21,17 +21,15 @@ from dppserve.spectra.spectrum import Spectrum
 _MOST_NUMBERS = 2e7
 # The least λ_m / λ_1 that keeps about eight digits: through a Gram matrix, through an SVD, and if C was factorised.
 _GRAM_REACH, _SVD_REACH, _CHOLESKY_REACH = 1e-8, 1e-16, 1e-6
-_NOISE = 1e-30
+_FAINTEST = 1e-280
 # Items this much heavier than the rest, in log weight, are eigenvectors among themselves.
 _BOOST = 40.0
 
 
 def leading_spectrum(similarity: Similarity, log_quality: Floats, include: Indices, size: float) -> Spectrum | None:
     """The spectrum of L given `include`, for samples of about `size` other items; None if it would not be accurate."""
-    form, n = similarity.form, similarity.n_items
-    missing = np.flatnonzero(form.rows < 0)
-    tall = form.kind <= entries.LINEAR and form.data.shape[1] + len(missing) <= n
-    if n * (form.data.shape[1] + len(missing)) > _MOST_NUMBERS or not (tall or n <= ALWAYS_DENSE):
+    n = similarity.n_items
+    if (width := factor_width(similarity)) is None:
         return None
     log_weights = log_quality + 0.5 * similarity.log_diagonal()
     log_weights[include] = -np.inf
@@ -41,19 +39,14 @@ def leading_spectrum(similarity: Similarity, log_quality: Floats, include: Indic
     gaps = np.flatnonzero(np.diff(log_weights[order[: math.ceil(size)]]) < -_BOOST)
     boosted = order[: gaps[-1] + 1 if len(gaps) else 0]
 
-    width = form.data.shape[1] + len(missing) if tall else n
     announce("Decomposing this kernel", Cost(decomposition_cost(n, width).seconds, 32 * n * width + 24 * width**2))
-    if tall:
-        factor, reach = np.hstack([unit_rows(form), np.arange(n)[:, None] == missing]), _SVD_REACH
-    else:
-        factor = pivoted_cholesky(similarity.correlations(np.arange(n), np.arange(n)), NUMERICAL_ZERO)
-        reach = _SVD_REACH if factor.shape[1] == n and np.abs(factor).max(axis=0).min() > 1e-3 else _CHOLESKY_REACH
+    factor, reach = unit_factor(similarity)
     top_vectors, top_values = np.zeros((n, 0)), log_weights[:0]
-    if not _project_out(factor, include):
+    if not project_out(factor, include):
         return None
     if len(boosted):
         top = decompose(Similarity.of_features(factor[boosted], Kernel("linear")), log_weights[boosted])
-        if not _project_out(factor, boosted):
+        if not project_out(factor, boosted):
             return None
         top_vectors, top_values = np.zeros((n, len(boosted))), top.log_values
         top_vectors[boosted], log_weights[boosted] = top.vectors, -np.inf
@@ -65,13 +58,33 @@ def leading_spectrum(similarity: Similarity, log_quality: Floats, include: Indic
         return None
     columns = factor @ axes
     values = np.einsum("ij,ij->j", columns, columns)
-    kept = values > _NOISE
+    kept = values > _FAINTEST
     vectors = np.hstack([top_vectors, columns[:, kept] / np.sqrt(values[kept])])
     spectrum = Spectrum.of_eigenvectors(vectors, np.append(top_values, np.log(values[kept]) + 2 * unit))
     return replace(spectrum, notes=similarity.notes)
 
 
-def _project_out(factor: Floats, items: Indices) -> bool:
+def factor_width(similarity: Similarity) -> int | None:
+    """The most columns that `unit_factor` has; None if it would be too large to hold at once."""
+    form, n = similarity.form, similarity.n_items
+    columns = form.data.shape[1] + int(np.count_nonzero(form.rows < 0))
+    if n * columns > _MOST_NUMBERS:
+        return None
+    return columns if form.kind <= entries.LINEAR and columns < n else n if n <= ALWAYS_DENSE else None
+
+
+def unit_factor(similarity: Similarity) -> tuple[Floats, float]:
+    """F with F Fᵀ = C, and the least λ_m / λ_1 for which it keeps about eight digits."""
+    form, everything = similarity.form, np.arange(similarity.n_items)
+    if factor_width(similarity) != len(everything):
+        rows, missing = unit_rows(form), np.flatnonzero(form.rows < 0)
+        return np.hstack([rows, everything[:, None] == missing]) if len(missing) else rows, _SVD_REACH
+    factor = pivoted_cholesky(similarity.correlations(everything, everything), NUMERICAL_ZERO)
+    sturdy = factor.shape[1] == len(factor) and np.abs(factor).max(axis=0).min() > 1e-3
+    return factor, _SVD_REACH if sturdy else _CHOLESKY_REACH
+
+
+def project_out(factor: Floats, items: Indices) -> bool:
     """Remove the span of these items' rows from every row, unless they are close to dependent."""
     if len(items):
         basis, triangle = np.linalg.qr(factor[items].T)
