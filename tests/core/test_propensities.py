@@ -31,7 +31,9 @@ def test_against_the_graded_spectrum_at_any_steepness(seed):
     features[1] = features[seed % 3]
     diversity, kernel = rng.choice([0.05, 0.1, 0.2, 0.7]), Kernel(rng.choice(["cosine", "linear", "laplacian"]))
     scored = DPP.of_features(features, kernel, scores=scores, diversity=diversity).law(size)
-    graded = DPP.of_features(features, scored.kernel, quality=np.exp(log_quality_from_scores(scores, diversity))).law(size)
+    graded = DPP.of_features(features, scored.kernel, quality=np.exp(log_quality_from_scores(scores, diversity))).law(
+        size
+    )
     samples, right = scored.sample(3, rng=seed), graded.inclusion_probabilities()
     np.testing.assert_allclose(scored.log_probabilities(samples), graded.log_probabilities(samples), atol=1e-7)
     np.testing.assert_allclose(scored.inclusion_probabilities(np.arange(n)), right, rtol=1e-6)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import Conditions
+from dppserve.kernels.kernel import WITH_BANDWIDTH
 from dppserve.laws.items import Items
 from dppserve.laws.sensitivity import Probe
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
@@ -48,6 +49,8 @@ class Resolution:
 
 def resolve(items: Items, conditions: Conditions) -> Resolution:
     """It depends only on the items that can be drawn, so `exclude`, quality 0 and candidates all give the same."""
+    if not conditions.name_items and (items.kernel is None or items.kernel.type not in WITH_BANDWIDTH):
+        return Resolution(items.kernel)
     if (plain := _plainly_resolved(items)) is not None:
         return plain
     kernel, places = kernel_with_rank(items, conditions), conditions.places

@@ -53,6 +53,8 @@ class Target:
     def kept(self) -> Indices | None:
         """The sorted positions, as sent, of `items`; None if they are all there."""
         items, (_, _, include, exclude) = self.sent_items, self._sent_conditions
+        if not len(exclude) and items.live is None:
+            return None
         if items.is_marginal or not 0 < 2 * items.count_drawable(exclude) < items.n_items:
             return None
         return np.union1d(items.drawable(exclude), include) if len(include) else items.drawable(exclude)

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
+import scipy
 from numba.extending import get_cython_function_address
 
 from dppserve.runtime.arrays import Floats, Indices
@@ -45,6 +46,8 @@ def pivoted_cholesky(matrix: Floats, tolerance: float) -> Floats:
 
 def factorise(matrix: Floats) -> bool:
     """Put T, with matrix = T Tᵀ, in the lower triangle of a C-ordered float64 `matrix`. False if there is no such T."""
+    if 0 < matrix.size <= _TOO_SMALL_TO_SHARE:  # It holds the GIL for less time than a call by address takes.
+        return not scipy.linalg.lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)[1]
     failure = np.zeros(1, np.intc)
     call_fortran("lapack", "dpotrf", b"U", len(matrix), matrix, len(matrix), failure)
     return not failure[0]

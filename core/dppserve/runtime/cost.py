@@ -60,8 +60,9 @@ def workspace_budget(advice: str) -> Budget:
 
 
 def announce(what: str, cost: Cost, advice: str = "") -> None:
-    """`Budget.require` under the active workspace's limits, for one step that is about to run."""
-    workspace_budget(advice).require(what, cost.seconds, cost.bytes)
+    """`Budget.require` under the active workspace's limits, for one step that is about to run, unless it is trifling."""
+    if cost.seconds > 2e-4 or cost.bytes > 1e6:
+        workspace_budget(advice).require(what, cost.seconds, cost.bytes)
 
 
 def allocated_bytes(n_bytes: float) -> float:

@@ -78,8 +78,8 @@ def cost(law: Drawable, n_samples: int) -> Cost | None:
         falling = np.sort(2 * log_quality[log_quality > -np.inf])[::-1]
         if len(falling) > size:
             head = _head_size(outline, falling + _first_log_scale(falling, size) + 1, n_samples)
-    sorting = Cost(n * (1.5e-7 + 3e-10 * outline.dimension), 64 * n)
-    return sorting + _factor_cost(outline, head) + Cost(n_samples * _sample_seconds(outline, head, typical))
+    sorting = n * (1.5e-7 + 3e-10 * outline.dimension)
+    return _factor_cost(outline, head) + Cost(sorting + n_samples * _sample_seconds(outline, head, typical), 64 * n)
 
 
 def draw(law: Drawable, n_samples: int, key: int, most_seconds: float) -> Drawn | None:
@@ -163,8 +163,8 @@ def _search(
         pilots = triangle, clocks[:head], items[fixed : fixed + head], ANY_SIZE, 3 * size + 10, 0, -5 - head // 20, 0
         sizes = _draw(similarity.form, *pilots)[1].tolist()
         mean = sum(sizes) / len(sizes)
-        deviation = math.sqrt(sum((each - mean) ** 2 for each in sizes) / len(sizes))
-        from_tail = (clocks[-1] - clocks[head - 1]) / 3  # roughly the share of the tail's proposals that is kept
+        deviation = math.dist(sizes, [mean] * len(sizes)) / math.sqrt(len(sizes))
+        from_tail = float(clocks[-1] - clocks[head - 1]) / 3  # roughly the share of the tail's proposals that is kept
         tried.append((log_scale, mean + from_tail))
         log_scale = _next_log_scale(tried, size)
         if abs(mean + from_tail - size) <= 1.3 * deviation + from_tail + 0.1:

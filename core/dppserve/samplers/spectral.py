@@ -27,7 +27,6 @@ from dppserve.spectra.subsets import in_pieces, stacks_of
 
 BATCHED_FROM = 160
 _BLOCK_SECONDS = 0.02
-_ANNOUNCED_SECONDS = 2e-4
 _NO_ITEMS = np.empty(0, np.int64)
 
 
@@ -65,7 +64,7 @@ class Ensemble:
         """Independent sorted samples, each in O(r √m + m³): the cost does not grow with the number of items."""
         spectrum, size = self.spectrum, self.expected_size
         seconds = draw_seconds(size, spectrum.rank)
-        if n_samples * seconds > _ANNOUNCED_SECONDS:
+        if n_samples * seconds > 1e-4:  # Even the wording would slow a small draw.
             what = f"Drawing {n_samples:,} samples of about {size:,.0f} items"
             announce(
                 what, Cost(n_samples * seconds, 64 * size**2 + 16 * n_samples * size), "Ask for fewer, or submit a job."
@@ -158,13 +157,13 @@ class Ensemble:
     def _circle(self) -> tuple[np.ndarray, np.ndarray]:
         """Weights w_z and eigenvalues k_z on the unit circle, with P(S ⊆ X) = Re Σ_z w_z det (U diag(k_z) Uᵀ)_S.
 
-        This reads the z^m coefficient of E[z^|X|; S ⊆ X] by a Fourier sum. Sizes that it confuses with m lie more than
-        10 deviations and 40 items from the mean, so they weigh less than 1e-17. A DPP needs only z = 1.
+        This reads the z^m coefficient of E[z^|X|; S ⊆ X] by a Fourier sum. By Bernstein's inequality, the sizes that it
+        confuses with m weigh less than 1e-17. A DPP needs only z = 1.
         """
         chances = self._chances
         if self.size is None:
             return np.ones(1), chances[None]
-        points = min(self.spectrum.rank + 1, int(10 * math.sqrt(chances @ (1 - chances))) + 40) | 1
+        points = min(self.spectrum.rank + 1, 14 + int(math.sqrt(170 + 80 * chances @ (1 - chances)))) | 1
         z = np.exp(2j * np.pi * np.arange(points // 2 + 1) / points)  # the other half are their conjugates
         factors = 1 - chances + chances * z[:, None]
         weights = factors.prod(axis=1) * z**-self.size

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dppserve.kernels import Similarity
-from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, MATRIX, TINY
+from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, LINEAR, MATRIX, POLYNOMIAL, TINY
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
 from dppserve.linalg.graded import eliminate
 from dppserve.runtime.arrays import Floats, Indices, frozen
@@ -56,7 +56,9 @@ def log_det_similarity(similarity: Similarity, sets: Indices) -> Floats:
     pieces = in_pieces(sets, size**2)
     shares = np.concatenate([_stacked_novelties(similarity.correlations_among(piece)) for piece in pieces])
     with np.errstate(divide="ignore"):
-        log_dets = (np.log(shares) + similarity.take(sets.ravel()).log_diagonal().reshape(sets.shape)).sum(axis=1)
+        log_dets = np.log(shares).sum(axis=1)
+    if similarity.form.kind in (LINEAR, POLYNOMIAL, MATRIX):  # The others have a unit diagonal.
+        log_dets += similarity.take(sets.ravel()).log_diagonal().reshape(sets.shape).sum(axis=1)
     delicate = np.flatnonzero(shares.min(axis=1, initial=1.0) < _SQUARING_REACH)
     if len(delicate):  # In 32 digits, or from the explicit features.
         each = 2e-4 + size**2 * (2e-7 + 2e-9 * size + 1e-8 * width)

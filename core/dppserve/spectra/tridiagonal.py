@@ -6,6 +6,7 @@ holds item i is that of det(I + zT) z xᵀ(I + zT)⁻¹x, with x = Qᵀ B_i. Eac
 """
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,7 +55,6 @@ class Tridiagonal:
         return np.minimum(log_dets - self.log_normaliser, 0.0) if size == self.size else np.full(len(log_dets), -np.inf)
 
 
-@one_blas_thread()
 def tridiagonal(similarity: Similarity, log_quality: Floats, include: Indices, size: int) -> Tridiagonal | None:
     """For samples of `size` items beside those in `include`, in O(n r²); None if it would not be accurate."""
     n, width = similarity.n_items, factor_width(similarity)
@@ -78,7 +78,8 @@ def tridiagonal(similarity: Similarity, log_quality: Floats, include: Indices, s
         if (apart := _set_apart(factor, heavy[np.argsort(-weights[heavy])])) is None:
             return None
         factor = apart
-    gram = factor.T @ factor
+    with one_blas_thread() if 100 < width < 1000 else nullcontext():  # Idle threads would spin during the next step.
+        gram = factor.T @ factor
     packed, scalars = _reduce(gram.copy() if len(heavy) else gram)
     weights[heavy] = 0.0
     log_scale = _log_scale(packed, size, math.log(min(_LARGEST_TRACE, 1 / reach) / (weights.sum() + 1)))

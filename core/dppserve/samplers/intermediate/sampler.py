@@ -51,7 +51,7 @@ class Prepared(Preparation):
 def independent_cost(law: Drawable, n_samples: int) -> Cost | None:
     """O(n d) to weigh the items, and a pilot that shows how quick the samples of an m-DPP are."""
     outline = law.outline
-    if outline.n_free == ANY_SIZE:
+    if outline.n_free == ANY_SIZE or outline.n_items < 100:
         return None
     weighing = 5e-8 * outline.n_items + projection_seconds(outline.n_items, outline.n_included, outline.dimension) / 4
     return Cost(
