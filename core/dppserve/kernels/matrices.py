@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dppserve.errors import InvalidInputError, InvalidKernelError
-from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
+from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.compiled import compiled
 from dppserve.runtime.cost import EIGH_SECONDS, Cost, announce
@@ -114,6 +114,8 @@ def _diagonal_roots(matrix: Floats) -> Floats:
 
 def _is_semi_definite(unit: Floats) -> bool:
     """Whether a Cholesky factor gives back the whole matrix, to float64 rounding."""
+    if factorise(unit.copy()):  # Without pivoting it is quicker, but needs full rank.
+        return True
     triangle, order = pivoted_triangle(unit, NUMERICAL_ZERO)
     if triangle.shape[1] == len(unit):
         return True
