@@ -1,6 +1,7 @@
 """Every operation through every interface, beside a peer or a floor, worst first.
 
-ROWS, an environment variable, is a regular expression that picks rows by their first cell.
+ROWS, an environment variable, is a regular expression that picks rows by their first cell:
+ROWS='^Select|CLI' python -m benchmarks everything --data DIR
 """
 
 import io
@@ -54,7 +55,12 @@ def run(data: Path) -> Iterator[Table]:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         rows = [_row(case, interfaces[case.via]) for case in cases]
     columns = ["Case", "n", "Time", "MB", "Growth", "Rival", "Speed", "Gap", "Why"]
-    yield Table("Everything, worst first", METHOD, columns, sorted(rows, key=lambda row: -row[columns.index("Gap")]))
+    gap = columns.index("Gap")
+    rows.sort(key=lambda row: -row[gap])
+    missed = [row for row in rows if row[gap] > 1]
+    print(Table("Rows that meet their target", "", columns, rows[len(missed) :]).markdown())
+    count = f" {len(rows) - len(missed)} of {len(rows)} rows meet their target; the command prints those too."
+    yield Table("Rows that miss their target, worst first", METHOD + count, columns, missed)
 
 
 def _row(case: Case, interface: Library) -> list:

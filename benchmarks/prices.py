@@ -249,8 +249,17 @@ def _scored_laws(rng: np.random.Generator) -> Iterator[Request]:
 def _lists(rng: np.random.Generator) -> Iterator[Request]:
     for data, count in (("3000 x 8", 3000), ("4000 x 384", 100), ("4000 x 384", 4000), ("5000 x 1536", 1000)):
         hits = _hits(data, count, rng)
-        for own in ({}, {"size": 100, "diversity": 0.9}, {"min_relevance": 0.9}, {"shown": _ids(data, 500, rng)}):
+        for own in (
+            {},
+            {"size": 100, "diversity": 0.9},
+            {"min_relevance": 0.9},
+            {"strategy": "coverage"},
+            {"strategy": "mmr"},
+            {"shown": _ids(data, 500, rng)},
+        ):
             yield Request("rerank", data, hits | {"size": 10} | own)
+    yield Request("rerank", "200000 x 64", {"size": 10} | inputs.query_vector(64)(0, rng))
+    yield Request("rerank/evaluate", "4000 x 384", inputs.judged_queries(4000, rng))
     yield Request("rerank/batch", "4000 x 384", inputs.queries(4000, rng))
     yield Request("kernel/fit", "3000 x 8", inputs.slates(3000, rng))
     yield Request("kernel/fit", "4000 x 384", inputs.slates(1000, rng))
@@ -260,8 +269,13 @@ def _summaries(rng: np.random.Generator) -> Iterator[Request]:
     for data in ("3000 x 8", "4000 x 384", "200000 x 64"):
         for own in ({"clusters": 10}, {"clusters": 10, "with_error": True}, {"method": "m_dpp"}):
             yield Request("coreset", data, {"size": 100} | own)
+        for goal, size in product(("representative", "spread"), (20, 150)):
+            yield Request("select", data, {"size": size, "goal": goal})
+        yield Request("estimate", data, inputs.measured_sample(_n_items(data), rng))
         yield Request("column-subset", data, {"size": 5})
         yield Request("layout", data, {})
+    for data in ("3000 x 8", "4000 x 384", "20000 x 96"):
+        yield Request("deduplicate", data, {})
     yield Request("coreset", "20000 x 8", {"size": 300, "objective": "linear_regression"} | inputs.targets(20_000, rng))
     yield Request(
         "coreset", "20000 x 8", {"size": 300, "objective": "logistic_regression"} | inputs.targets(20_000, rng)

@@ -51,7 +51,9 @@ stored_cold, command = partial(cold, via="stored"), partial(cold, via="CLI")
 DPPY, PYVERSITY = Rival("DPPy", peers.dppy), Rival("pyversity", peers.pyversity)
 SKLEARN, PYGSP = Rival("scikit-learn", peers.scikit_learn), Rival("PyGSP", peers.pygsp)
 LEVERAGES, DETERMINANTS = _floor(floors.leverages), _floor(floors.determinants)
-HITS = _floor(floors.hits)
+GRID, CENTRES = Rival("pyversity", peers.pyversity_grid), Rival("scikit-learn", peers.nearest_to_centres)
+PAIRS = Rival("NumPy", peers.all_pairs)
+HITS, NEIGHBOURS = _floor(floors.hits), _floor(floors.neighbours)
 GRAM, INVERSES, HASHING = _floor(floors.gram), _floor(floors.inverses), _floor(floors.hashing)
 
 M_DPP, DPP, INCLUSION, LOG = "m-dpp/sample", "dpp/sample", "inclusion-probabilities", "log-probability"
@@ -62,18 +64,19 @@ REGRESSION = {"size": 300, "objective": "linear_regression"}
 
 SAME_PRODUCTS = "DPPy's two matrix products, and sampling tables too"
 MONOMIALS = "Making, measuring and scaling the monomials is half the time"
-SAME_EIGH = "`eigh`, which DPPy also calls, is half the time or more"
+SAME_EIGH = "`eigh`, which DPPy also calls, is most of the time"
+SMALL_KERNEL = "Small n: checks, the default bandwidth and other small NumPy calls"
 FEATURES = "Making the features and DPPy's two products take over half the time"
-FIXED = "25 hits: 0.2 to 0.3 ms of small NumPy calls"
+FIXED = "25 hits: checks, pricing and small NumPy calls, none above a twentieth of the time"
 PER_SUBSET = "Checks, and determinants of S that find exact zeros, are a third of the time"
-FOURIER_SUM = "An m-DPP takes about 35 complex determinants a subset; the floor takes one"
+FOURIER_SUM = "An m-DPP takes about 22 complex determinants a subset; the floor takes one"
 ORDERING = "Ordering the items, which is what lowers the variance, has a fixed budget of about 0.1 s"
 FRAMEWORK = "Reading ids and scores, which both sides do, is most of the time"
 PARSING = "Parsing JSON, which both sides do, is most of the time"
 START_UP = "Importing NumPy, Numba, pydantic and Arrow and loading compiled code take 0.5 s"
 IDS = "Reading and looking up 2,400 ids is half the time"
 SMALL_EIGH = "Small n: fixed work, with two eigendecompositions"
-SMALL_CALLS = "25 hits: `eigh` is a sixth of the time, and small NumPy calls most of the rest"
+SMALL_CALLS = "25 hits: small NumPy calls are most of the time"
 FITTING = "Inverses are 30% of the time; kernels at two bandwidths and determinants about as much again"
 LANCZOS = "Small graphs: about 20 Lanczos steps of small calls, and dense checks of convergence"
 FILTERS = "Small graphs: many small calls between the filters"
@@ -90,7 +93,7 @@ CASES = [
     cold("m-DPP, linear", M_DPP, D96, 120_000, DPPY, _under(type="linear"), reason=SAME_PRODUCTS),
     cold("m-DPP, polynomial", M_DPP, D7, 120_000, DPPY, _under(type="polynomial"), reason=MONOMIALS),
     *(
-        cold(f"m-DPP, {name}", M_DPP, features(20, positive=True), 1600, DPPY, _under(type=name), reason=SAME_EIGH)
+        cold(f"m-DPP, {name}", M_DPP, features(20, positive=True), 1600, DPPY, _under(type=name), reason=SMALL_KERNEL)
         for name in ("gaussian", "laplacian", "matern32", "matern52", "jaccard")
     ),
     *(
@@ -98,7 +101,9 @@ CASES = [
         for name in ("fourier", "nystrom")
     ),
     *(
-        cold(f"m-DPP, {dtype} matrix, rank {rank or 'n'}", M_DPP, matrix(dtype, rank), 4000, DPPY, M, reason=SAME_EIGH)
+        cold(
+            f"m-DPP, {dtype} matrix, rank {rank or 'n'}", M_DPP, matrix(dtype, rank), 4000, DPPY, M, reason=SMALL_KERNEL
+        )
         for dtype in ("float64", "float32")
         for rank in (None, 60)
     ),
@@ -128,6 +133,16 @@ CASES = [
     cold("All inclusion probabilities", INCLUSION, D96, 120_000, LEVERAGES, M),
     stored("All inclusion probabilities", INCLUSION, D96, 120_000, LEVERAGES, M),
     stored("Chances of n / 5 scored hits", INCLUSION, D384, 5000, HITS, M, scored_hits, reason=SMALL_CALLS),
+    stored(
+        "m-DPP, n / 5 hits, with chances",
+        M_DPP,
+        D384,
+        5000,
+        HITS,
+        M | {"with_probabilities": True},
+        scored_hits,
+        reason=SMALL_CALLS,
+    ),
     Case("DPP, 200 triples' chances", INCLUSION, D96, 40_000, DETERMINANTS, {}, subsets(3), reason=PER_SUBSET),
     stored("m-DPP, 200 triples' chances", INCLUSION, D96, 40_000, DETERMINANTS, M, subsets(3), reason=FOURIER_SUM),
     Case("200 log-probabilities", LOG, D96, 40_000, DETERMINANTS, M, subsets(12)),
@@ -138,6 +153,27 @@ CASES = [
     stored("Re-rank n / 5 hits", "rerank", D384, 20_000, PYVERSITY, M, scored_hits, reason=FRAMEWORK),
     stored("Re-rank 30 lists of n / 5", "rerank/batch", D384, 5000, PYVERSITY, {}, inputs.queries, reason=FRAMEWORK),
     cold("Re-rank", "rerank", D384, 2000, PYVERSITY, M, scores, via="JSON", reason=PARSING),
+    *(
+        kind(f"Re-rank, {name}", "rerank", D384, 5000, PYVERSITY, M | {"strategy": name}, request, reason=FRAMEWORK)
+        for name in ("coverage", "mmr")
+        for kind, request in [(cold, scores), (stored, scored_hits)]
+    ),
+    stored("Search and re-rank", "rerank", D384, 40_000, PYVERSITY, M, inputs.query_vector(384)),
+    *(
+        kind("Evaluate 10 lists of n / 5", "rerank/evaluate", D384, 5000, GRID, M, inputs.judged_queries)
+        for kind in (Case, stored)
+    ),
+    # Choosing items to label or keep
+    *(kind("Select", "select", D96, 20_000, CENTRES, {"size": 60}) for kind in (cold, stored_cold, command)),
+    cold("Select, spread", "select", D96, 20_000, PYVERSITY, {"size": 60, "goal": "spread"}),
+    *(
+        kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS)
+        for kind in (cold, stored_cold, command)
+    ),
+    *(
+        kind("Estimate from n / 20", "estimate", D20, 40_000, NEIGHBOURS, {}, inputs.measured_sample)
+        for kind in (Case, stored)
+    ),
     # Coresets, columns, graphs and learning
     cold("Coreset, k-means", "coreset", D20, 200_000, SKLEARN, CLUSTERS, reason=ORDERING),
     stored("Coreset, k-means", "coreset", D20, 200_000, SKLEARN, CLUSTERS),

@@ -69,6 +69,17 @@ def inverses(fixed: Fields) -> Solve:
     return solve
 
 
+def neighbours(fixed: Fields) -> Solve:
+    """Each sampled item's two nearest, from one matrix product."""
+
+    def solve(request: Fields) -> object:
+        rows = fixed["features"][request["sample"]].astype(np.float64)
+        nearest = np.argpartition(np.square(rows).sum(axis=1) - 2 * rows @ rows.T, 2, axis=1)[:, :3]
+        return np.square(request["values"] - request["values"][nearest].mean(axis=1)).sum()
+
+    return solve
+
+
 def hashing(fixed: Fields) -> Solve:
     """One BLAKE3 hash of the numbers."""
     return lambda _: blake3(fixed["features"].view(np.uint8)).digest()

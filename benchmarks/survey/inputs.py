@@ -89,3 +89,37 @@ def slates(n: int, rng: np.random.Generator) -> Fields:
     """One observation for every 10 items: 4 chosen of 30 on offer."""
     offers = [rng.choice(n, 30, replace=False) for _ in range(n // 10)]
     return {"observations": [{"candidates": offer, "chosen": offer[:4]} for offer in offers]}
+
+
+def with_copies(dimension: int) -> Maker:
+    """`features`, of which a tenth are near copies of others."""
+
+    def make(n: int, rng: np.random.Generator) -> Fields:
+        rows = features(dimension)(n, rng)["features"]
+        noise = 0.01 * rng.standard_normal((n // 10, dimension), np.float32)
+        rows[rng.choice(n, n // 10, replace=False)] = rows[rng.integers(n, size=n // 10)] + noise
+        return {"features": rows}
+
+    return make
+
+
+def query_vector(dimension: int) -> Maker:
+    return lambda n, rng: {"query": features(dimension)(1, rng)["features"][0]}
+
+
+def judged_queries(n: int, rng: np.random.Generator) -> Fields:
+    """Ten queries, each with its first 20 hits judged."""
+    asked = [scored_hits(n, rng) for _ in range(10)]
+    for query in asked:
+        relevant = enumerate(query["candidates"][:20].tolist())
+        query["judgments"] = [{"id": item, "gain": 1, "intents": [str(place % 4)]} for place, item in relevant]
+    return {"queries": asked}
+
+
+def measured_sample(n: int, rng: np.random.Generator) -> Fields:
+    """A value for one item in 20."""
+    return {
+        "sample": np.sort(rng.choice(n, n // 20, replace=False)),
+        "weights": np.full(n // 20, 20.0),
+        "values": rng.random(n // 20),
+    }

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from benchmarks.survey.inputs import Fields
-from dppserve import DPP, Kernel
+from dppserve import DPP, JudgedQuery, Judgment, Kernel, deduplicate, estimate, evaluate, select
 from dppserve.coresets import ColumnSelector, coreset
 from dppserve.graphs.band import Band
 from dppserve.graphs.forest import Forest
@@ -66,7 +66,17 @@ def _inclusion(law: Law, fields: Fields) -> object:
 
 def _rerank(fixed: Fields) -> Callable[[Fields], object]:
     similarity = cache(lambda: Similarity.of_features(fixed["features"], _kernel(fixed)))
-    return lambda request: rerank(similarity(), request["scores"], **_only(fixed, "size", "diversity", "window"))
+    return lambda request: rerank(
+        similarity(), request["scores"], **_only(fixed, "size", "diversity", "window", "strategy")
+    )
+
+
+def _evaluate(fixed: Fields) -> Callable[[Fields], object]:
+    def judged(query: Fields) -> JudgedQuery:
+        judgments = [Judgment(place, each["gain"], each["intents"]) for place, each in enumerate(query["judgments"])]
+        return JudgedQuery(fixed["features"][query["candidates"]], query["scores"], judgments)
+
+    return lambda request: evaluate(map(judged, request["queries"]), fixed["size"])
 
 
 def _coreset(fixed: Fields) -> Callable[[Fields], object]:
@@ -99,7 +109,11 @@ SOLVERS: dict[str, Solver] = {
     "inclusion-probabilities": _of_law(_inclusion),
     "log-probability": _of_law(lambda law, fields: law.log_probabilities(fields["subsets"])),
     "rerank": _rerank,
+    "rerank/evaluate": _evaluate,
+    "select": lambda fixed: lambda _: select(fixed["features"], **_only(fixed, "size", "goal")),
+    "deduplicate": lambda fixed: lambda _: deduplicate(fixed["features"]),
     "coreset": _coreset,
+    "estimate": lambda fixed: lambda request: estimate(fixed["features"], **request),
     "column-subset": lambda fixed: lambda _: ColumnSelector.of(fixed["features"]).sample(fixed["size"]),
     "graph/sample": _graph_sample,
     "graph/reconstruct": _reconstruct,

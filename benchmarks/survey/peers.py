@@ -14,7 +14,7 @@ from sklearn.cluster import KMeans
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.kernel_approximation import Nystroem, RBFSampler
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
+from sklearn.metrics.pairwise import laplacian_kernel, pairwise_distances_argmin, rbf_kernel
 from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks.dppy_peer import dppy_of, draw, unit_length
@@ -104,12 +104,55 @@ def dppy_projection(fixed: Fields) -> Solve:
     return lambda request: kept(request["size"]).sample_exact()
 
 
-def pyversity(fixed: Fields) -> Solve:
-    def one(query: Fields) -> object:
-        rows = fixed["features"][query["candidates"]] if "candidates" in query else fixed["features"]
-        return diversify(rows, query["scores"], query["size"], "dpp", query.get("diversity", 0.5))
+def _pyversity_list(rows: np.ndarray, query: Fields) -> object:
+    """It has no `coverage`, so its DPP stands in. Its users search for themselves, here by one matrix product."""
+    if "query" in query:
+        cosines = rows @ query["query"]
+        best = np.argpartition(-cosines, 200)[:200]
+        query = query | {"candidates": best, "scores": cosines[best]}
+    rows = rows[query["candidates"]] if "candidates" in query else rows
+    strategy = "mmr" if query.get("strategy") == "mmr" else "dpp"
+    return diversify(
+        rows, query.get("scores", np.ones(len(rows))), query["size"], strategy, query.get("diversity", 0.5)
+    )
 
-    return lambda request: [one(fixed | query) for query in request.get("queries", [request])]
+
+def pyversity(fixed: Fields) -> Solve:
+    units = cache(lambda: unit_length(fixed["features"]).astype(np.float32))
+
+    def solve(request: Fields) -> object:
+        rows = units() if "query" in request else fixed["features"]
+        return [_pyversity_list(rows, fixed | query) for query in request.get("queries", [request])]
+
+    return solve
+
+
+def pyversity_grid(fixed: Fields) -> Solve:
+    """The lists of 15 settings for each query, without measuring them."""
+    grid = [
+        {"strategy": name, "diversity": d} for name in ("dpp", "coverage", "mmr") for d in (0.1, 0.3, 0.5, 0.7, 0.9)
+    ]
+    return lambda request: [
+        _pyversity_list(fixed["features"], fixed | query | setting) for query in request["queries"] for setting in grid
+    ]
+
+
+def nearest_to_centres(fixed: Fields) -> Solve:
+    rows = fixed["features"]
+    return lambda _: pairwise_distances_argmin(KMeans(fixed["size"]).fit(rows).cluster_centers_, rows)
+
+
+def all_pairs(fixed: Fields) -> Solve:
+    """Drops each row that is close to an earlier one, by blocks of cosines in float32."""
+
+    def solve(_: Fields) -> object:
+        rows = fixed["features"] / np.linalg.norm(fixed["features"], axis=1, keepdims=True)
+        blocks = (
+            (start, rows[start : start + 512] @ rows[: start + 512].T > 0.95) for start in range(0, len(rows), 512)
+        )
+        return np.concatenate([close.argmax(axis=1) >= start + np.arange(len(close)) for start, close in blocks])
+
+    return solve
 
 
 def scikit_learn(fixed: Fields) -> Solve:
@@ -145,6 +188,9 @@ SCRIPTS = {
     "print(FiniteDPP('likelihood', L_gram_factor=table.T).sample_exact_k_dpp({size}))",
     "rerank": _READ + "from pyversity import diversify\nprint(diversify(table[:, :-1], table[:, -1], {size}).indices)",
     "coreset": _READ + "from sklearn.cluster import KMeans\nprint(KMeans({clusters}).fit(table).inertia_)",
+    "select": _READ + "from sklearn.cluster import KMeans\nprint(KMeans({size}).fit_transform(table).argmin(axis=0))",
+    "deduplicate": _READ + "table = (table / np.linalg.norm(table, axis=1, keepdims=True)).astype(np.float32)\n"
+    "for i in range(0, len(table), 512): print((table[i : i + 512] @ table[: i + 512].T > 0.95).argmax(axis=1))",
     "graph/sample": _READ
     + "from dppy.finite_dpps import FiniteDPP; from pygsp import graphs; from scipy import sparse\n"
     "half = sparse.csr_matrix((np.ones(len(table)), table.T.astype(int)), shape=(int(table.max()) + 1,) * 2)\n"
