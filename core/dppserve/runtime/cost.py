@@ -60,7 +60,7 @@ def workspace_budget(advice: str) -> Budget:
 
 
 def announce(what: str, cost: Cost, advice: str = "") -> None:
-    """`Budget.require` under the active workspace's limits, for one step that is about to run, unless it is trifling."""
+    """`Budget.require` under the active workspace's limits, for a step about to run that is no mere trifle."""
     if cost.seconds > 2e-4 or cost.bytes > 1e6:
         workspace_budget(advice).require(what, cost.seconds, cost.bytes)
 
