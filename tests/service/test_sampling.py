@@ -26,6 +26,11 @@ def post(client, path, status=200, **fields):
     return reply.json()
 
 
+def store(client, features):
+    fields = {"features_base64": base64.b64encode(features.astype(np.float32)).decode(), "dimension": features.shape[1]}
+    return post(client, "datasets", 201, **fields)["id"]
+
+
 @pytest.fixture(scope="module")
 def catalogue(client):
     return post(client, "datasets", 201, **CATALOGUE)["id"]
@@ -167,8 +172,7 @@ def test_approximations_say_so(client, catalogue, path, fields):
 
 
 def test_a_kernel_too_large_to_decompose_is_still_sampled_exactly(client):
-    features = RNG.standard_normal((40_000, 10)).astype(np.float32)
-    stored = post(client, "datasets", 201, features_base64=base64.b64encode(features).decode(), dimension=10)["id"]
+    stored = store(client, RNG.standard_normal((40_000, 10)))
     answers = [post(client, "m-dpp/sample", dataset=stored, size=10, seed=3) for _ in range(2)]
     assert [(a["method"], a["exact"], a["cache"]) for a in answers] == [
         ("intermediate", True, tier) for tier in ("computed", "memory")
@@ -233,3 +237,25 @@ def test_slates_with_close_included_items_have_their_probabilities(client):
     for _ in range(2):  # priced from cold, and then from what the first left behind
         answer = post(client, "m-dpp/sample", **fields, n_samples=50)
         assert answer["exact"] and all(sample["log_probability"] is not None for sample in answer["samples"])
+
+
+def test_prepare_with_a_size_warms_a_route_that_needs_no_spectrum(client):
+    stored = store(client, np.random.default_rng(1).standard_normal((400, 8)))
+    assert post(client, f"datasets/{stored}/prepare", size=6)["rank"] == 400
+    answer = post(client, "m-dpp/sample", dataset=stored, size=6, with_probabilities=True)
+    assert (answer["method"], answer["cache"]) == ("cholesky", "memory")
+
+
+def test_only_draws_of_under_two_milliseconds_are_priced_for_the_event_loop(client):
+    rng = np.random.default_rng(2)
+    stored = store(client, rng.standard_normal((4000, 384)))
+
+    def milliseconds(path, **fields):
+        reply = client.post(f"/v1/{path}/sample", json={"dataset": stored, **fields}).raise_for_status()
+        return float(reply.headers["x-estimate"].split(",")[0].removeprefix("ms="))
+
+    assert milliseconds("m-dpp", size=10) > 50
+    assert milliseconds("m-dpp", size=10) < 2
+    assert milliseconds("m-dpp", size=10, scores=rng.gumbel(size=4000).tolist()) < 2
+    assert milliseconds("dpp") > 2
+    assert milliseconds("m-dpp", size=10, exclude=list(range(3000))) > 2
