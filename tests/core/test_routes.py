@@ -58,6 +58,13 @@ def test_steep_scores_are_priced_by_the_few_items_that_matter():
     assert DPP.of_features(features, scores=scores, diversity=0.9).law(300).sampling_cost().seconds > 0.002
 
 
+def test_probabilities_under_scores_cost_no_more_than_a_decomposition():
+    law = DPP.of_features(normal(1600, 16), scores=np.random.default_rng(0).gumbel(size=1600), diversity=0.3).law(10)
+    with announcements() as steps:
+        assert law.inclusion_probabilities().sum() == pytest.approx(10)
+    assert max(steps)[0] < 1.5
+
+
 def test_a_smaller_input_is_neither_refused_nor_far_dearer():
     seconds = [price(DPP.of_features(normal(n, 8)).law(expected_size=10), bytes=2**30)[1] for n in (3000, 6000, 20_000)]
     assert max(seconds) < 1.5 * seconds[-1]

@@ -23,7 +23,7 @@ from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.conditioning import can_exclude, can_include, conditioned
 from dppserve.spectra.decomposition import least_decomposition_cost
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
-from dppserve.spectra.leading import leading_spectrum
+from dppserve.spectra.leading import fits_at_once, leading_spectrum
 from dppserve.spectra.long import long_spectrum
 from dppserve.spectra.spectrum import Spectrum
 from dppserve.spectra.tridiagonal import Tridiagonal, tridiagonal
@@ -242,13 +242,17 @@ class Target:
         """A quicker form than `ensemble` for a few probabilities of an m-DPP under scores, where it is accurate."""
         self.require_possible()
         outline, gaps = self.outline, self.gaps
-        if not outline.scored or outline.n_free == ANY_SIZE or self.delicate or self.items.is_marginal:
+        if not outline.scored or outline.n_free == ANY_SIZE or gaps is None:
             return None
-        if gaps is None or len(gaps.starts) > 1 or "ensemble" in vars(self):
+        if len(gaps.starts) > 1 or "ensemble" in vars(self) or not self._fits_at_once:
             return None
         similarity = self.similarity()
         self.note(*similarity.notes)
         return tridiagonal(similarity, gaps.log_quality, self.include, outline.n_free)
+
+    @cached_property
+    def _fits_at_once(self) -> bool:
+        return not (self.delicate or self.items.is_marginal) and fits_at_once(self.similarity())
 
     def _conditioned_spectrum(self) -> Spectrum:
         items, (_, _, include, exclude) = self.items, self.conditions
@@ -260,7 +264,7 @@ class Target:
             if can_include(whole, include) and can_exclude(whole, exclude):
                 return conditioned(whole, include, exclude)
         log_quality = self.conditioned_log_quality
-        if self.target_size is not None and log_quality is not None and not (self.delicate or items.is_marginal):
+        if self.target_size is not None and log_quality is not None and self._fits_at_once:
             size = self.target_size - len(include) + (self.size is None)
             if (leading := leading_spectrum(self.similarity(), log_quality, include, size)) is not None:
                 return leading

@@ -15,7 +15,9 @@ from dppserve.kernels.entries import unit_rows
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_cholesky
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.cost import Cost, announce
-from dppserve.spectra.decomposition import ALWAYS_DENSE, decompose, decomposition_cost
+from dppserve.runtime.memo import forgetful
+from dppserve.spectra.decomposition import ALWAYS_DENSE, decompose, decomposition_cost, low_rank_landmarks
+from dppserve.spectra.factors import explicit_width
 from dppserve.spectra.spectrum import Spectrum
 
 _MOST_NUMBERS = 2e7
@@ -28,9 +30,7 @@ _BOOST = 40.0
 
 def leading_spectrum(similarity: Similarity, log_quality: Floats, include: Indices, size: float) -> Spectrum | None:
     """The spectrum of L given `include`, for samples of about `size` other items; None if it would not be accurate."""
-    n = similarity.n_items
-    if (width := factor_width(similarity)) is None:
-        return None
+    n, width = similarity.n_items, factor_width(similarity)
     log_weights = log_quality + 0.5 * similarity.log_diagonal()
     log_weights[include] = -np.inf
     order = np.argsort(-log_weights, kind="stable")[: np.count_nonzero(log_weights > -np.inf)]
@@ -64,13 +64,20 @@ def leading_spectrum(similarity: Similarity, log_quality: Floats, include: Indic
     return replace(spectrum, notes=similarity.notes)
 
 
-def factor_width(similarity: Similarity) -> int | None:
-    """The most columns that `unit_factor` has; None if it would be too large to hold at once."""
+def fits_at_once(similarity: Similarity) -> bool:
+    """Whether `unit_factor` suits this kernel. Many items of a low rank are better decomposed block by block."""
+    n, width = similarity.n_items, factor_width(similarity)
+    if width < n:
+        return n * width <= _MOST_NUMBERS
+    if n <= ALWAYS_DENSE:
+        return True
+    return explicit_width(similarity.form) >= n and low_rank_landmarks(lambda: similarity, n, forgetful) is None
+
+
+def factor_width(similarity: Similarity) -> int:
+    """The most columns that `unit_factor` has."""
     form, n = similarity.form, similarity.n_items
-    columns = form.data.shape[1] + int(np.count_nonzero(form.rows < 0))
-    if n * columns > _MOST_NUMBERS:
-        return None
-    return columns if form.kind <= entries.LINEAR and columns < n else n if n <= ALWAYS_DENSE else None
+    return min(form.data.shape[1] + int(np.count_nonzero(form.rows < 0)), n) if form.kind <= entries.LINEAR else n
 
 
 def unit_factor(similarity: Similarity) -> tuple[Floats, float]:

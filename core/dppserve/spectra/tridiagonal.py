@@ -61,13 +61,13 @@ def tridiagonal(similarity: Similarity, log_quality: Floats, include: Indices, s
     log_weights = 2 * log_quality + similarity.log_diagonal()
     log_weights[include] = -np.inf
     falling = frozen(np.sort(log_weights[log_weights > -np.inf])[::-1])
-    if width is None or not 0 < size < len(falling):
+    if not 0 < size < len(falling):
         return None
     # Weights are scaled by the α that unrelated items would need. Likeness only calls for more.
     shift = log_scale_for(falling, size - 0.3)
     if falling[0] + shift > math.log(_HEAVIEST):
         return None
-    seconds = 5e-4 + n * width * (3e-9 + 3e-11 * width) + 8e-11 * width**3
+    seconds = 5e-4 + n * width * (3e-9 + 3e-11 * width) + 1.2e-10 * width**3
     announce("Summing the probabilities", Cost(seconds, 24 * n * width + 16 * width**2))
     (factor, reach), weights = unit_factor(similarity), np.exp(log_weights + shift)
     if not project_out(factor, include):
