@@ -119,7 +119,7 @@ class Law:
             steps=steps,
             n_samples=n_samples,
         )
-        return self.target.items.similarity_cost() + cost
+        return self.target.opening_cost() + cost
 
     def probabilities_cost(self) -> Cost:
         """What any probability is sure to cost."""

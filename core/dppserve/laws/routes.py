@@ -86,7 +86,7 @@ def sampling_cost(law: Target, n_samples: int) -> Cost:
     route, cost = _routes_for(law, n_samples)[0]
     if route is SPECTRAL:
         return law.spectrum_cost()
-    return Cost() if law.may_hold(route.name) else law.items.similarity_cost() + cost
+    return Cost() if law.may_hold(route.name) else law.opening_cost() + cost
 
 
 def sample_exactly(law: Target, n_samples: int, key: int, *, by_spectrum: bool = False) -> Drawn:

@@ -9,6 +9,7 @@ import numpy as np
 from dppserve.errors import ImpossibleConditionError, RankError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import NO_ITEMS, WORTH_A_NOTE, Conditions, rounding_notes, ways_out
+from dppserve.kernels.kernel import WITH_BANDWIDTH
 from dppserve.kernels.quality_gaps import NarrowedGaps
 from dppserve.kernels.similarity import entry_seconds
 from dppserve.laws.bandwidth import Resolution, kernel_with_rank, resolve
@@ -154,12 +155,17 @@ class Target:
     def _key_of(self, name: str) -> str:
         return f"{name}/{self.size}/{self.target_size}"
 
+    def opening_cost(self) -> Cost:
+        """What `kernel` and `similarity` cost on first use. A kernel with a bandwidth is probed for rounding."""
+        kernel, cost = self.items.kernel, self.items.similarity_cost()
+        return cost + Cost(1.5e-3) if kernel is not None and kernel.type in WITH_BANDWIDTH else cost
+
     def spectrum_cost(self) -> Cost:
         """What `ensemble` is sure to cost. Each step that is dearer announces itself."""
         if self.may_hold("spectrum"):
             return Cost()
         n, rank_bound, _, seconds_an_entry, *_ = self.outline
-        return self.items.similarity_cost() + least_decomposition_cost(n, rank_bound, seconds_an_entry)
+        return self.opening_cost() + least_decomposition_cost(n, rank_bound, seconds_an_entry)
 
     def similarity(self, positions: Indices | None = None) -> Similarity:
         """S among `positions` (default: all items)."""
