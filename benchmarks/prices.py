@@ -147,7 +147,9 @@ def _measure(server: Server, request: Request, dataset: str) -> Outcome:
     )
     priced, (levels, holds) = connection.number(b"x-estimate", "ms") / 1e3, zip((before, 0.0), *seen, strict=True)
     used, reserved = max(levels) - before, connection.number(b"x-estimate", "bytes")
-    outcome = Outcome(str(request), max(seconds, 0.0) / max(priced, LEAST_SECONDS), used / max(reserved, LEAST_BYTES), max(holds))
+    outcome = Outcome(
+        str(request), max(seconds, 0.0) / max(priced, LEAST_SECONDS), used / max(reserved, LEAST_BYTES), max(holds)
+    )
     print(
         f"{outcome.time_ratio:5.2f} {outcome.memory_ratio:5.2f} {duration(seconds):>8} for {duration(priced):>8}, "
         f"{used / 1e6:4.0f} MB for {reserved / 1e6:4.0f}, held {duration(outcome.hold):>8}  {request}",

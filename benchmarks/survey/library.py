@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 
 from benchmarks.survey.inputs import Fields
-import dppserve
-from dppserve import DPP, Kernel, deduplicate, estimate, select
+from dppserve import DPP, JudgedQuery, Judgment, Kernel, deduplicate, estimate, evaluate, select
 from dppserve.coresets import ColumnSelector, coreset
 from dppserve.graphs.band import Band
 from dppserve.graphs.forest import Forest
@@ -73,13 +72,11 @@ def _rerank(fixed: Fields) -> Callable[[Fields], object]:
 
 
 def _evaluate(fixed: Fields) -> Callable[[Fields], object]:
-    def judged(query: Fields) -> dppserve.JudgedQuery:
-        judgments = [
-            dppserve.Judgment(place, each["gain"], each["intents"]) for place, each in enumerate(query["judgments"])
-        ]
-        return dppserve.JudgedQuery(fixed["features"][query["candidates"]], query["scores"], judgments)
+    def judged(query: Fields) -> JudgedQuery:
+        judgments = [Judgment(place, each["gain"], each["intents"]) for place, each in enumerate(query["judgments"])]
+        return JudgedQuery(fixed["features"][query["candidates"]], query["scores"], judgments)
 
-    return lambda request: dppserve.evaluate(map(judged, request["queries"]), fixed["size"])
+    return lambda request: evaluate(map(judged, request["queries"]), fixed["size"])
 
 
 def _coreset(fixed: Fields) -> Callable[[Fields], object]:

@@ -51,7 +51,9 @@ def decompose(
     if is_explicit(similarity) or (delicate and _fits_explicitly(similarity)):
         width = explicit_width(form)
         # Unlike qualities take several more decompositions of a small matrix.
-        require_affordable(similarity.n_items, width, 0.0 if log_quality is None else 4e-7 * min(width / max(similarity.n_items, 1), 1))
+        require_affordable(
+            similarity.n_items, width, 0.0 if log_quality is None else 4e-7 * min(width / max(similarity.n_items, 1), 1)
+        )
         vectors, log_values, uncertainty = eigenpairs(Factor(explicit_form(form), log_quality, similarity.floor), memo)
     elif (landmarks := low_rank_landmarks(lambda: similarity, similarity.n_items, memo)) is not None:
         each = 2e-8 + entry_seconds(similarity.kernel, form.data.shape[1])  # The features are made three times over.
