@@ -66,7 +66,7 @@ def test_workers_read_a_stored_dataset_from_the_store(cluster, either_context):
     assert (len(parcel.content) < 2000, parcel.arrays) == (True, [])
 
     def copies():
-        return list(cluster.folder.glob("data-*/bucket/objects/*"))
+        return list(cluster.folder.glob("data-*/*/bucket/objects/*"))
 
     assert len(copies()) == (2 if settings.store_url else 0)
     datasets.delete(context, dataset.id)
@@ -131,7 +131,7 @@ def test_jobs_on_the_cluster_give_the_answers_of_threads_even_if_a_worker_is_kil
         result, expected = finished(server.client, job)["result"], client.post(call, json=request).json()
         assert result | {"cache": None} == expected | {"cache": None}
         assert server.metric(ON_CLUSTER) > before
-        assert server.metric(ON_SERVER) == 0, server.log
+        assert server.metric(ON_SERVER) == 0, [line for line in server.log.splitlines() if "Dask" in line]
 
     def kill_a_worker(job):
         victim = cluster.workers[0]
@@ -140,8 +140,7 @@ def test_jobs_on_the_cluster_give_the_answers_of_threads_even_if_a_worker_is_kil
         victim.kill()
         assert victim.wait() == -9
 
-    check("/v1/m-dpp/sample", size=10, n_samples=20, seed=1)
-    check("/v1/coreset", size=200, objective="linear_regression", targets=features[:, 0].round().tolist(), seed=1)
+    check("/v1/coreset", size=300, clusters=50, with_error=True, seed=1)
     check("/v1/m-dpp/sample", kill_a_worker, size=100, n_samples=1000, seed=2)
 
 

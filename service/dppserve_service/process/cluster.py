@@ -18,7 +18,7 @@ from dppserve_service.process.parcels import Parcel, own_version, run_blocks
 
 # A task costs as much as several blocks, so it carries many.
 _TASK_SECONDS, _MOST_BLOCKS_A_TASK = 0.014, 32
-_SENT_BYTES_A_SECOND = 2e8
+_SENT_BYTES_A_SECOND = 1e8
 _TIMEOUT_SECONDS, _RETRY_SECONDS, _CHECK_SECONDS = 3, 10, 2
 
 logger = logging.getLogger("dppserve")
@@ -97,8 +97,8 @@ class Cluster:
 class ClusterWorkspace(Workspace):
     """Sends a pass to the cluster only where that can gain.
 
-    One that fills an array stays here, since its rows take longer to send back than to compute. So does any whose first
-    block, which always runs here, takes less time than sending it would.
+    One that fills an array stays here, since its rows take longer to send back than to compute. So does any that takes
+    less time to run than to send, as judged by its first block, which always runs here.
     """
 
     cluster: Cluster = field(kw_only=True)
@@ -110,8 +110,7 @@ class ClusterWorkspace(Workspace):
             first = task.on(ranges[0])
             seconds, result_bytes, done = time.perf_counter() - began, len(pickle.dumps(first)), 1
             yield first
-            sent = sum(array.nbytes for array in parcel.arrays) / len(ranges) + result_bytes
-            if first is not None and _TASK_SECONDS / _MOST_BLOCKS_A_TASK + sent / _SENT_BYTES_A_SECOND < seconds:
+            if first is not None and _sending_seconds(parcel, len(ranges), result_bytes) < seconds * len(ranges):
                 try:
                     for result in self.cluster.results(parcel, ranges[1:], result_bytes, waiting):
                         done += 1
@@ -120,6 +119,12 @@ class ClusterWorkspace(Workspace):
                     logger.warning("Dask is passed over, and %d blocks run here: %s.", len(ranges) - done, error)
                 CLUSTER_STAGES.labels("cluster" if done == len(ranges) else "server").inc()
         yield from super().results(task, ranges[done:], waiting)
+
+
+def _sending_seconds(parcel: Parcel, n_blocks: int, result_bytes: int) -> float:
+    """What a pass costs beside its work: a few trips to start it, its tasks, and the bytes that go each way."""
+    n_bytes = sum(array.nbytes for array in parcel.arrays) + n_blocks * result_bytes
+    return (4 + n_blocks / _MOST_BLOCKS_A_TASK) * _TASK_SECONDS + n_bytes / _SENT_BYTES_A_SECOND
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from dppserve.runtime.blocks import Rows, Task
 from dppserve_service.base.settings import Settings
 from dppserve_service.disk.array_file import STORED_AT, mapping_of, read_arrays
 from dppserve_service.disk.files import Stamp, note_use, stamp_of
+from dppserve_service.disk.sealed import hash_of
 
 _opening = threading.Lock()
 
@@ -95,7 +96,8 @@ def _mirror_of(store_url: str) -> Any:
     """A worker keeps what it downloads as a replica does: in its own data_dir, until that is evicted or deleted."""
     from dppserve_service.disk.mirror import Mirror  # It needs obstore, which is optional.
 
-    return Mirror(Settings(store_url=store_url))
+    folder = Settings().data_dir / hash_of(store_url)[:16]  # One cluster may work for several stores.
+    return Mirror(Settings(data_dir=folder, store_url=store_url))
 
 
 @lru_cache(maxsize=1024)
