@@ -236,6 +236,7 @@ def test_datasets_are_uploaded_used_listed_and_deleted(dppserve, start_server, m
     ranked = dppserve(f"rerank --dataset shop --scores scores.csv {url}")
     assert ranked.column("id") == dppserve("rerank items.csv --scores scores.csv").column("id")
     assert "applies to a FILE" in dppserve(f"sample --dataset shop --standardize {url}").err
+    assert "if_dataset" in dppserve(f"datasets upload items.csv --name shop --if-dataset {graph['id']} {url}").err
     assert "'shop' points at" in dppserve(f"datasets delete {stored['id']} {url}").err
     assert [dppserve(f"datasets delete {which} {url}").failed for which in ("shop", graph["id"])] == [False, False]
     assert dppserve(f"datasets list {url}").rows == []

@@ -30,7 +30,8 @@ def encoded(array):
     return {"features_base64": base64.b64encode(array.astype("<f4").tobytes()).decode(), "dimension": array.shape[1]}
 
 
-def test_the_same_numbers_have_one_id_however_they_are_sent(context):
+def test_the_same_numbers_have_one_id_however_they_are_sent(either_context):
+    context = either_context
     negative_zero = np.where(WHOLE == 0, -0.0, WHOLE)
     arrays = [WHOLE.astype(kind) for kind in ("f2", "f4", "f8", ">f4", ">f8", "i1", ">i4", "i8")]
     arrays += [np.asfortranarray(WHOLE), negative_zero, negative_zero.astype("f4")]
@@ -96,7 +97,8 @@ def test_ids_are_found_as_a_dict_finds_them(ids, wanted):
         assert dataset.ids_of(np.arange(len(ids))[::-1]) == own[::-1]
 
 
-def test_a_stored_dataset_gives_back_every_column(context):
+def test_a_stored_dataset_gives_back_every_column(either_context):
+    context = either_context
     tags = [["x", "y", "x"], [], ["y"]]
     beside = {"ids": ["007", "NA", "é"], "quality": [2, 0, 0.1], "target_columns": {"price": [1, 2, 3.3]}}
     body = {"features": [[1], [2], [0.1]], "attributes": {"shop": ["a", "b", "a"]}, "tags": {"genre": tags}, **beside}
@@ -163,7 +165,8 @@ def test_the_heap_of_an_upload_is_bounded_by_the_block(context, tmp_path, order)
     assert peak < path.stat().st_size / 4
 
 
-def test_datasets_are_listed_page_by_page(context):
+def test_datasets_are_listed_page_by_page(either_context):
+    context = either_context
     ids = sorted(store(context, features=[[number]]) for number in range(4))
     first = datasets.page(context, "", 2)
     last = datasets.page(context, first["next"], 2)

@@ -16,6 +16,7 @@ from tests.servers import Server, wait_until
 from tests.service.jobs import finished, submit
 
 CALLS = [submission.call for submission in JOB_SUBMISSIONS]
+LIMITS = {"max_queued_jobs": 3, "max_job_bytes": 1_000_000, "max_request_seconds": 30, "max_job_seconds": 1000}
 
 
 def stored(client, seed):
@@ -28,15 +29,22 @@ def status(client, job):
 
 
 def folders(server):
-    return [path.name for path in (server.data_dir / "jobs").iterdir()]
+    return [path.name for path in server.data_dir.glob("**/jobs/*")]
 
 
 @pytest.fixture(scope="module")
 def probe(tmp_path_factory):
     """A server whose one call, /v1/work, runs until a file appears. It runs one job at a time."""
-    limits = {"max_queued_jobs": 3, "max_job_bytes": 1_000_000, "max_request_seconds": 30, "max_job_seconds": 1000}
-    with closing(Server(tmp_path_factory.mktemp("probe"), module="tests.probe", **limits)) as server:
+    with closing(Server(tmp_path_factory.mktemp("probe"), module="tests.probe", **LIMITS)) as server:
         yield server
+
+
+@pytest.fixture
+def either_probe(request, start_server, store_url):
+    """`probe`, and then the same on a bucket."""
+    if store_url is None:
+        return request.getfixturevalue("probe")
+    return start_server(module="tests.probe", store_url=store_url, **LIMITS)
 
 
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call.operation_id)
@@ -127,8 +135,8 @@ def test_a_job_keeps_its_version_and_goes_with_its_dataset(client, server):
     assert not [path for path in server.data_dir.rglob("*") if version in path.name]
 
 
-def test_progress_cancellation_and_removal(probe, tmp_path):
-    client = probe.client
+def test_progress_cancellation_and_removal(either_probe, tmp_path):
+    client = either_probe.client
     running = submit(client, "/v1/work", {"until": str(tmp_path / "never")})
     queued = submit(client, "/v1/work", {"touch": str(tmp_path / "ran")})
     last = submit(client, "/v1/work", {})
@@ -145,7 +153,7 @@ def test_progress_cancellation_and_removal(probe, tmp_path):
     assert not (tmp_path / "ran").exists()
     assert client.delete(f"/v1/jobs/{running}").status_code == 204
     assert client.get(f"/v1/jobs/{running}").status_code == 404
-    assert running not in folders(probe)
+    assert running not in folders(either_probe)
 
 
 def test_a_job_may_take_longer_than_a_request_but_not_more_memory(probe):
@@ -156,14 +164,14 @@ def test_a_job_may_take_longer_than_a_request_but_not_more_memory(probe):
     assert "memory_budget_bytes" in client.post("/v1/jobs/work", json={"bytes": 1e15}).json()["detail"]
 
 
-def test_jobs_have_a_share_of_the_disk_and_a_request_goes_when_its_job_ends(probe, tmp_path):
-    client, large = probe.client, {"padding": "x" * 600_000}
+def test_jobs_have_a_share_of_the_disk_and_a_request_goes_when_its_job_ends(either_probe, tmp_path):
+    client, large = either_probe.client, {"padding": "x" * 600_000}
     first = submit(client, "/v1/work", large | {"until": str(tmp_path / "go")})
     refusal = client.post("/v1/jobs/work", json=large)
     assert (refusal.status_code, "max_job_bytes" in refusal.text) == (507, True)
     (tmp_path / "go").touch()
     finished(client, first)
-    wait_until(lambda: not (probe.data_dir / "jobs" / first / "request.json").exists())
+    wait_until(lambda: not list(either_probe.data_dir.glob(f"**/jobs/{first}/request.json")))
     assert finished(client, submit(client, "/v1/work", large))["status"] == "succeeded"
 
 

@@ -118,6 +118,7 @@ def _add_upload_flags(parser: argparse.ArgumentParser) -> None:
 
     _add_file(parser, "item or edge")
     parser.add_argument("--name", help="point this name at it")
+    parser.add_argument("--if-dataset", metavar="ID", help="move the name only if it points at this id now")
     flags.add(parser, "how to read FILE", flags.READING)
 
 

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dppserve.errors import InvalidInputError
 from dppserve_client import Client, ServiceError
 from dppserve_service.cli import output
 from dppserve_service.cli.progress import Report, progress_bar
@@ -37,13 +38,15 @@ def _upload(client: Client, options: argparse.Namespace, report: Report) -> Mapp
     from dppserve_service.cli import flags
     from dppserve_service.cli.source import SourceFile, naming_flags
 
+    if options.if_dataset is not None and options.name is None:
+        raise InvalidInputError("--if-dataset goes with --name.")
     with scratch_folder() as folder:
         with naming_flags():
             source = SourceFile(options.file, flags.given(options, flags.READING), folder)
             source.choose_columns(options)
         stored = source.upload(options.url, report)
     if options.name is not None:
-        client.set_name(options.name, stored["id"])
+        client.set_name(options.name, stored["id"], if_dataset=options.if_dataset)
     return {**stored, "notes": source.notes}
 
 

@@ -84,11 +84,10 @@ def _upserts(context: ServerContext, request: ChangeRequest) -> Dataset | None:
         raise InvalidInputError("Items to upsert need ids, one a row.")
     if {"features", "features_base64", "texts"} & set(given):
         upserts = Dataset(inline_content(context, request))
-    elif (upserts := Dataset(columns_alone(request))).content.arrays().keys() <= {
-        "ids/text",
-        "ids/starts",
-    } and request.ids:
+    elif request.ids and not (request.quality or request.attributes or request.tags or request.target_columns):
         raise InvalidInputError("ids came with nothing to upsert. Send features, or the columns to change.")
+    else:
+        upserts = Dataset(columns_alone(request))
     return upserts if upserts.n_items else None
 
 
