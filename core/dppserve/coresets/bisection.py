@@ -6,8 +6,8 @@ from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.compiled import compiled, vectorised
 
 _BINS = 64
-_POWER_STEPS = 6
-_FEWEST_PROBES = 96
+_POWER_STEPS = 4
+_FEWEST_PROBES = 48
 _CANDIDATES = 16
 _SLACK = 1e-9
 

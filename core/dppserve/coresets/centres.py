@@ -1,4 +1,4 @@
-"""Nearest centres, group means, and a rough clustering by D² seeding."""
+"""Nearest centres, group means, near neighbours and k-means."""
 
 import numpy as np
 
@@ -7,7 +7,6 @@ from dppserve.runtime.blocks import report
 from dppserve.runtime.compiled import vectorised
 
 _SCORES_AT_ONCE = 1 << 15
-_MOST_STEPS = 30
 # A fit stops once a step lowers its cost by less than this share.
 _SETTLED = 1e-3
 
@@ -63,60 +62,44 @@ def neighbours_in_runs(points: Floats, count: int, run: int, groups: Indices | N
     return neighbours
 
 
-def lloyd(points: Floats, weights: Floats, centres: Floats, steps: int) -> Floats:
-    """`centres` (k, d) after `steps` of Lloyd's algorithm. One that attracts no point stays where it is."""
-    centres = centres.copy()
-    for _ in range(steps):
-        used, groups = np.unique(nearest(points, centres)[0], return_inverse=True)
-        centres[used] = group_means(points, weights, groups)
-    return centres
+def seeded_centres(
+    points: Floats, weights: Floats, count: int, power: float, rng: np.random.Generator, tries: int = 1
+) -> Floats:
+    """Up to `count` of `points` by k-means++: each is the best of `tries` draws by weight × (squared distance)^power.
 
-
-def rough_centres(points: Floats, weights: Floats, count: int, power: float, rng: np.random.Generator) -> Floats:
-    """Up to `count` centres, each drawn by weight × (squared distance to the earlier ones)^power, then improved.
-
-    Fewer come back, and unmoved, if they are all the distinct points.
+    Fewer come back if they are all the distinct points.
     """
     chosen: list[int] = []
-    chances, least = weights, np.full(len(points), np.inf)
-    while len(chosen) < count:
+    ends, least = np.cumsum(weights), np.full(len(points), np.inf)
+    labels, options = np.zeros(len(points), np.int64), np.empty((tries, len(points)))
+    while len(chosen) < count and ends[-1] > 1e-300:
         report("seeding", len(chosen), count)
-        chosen.append(int(rng.choice(len(points), p=chances / chances.sum())))
-        np.minimum(least, nearest(points, points[chosen[-1:]])[1], out=least)
-        chances = weights * least**power
-        if not chances.sum() > 1e-300:
-            return points[chosen]
-    return lloyd(points, weights, points[chosen], 3)
-
-
-def fitted_centres(points: Floats, weights: Floats, count: int, power: float, rng: np.random.Generator) -> Floats:
-    """`count` centres at a local minimum of Σ weight × (squared distance)^power, for a power of 1 or 1/2.
-
-    Greedy k-means++ and Lloyd's steps, as scikit-learn fits them; for medians, then Weiszfeld's steps.
-    """
-    lengths = np.einsum("ij,ij->i", points, points)
-    chosen: list[int] = []
-    chances, least = weights, np.full(len(points), np.inf)
-    while len(chosen) < count:
-        report("seeding", len(chosen), count)
-        ends = np.cumsum(chances)
-        tried = np.searchsorted(ends, rng.random(2 + int(np.log(count))) * ends[-1])
-        squares = np.maximum(lengths[tried, None] - 2 * points[tried] @ points.T + lengths, 0.0)
-        options = np.minimum(squares**power, least)
+        tried = ends.searchsorted(rng.random(tries) * ends[-1])
+        for point, option in zip(tried, options, strict=True):
+            _measure(points, points[point : point + 1], labels, option)
+        np.minimum(options**power, least, out=options)
         best = (options @ weights).argmin()
         chosen.append(tried[best])
-        least, chances = options[best], options[best] * weights
-    centres = points[chosen]
-    for exponent in sorted({1.0, power}, reverse=True):
-        cost = np.inf
-        for step in range(_MOST_STEPS):
-            report("fitting", step, _MOST_STEPS)
-            labels, squares = nearest(points, centres)
-            cost, earlier = float(weights @ squares**exponent), cost
-            if not 0 < cost < (1 - _SETTLED) * earlier:
-                break
-            used, groups = np.unique(labels, return_inverse=True)
-            centres[used] = group_means(points, weights * (squares / squares.max() + 1e-20) ** (exponent - 1), groups)
+        least = options[best].copy()
+        ends = (least * weights).cumsum()
+    return points[chosen]
+
+
+def improved_centres(points: Floats, weights: Floats, centres: Floats, steps: int, power: float = 1.0) -> Floats:
+    """`centres` (k, d) after up to `steps` of Lloyd's algorithm; with a `power` of 1/2, of Weiszfeld's for medians.
+
+    A centre that attracts no point stays where it is.
+    """
+    centres, cost = centres.copy(), np.inf
+    for step in range(steps):
+        report("fitting", step, steps)
+        labels, squares = nearest(points, centres)
+        cost, earlier = float(weights @ squares**power), cost
+        if not 0 < cost < (1 - _SETTLED) * earlier:
+            break
+        pulls = weights if power == 1 else weights * (squares / squares.max() + 1e-20) ** (power - 1)
+        used = np.flatnonzero(np.bincount(labels))
+        centres[used] = group_means(points, pulls, labels)[used]
     return centres
 
 

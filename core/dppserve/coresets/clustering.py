@@ -5,16 +5,19 @@
 
 import numpy as np
 
-from dppserve.coresets.centres import fitted_centres, lloyd, nearest, rough_centres
-from dppserve.coresets.frame import PILOT_SIZE, Frame, Sensitivities, weighted_pilot
+from dppserve.coresets.centres import improved_centres, nearest, seeded_centres
+from dppserve.coresets.frame import Frame, Sensitivities, usual_pilot_size, weighted_pilot
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import inverse
 from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.blocks import allocate, for_blocks, map_blocks
+from dppserve.runtime.blocks import allocate, map_blocks
 from dppserve.runtime.compiled import vectorised
 
 _CANCELLATION = 1e-13
 _CENTRES_AT_ONCE = 128
+_MOST_STEPS = 30
+_MOST_POOLED_CLUSTERS = 32
+_POOLED_A_TRIAL, _TRIALS_A_FIT = 4, 8
 
 
 def sensitivities(problem: CoresetProblem) -> Sensitivities:
@@ -35,14 +38,17 @@ def sensitivities(problem: CoresetProblem) -> Sensitivities:
     values[:] = 0.0
     sums = sum(map_blocks("sensitivities", _sum_block, problem.n_items, _row_bytes(problem), problem, frame))
     total_weight = problem.n_items if problem.weights is None else problem.weights.sum()
-    values, _ = _add_terms(problem, frame, np.atleast_2d(sums / total_weight), values, by_cluster=False)
+    _add_terms(problem, frame, np.atleast_2d(sums / total_weight), values, by_cluster=False)
     if problem.clusters == 1:
         return Sensitivities(values, frame)
 
     rng = np.random.default_rng(0)
     rows, weights = weighted_pilot(problem, values, rng, pilot_size(problem))
-    centres = rough_centres(frame.points(problem, rows), weights, problem.clusters, _power(problem), rng)
-    values, cost = _add_terms(problem, frame, centres, values, by_cluster=True)
+    points = frame.points(problem, rows)
+    centres = improved_centres(
+        points, weights, seeded_centres(points, weights, problem.clusters, _power(problem), rng), 2
+    )
+    cost = _add_terms(problem, frame, centres, values, by_cluster=True)
     if cost == 0 and len(centres) < problem.clusters:
         note = f"The data has fewer distinct points ({len(centres)}) than clusters, so each is a cluster of its own."
         return Sensitivities(values, frame, (note,))
@@ -57,14 +63,36 @@ def trials(problem: CoresetProblem, found: Sensitivities, count: int, rng: np.ra
     centres = points[rng.choice(len(rows), (count, clusters), p=weights)]
     for trial in range(0, count, 4):
         few = rng.permutation(len(rows))[: max(256, 16 * clusters)]
-        centres[trial] = lloyd(points[few], weights[few], points[few[:clusters]], 2)
+        centres[trial] = improved_centres(points[few], weights[few], points[few[:clusters]], 2)
     return centres
 
 
 def fit(problem: CoresetProblem, frame: Frame, rows: Indices, weights: Floats) -> Floats:
-    """Centres (k, d), with k no more than the rows."""
-    points, count = frame.points(problem, rows), min(problem.clusters, len(rows))
-    return fitted_centres(points, weights, count, _power(problem), np.random.default_rng(5))
+    """Centres (k, d), with k no more than the rows, as scikit-learn fits them: greedy k-means++, then Lloyd's steps."""
+    points, count, power = frame.points(problem, rows), min(problem.clusters, len(rows)), _power(problem)
+    centres = seeded_centres(points, weights, count, power, np.random.default_rng(5), tries=2 + int(np.log(count)))
+    centres = improved_centres(points, weights, centres, _MOST_STEPS)
+    if power < 1:
+        centres = improved_centres(points, weights, centres, _MOST_STEPS, power)
+    return centres[np.arange(count) % len(centres)]
+
+
+def centre_pool(
+    points: Floats, weights: Floats, clusters: int, count: int, rng: np.random.Generator
+) -> tuple[Floats, Indices]:
+    """A few centres (c, d), and `count` sets of them (count, k) that serve as trials at the price of one product.
+
+    The first sets are fitted to samples of `points`, and the others are random. Many clusters are tried as fewer.
+    """
+    clusters = min(clusters, len(points), _MOST_POOLED_CLUSTERS)
+    n_random, n_fitted = _POOLED_A_TRIAL * count, count // _TRIALS_A_FIT
+    pool = [points[np.cumsum(weights).searchsorted(rng.random(n_random) * (1 - 1e-9))]]
+    members = rng.integers(n_random + n_fitted * clusters, size=(count, clusters))
+    for trial in range(n_fitted):
+        few = rng.permutation(len(points))[: max(256, 16 * clusters)]
+        pool.append(improved_centres(points[few], weights[few], points[few[:clusters]], 2))
+        members[trial] = n_random + trial * clusters + np.arange(clusters)
+    return np.vstack(pool), members
 
 
 def costs(problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) -> Floats:
@@ -92,7 +120,7 @@ def _lower(least: Floats, products: Floats, squares: Floats) -> None:
 
 def pilot_size(problem: CoresetProblem) -> int:
     """How many rows a rough clustering is fitted to."""
-    return min(problem.n_items, max(PILOT_SIZE, 16 * problem.clusters))
+    return max(usual_pilot_size(problem), 16 * problem.clusters)
 
 
 def _power(problem: CoresetProblem) -> float:
@@ -103,10 +131,8 @@ def _row_bytes(problem: CoresetProblem) -> int:
     return 16 * (problem.dimension + 4)
 
 
-def _add_terms(
-    problem: CoresetProblem, frame: Frame, centres: Floats, earlier: Floats, *, by_cluster: bool
-) -> tuple[Floats, float]:
-    """`earlier` plus the terms that `centres` give, and the total cost at those centres."""
+def _add_terms(problem: CoresetProblem, frame: Frame, centres: Floats, values: Floats, *, by_cluster: bool) -> float:
+    """Add to `values` the terms that `centres` give, and return the total cost at those centres."""
     n_items = problem.n_items
     labels, item_costs = allocate((n_items,), np.int32), allocate((n_items,))
     totals = np.zeros((2, len(centres)))
@@ -116,9 +142,10 @@ def _add_terms(
     cluster_weights, cluster_costs = totals
     per_cost = inverse(cluster_costs.sum(keepdims=True))
     shared = (1 / np.count_nonzero(cluster_weights) + by_cluster * cluster_costs * per_cost) * inverse(cluster_weights)
-    values = allocate((n_items,))
-    for_blocks("sensitivities", _mix_block, n_items, 32, problem, earlier, labels, item_costs, per_cost, shared, values)
-    return values, float(cluster_costs.sum())
+    item_costs *= per_cost
+    item_costs += shared[labels]
+    values += item_costs if problem.weights is None else item_costs * problem.weights
+    return float(cluster_costs.sum())
 
 
 def _sum_block(start: int, stop: int, problem: CoresetProblem, frame: Frame) -> Floats:
@@ -135,19 +162,3 @@ def _assign_block(
     labels[start:stop], item_costs[start:stop] = found, distances
     weights = problem.weights_of(rows)
     return np.array([np.bincount(found, weights, len(centres)), np.bincount(found, weights * distances, len(centres))])
-
-
-def _mix_block(
-    start: int,
-    stop: int,
-    problem: CoresetProblem,
-    earlier: Floats,
-    labels: Indices,
-    item_costs: Floats,
-    per_cost: Floats,
-    shared: Floats,
-    values: Floats,
-) -> None:
-    rows = slice(start, stop)
-    terms = item_costs[rows] * per_cost + shared.take(labels[rows])
-    values[rows] = earlier[rows] + (terms if problem.weights is None else terms * problem.weights[rows])

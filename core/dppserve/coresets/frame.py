@@ -10,7 +10,8 @@ from dppserve.runtime.blocks import map_blocks
 from dppserve.runtime.compiled import compiled
 
 PILOT_SIZE = 4096
-_CENTRE_ROWS = 1024
+_LEAST_PILOT_SIZE = 1024
+_CENTRE_ROWS = 256
 _LEAST_REACH = 1e-300
 
 
@@ -75,11 +76,16 @@ def pilot(masses: Floats, size: int, rng: np.random.Generator) -> tuple[Indices,
     return rows, counts / size
 
 
+def usual_pilot_size(problem: CoresetProblem) -> int:
+    """A fifth of the items, within limits, so that work on a pilot stays a small part of the whole."""
+    return min(max(problem.n_items // 5, _LEAST_PILOT_SIZE, 4 * problem.dimension * problem.is_regression), PILOT_SIZE)
+
+
 def weighted_pilot(
-    problem: CoresetProblem, masses: Floats, rng: np.random.Generator, size: int = PILOT_SIZE
+    problem: CoresetProblem, masses: Floats, rng: np.random.Generator, size: int | None = None
 ) -> tuple[Indices, Floats]:
     """A rough coreset drawn by `masses` (n,): its rows, and weights that sum to 1."""
-    rows, shares = pilot(masses, size, rng)
+    rows, shares = pilot(masses, size or usual_pilot_size(problem), rng)
     weights = shares / masses[rows] * problem.weights_of(rows)
     return rows, weights / weights.sum()
 

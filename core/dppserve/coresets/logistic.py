@@ -8,7 +8,7 @@ from dppserve.coresets.linear import random_moves, whitening_of
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import exact_whitening, inverse
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.blocks import allocate, for_blocks, map_blocks, report
+from dppserve.runtime.blocks import allocate, map_blocks, report
 
 _NEWTON_STEPS = 20
 _PILOT_RIDGE = 1e-4
@@ -34,9 +34,7 @@ def sensitivities(problem: CoresetProblem) -> Sensitivities:
     arguments = problem, frame, whitening, fitted, balanced, terms
     for sums in map_blocks("sensitivities", _terms_block, problem.n_items, 16 * len(fitted), *arguments):
         totals += sums
-    values = allocate((problem.n_items,))
-    for_blocks("sensitivities", _mix_block, problem.n_items, 32, terms, inverse(totals), values)
-    return Sensitivities(values, frame)
+    return Sensitivities(np.einsum("ij,j->i", terms, inverse(totals), out=allocate((problem.n_items,))), frame)
 
 
 def trials(problem: CoresetProblem, found: Sensitivities, count: int, rng: np.random.Generator) -> Floats:
@@ -118,7 +116,3 @@ def _terms_block(
     block = np.column_stack([lengths, balanced[start:stop], lengths * scipy.special.expit(-(design @ fitted))])
     terms[start:stop] = block
     return block.sum(axis=0)
-
-
-def _mix_block(start: int, stop: int, terms: Floats, shares: Floats, values: Floats) -> None:
-    values[start:stop] = np.einsum("ij,j->i", terms[start:stop], shares)

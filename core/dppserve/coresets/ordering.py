@@ -23,7 +23,8 @@ CELL_ITEMS = 1 << 16
 _MOST_CELLS = 255
 _PILOT_PER_CELL = 256
 _PILOT_OF_STRATA = 4096
-_MOST_SWEEPS = 8
+# Few items are clustered whole so quickly that their coreset can afford few sweeps.
+_ITEMS_A_SWEEP, _MOST_SWEEPS = 6000, 8
 _SWEPT_ITEMS = 300_000
 _NEIGHBOURS = 6
 _RUN = 512
@@ -39,6 +40,22 @@ class _Pieces:
     offsets: Floats
     neighbours: Floats
 
+    @classmethod
+    def of(cls, masses: Floats, cells: np.ndarray, opens_stratum: np.ndarray, centres: Floats) -> "_Pieces":
+        """The pieces whose inner order matters, for items that are sorted by stratum and then by cell."""
+        # A piece is what one cell holds of one stratum. Repeated points can crowd a cell, so long pieces are cut again.
+        edges = np.concatenate([[0], np.flatnonzero(opens_stratum[1:] | (cells[1:] != cells[:-1])) + 1, [len(masses)]])
+        cuts = [np.arange(edges[k], edges[k + 1], CELL_ITEMS) for k in np.flatnonzero(np.diff(edges) > CELL_ITEMS)]
+        bounds = np.unique(np.concatenate([edges, *cuts]))
+        totals = np.add.reduceat(masses, bounds[:-1])
+        lengths, firsts = totals.copy(), np.flatnonzero(opens_stratum[bounds[:-1]])
+        lengths[firsts] += padding(np.add.reduceat(totals, firsts))
+        ends = np.cumsum(lengths)
+        # Only the order within a piece that holds a cut matters.
+        cut = np.flatnonzero(np.floor(ends - totals + _SLACK) + 1 < ends - _SLACK)
+        around = cells[bounds[np.clip(cut[:, None] + [-1, 1], 0, len(ends) - 1)]]
+        return cls(bounds[cut], bounds[cut + 1], (ends - totals)[cut], centres.astype(np.float32)[around])
+
 
 def line_order(problem: CoresetProblem, found: Sensitivities, strata: Indices | None, masses: Floats) -> Indices:
     """The items whose `masses` (n,) are above 0, ordered so that each run of unit mass is alike. Deterministic.
@@ -52,32 +69,25 @@ def line_order(problem: CoresetProblem, found: Sensitivities, strata: Indices | 
         grouped, cells = np.flatnonzero(masses), np.zeros(n_placed, np.uint8)
         centres: Floats = np.zeros((1, len(embedding.origin)))
     else:
-        grouped, cells, centres = _sort_into_cells(problem, found, masses, embedding)
+        grouped, cells, centres = _sort_into_cells(masses, embedding)
     opens_stratum = np.zeros(n_placed, np.bool_)
     if strata is not None:
-        places = _places_of_strata(problem, found, masses, embedding, strata)[strata[grouped]]
+        places = _places_of_strata(masses, embedding, strata)[strata[grouped]]
         by_stratum = np.argsort(places, kind="stable")
         grouped, cells = grouped[by_stratum], cells[by_stratum]
         opens_stratum = np.diff(places[by_stratum], prepend=-1) > 0
 
-    # A piece is what one cell holds of one stratum. Repeated points can crowd a cell, so long pieces are cut again.
-    edges = np.array([0, *(np.flatnonzero(opens_stratum[1:] | (cells[1:] != cells[:-1])) + 1), n_placed])
-    cuts = [np.arange(edges[k], edges[k + 1], CELL_ITEMS) for k in np.flatnonzero(np.diff(edges) > CELL_ITEMS)]
-    bounds = np.unique(np.concatenate([edges, *cuts]))
-    totals = np.add.reduceat(masses[grouped], bounds[:-1])
-    lengths, firsts = totals.copy(), np.flatnonzero(opens_stratum[bounds[:-1]])
-    lengths[firsts] += padding(np.add.reduceat(totals, firsts))
-    ends = np.cumsum(lengths)
-    # Only the order within a piece that holds a cut matters.
-    cut = np.flatnonzero(np.floor(ends - totals + _SLACK) + 1 < ends - _SLACK)
-    around = cells[bounds[np.clip(cut[:, None] + [-1, 1], 0, len(ends) - 1)]]
-    pieces = _Pieces(bounds[cut], bounds[cut + 1], (ends - totals)[cut], centres.astype(np.float32)[around])
-
+    pieces = _Pieces.of(masses[grouped], cells, opens_stratum, centres)
     order = allocate((n_placed,), np.int64)
     order[:] = grouped
-    sweeps = min(_MOST_SWEEPS, _SWEPT_ITEMS // n_placed)
-    arguments = problem, found, masses, embedding, grouped, pieces, sweeps, order
-    for_blocks("ordering", _order_pieces, len(cut), 256 * n_placed // len(ends), *arguments)
+    sweeps = (
+        min(2 + n_placed // _ITEMS_A_SWEEP, _MOST_SWEEPS)
+        if problem.objective in ("kmeans", "kmedians")
+        else _MOST_SWEEPS
+    )
+    sweeps, n_pieces = min(sweeps, _SWEPT_ITEMS // n_placed), len(pieces.starts)
+    arguments = masses, embedding, grouped, pieces, sweeps, order
+    for_blocks("ordering", _order_pieces, n_pieces, 256 * n_placed // max(n_pieces, 1), *arguments)
     return order
 
 
@@ -94,56 +104,43 @@ def ordering_cost(shape: Shape, size: float) -> Cost:
     return Cost(seconds, 2500 * min(n, CELL_ITEMS // 2) + 32 * min(n, 2048) * d)
 
 
-def _sort_into_cells(
-    problem: CoresetProblem, found: Sensitivities, masses: Floats, embedding: Embedding
-) -> tuple[Indices, np.ndarray, Floats]:
+def _sort_into_cells(masses: Floats, embedding: Embedding) -> tuple[Indices, np.ndarray, Floats]:
     """The items with mass, cell after cell; the cell of each of those; and the cells' centres."""
     n_cells = min(_MOST_CELLS, -(-3 * int(np.count_nonzero(masses)) // CELL_ITEMS))
     rows, shares = pilot(np.sign(masses), _PILOT_PER_CELL * n_cells, np.random.default_rng(2))
-    points, shares = embedding.points(problem, found, rows), shares * n_cells
+    points, shares = embedding.points(rows), shares * n_cells
     centres = group_means(points, shares, _segments(bisect(points, shares), shares, 0.0)).astype(np.float64)
-    cells = allocate((problem.n_items,), np.uint8)
+    cells = allocate(masses.shape, np.uint8)
     row_bytes = 16 * len(embedding.origin)
-    for_blocks("sorting", _route_block, problem.n_items, row_bytes, problem, found, masses, embedding, centres, cells)
-    grouped = allocate((problem.n_items,), np.int64)
+    for_blocks("sorting", _route_block, len(masses), row_bytes, masses, embedding, centres, cells)
+    grouped = allocate(masses.shape, np.int64)
     grouped[:] = np.argsort(cells, kind="stable")
     grouped = grouped[: np.count_nonzero(masses)]
     return grouped, cells[grouped], centres
 
 
-def _places_of_strata(
-    problem: CoresetProblem, found: Sensitivities, masses: Floats, embedding: Embedding, strata: Indices
-) -> Indices:
+def _places_of_strata(masses: Floats, embedding: Embedding, strata: Indices) -> Indices:
     """Each stratum's place on the line, beside strata like it: when one is rounded up, a neighbour is rounded down."""
     items = np.flatnonzero(masses)
     spaced = items[:: -(-len(items) // _PILOT_OF_STRATA)]
     items = np.union1d(spaced, items[np.unique(strata[items], return_index=True)[1]])
-    means = group_means(embedding.points(problem, found, items), masses[items], strata[items])
+    means = group_means(embedding.points(items), masses[items], strata[items])
     totals = np.bincount(strata, masses).astype(np.float64)[: len(means)]
     return np.argsort(bisect(means, padding(totals) + _SLACK))
 
 
 def _route_block(
-    start: int,
-    stop: int,
-    problem: CoresetProblem,
-    found: Sensitivities,
-    masses: Floats,
-    embedding: Embedding,
-    centres: Floats,
-    cells: np.ndarray,
+    start: int, stop: int, masses: Floats, embedding: Embedding, centres: Floats, cells: np.ndarray
 ) -> None:
     placed = np.flatnonzero(masses[start:stop])
     block = np.full(stop - start, _MOST_CELLS, np.uint8)
-    block[placed] = embedding.nearest(problem, found, start + placed, centres)
+    block[placed] = embedding.nearest(start + placed, centres)
     cells[start:stop] = block
 
 
 def _order_pieces(
     start: int,
     stop: int,
-    problem: CoresetProblem,
-    found: Sensitivities,
     masses: Floats,
     embedding: Embedding,
     grouped: Indices,
@@ -154,7 +151,7 @@ def _order_pieces(
     for piece in range(start, stop):
         places = slice(pieces.starts[piece], pieces.stops[piece])
         items, offset = grouped[places], float(pieces.offsets[piece])
-        points = embedding.points(problem, found, items)
+        points = embedding.points(items)
         order[places] = items[_order_points(points, masses[items], offset, pieces.neighbours[piece].copy(), sweeps)]
 
 
@@ -163,34 +160,38 @@ def _order_points(points: Floats, masses: Floats, offset: float, neighbours: Flo
     if sweeps == 0:
         return order
     # Traded segments have masses close to 1, not equal to it. Shrunk almost to points, they are cut again exactly.
-    means = _traded_means(points, masses, _segments(order, masses, offset), sweeps)
-    return bisect(means + np.float32(0.01) * (points - means), masses, offset, neighbours)
+    segments = _segments(order, masses, offset)
+    means = _traded_means(points, masses, segments, sweeps)
+    points *= np.float32(0.01)
+    points += means[segments]
+    return bisect(points, masses, offset, neighbours)
 
 
 def _segments(order: Indices, masses: Floats, offset: float) -> Indices:
-    """For each point, the segment that holds its middle."""
-    segments = np.empty(len(order), np.int64)
-    segments[order] = offset + np.cumsum(masses[order]) - masses[order] / 2
+    """For each point, the segment that holds its middle. Those that hold one are numbered from 0."""
+    segments, middles = np.zeros(len(order), np.int64), offset + np.cumsum(masses[order]) - masses[order] / 2
+    segments[order[1:]] = np.cumsum(np.diff(np.floor(middles)) > 0)
     return segments
 
 
 def _traded_means(points: Floats, masses: Floats, segments: Indices, sweeps: int) -> Floats:
-    """Improve `segments` (n,), labels in the order of the line, and return the mean (n, r) of each point's segment.
+    """Improve `segments` (n,), labels in the order of the line, in place, and return each segment's mean.
 
     Bisection fixes its first cuts before it has seen the detail. To mend them, near segments trade items across the
     plane between their means, keeping equal masses. A sweep costs O(n r).
     """
-    segments = np.unique(segments, return_inverse=True)[1]
-    for _ in range(sweeps):
+    means = group_means(points, masses, segments)
+    for sweep in range(sweeps if len(means) > 1 else 0):
+        if sweep % 2 == 0:
+            neighbours = neighbours_in_runs(means, _NEIGHBOURS, _RUN)
+        _trade(points, masses, segments, means, neighbours)
         means = group_means(points, masses, segments)
-        if len(means) > 1:
-            _trade(points, masses, segments, means, neighbours_in_runs(means, _NEIGHBOURS, _RUN))
-    return group_means(points, masses, segments)[segments]
+    return means
 
 
 @compiled
 def _trade(points: Floats, masses: Floats, segments: Indices, means: Floats, neighbours: Indices) -> None:
-    """Pool each segment with each of its neighbours in turn, and halve the pool. Strata are held as linked lists."""
+    """Pool each segment with each of its neighbours in turn, and halve the pool. Segments are held as linked lists."""
     heads, links = np.empty(len(means), np.int64), np.empty(len(points), np.int64)
     pool, keys = np.empty(len(points), np.int64), np.empty(len(points))
     direction = np.empty(points.shape[1], np.float32)
@@ -203,20 +204,37 @@ def _trade(points: Floats, masses: Floats, segments: Indices, means: Floats, nei
             other = neighbours[one, rank]
             if _has_met(neighbours, other, one, rank + (other < one)):
                 continue
-            count, total = 0, 0.0
+            count = n_first = 0
             for segment in (one, other):
-                item, heads[segment] = heads[segment], -1
+                item, n_first = heads[segment], count
                 while item >= 0:
                     pool[count] = item
-                    count, total, item = count + 1, total + masses[item], links[item]
-            if count == 0:
-                continue
+                    count, item = count + 1, links[item]
             for axis in range(len(direction)):
                 direction[axis] = means[other, axis] - means[one, axis]
             project(points, pool[:count], direction, keys[:count])
-            split, below = select(keys[:count], pool[:count], masses, total / 2, total)
-            split += below + masses[pool[split]] / 2 < total / 2
+            highest, lowest = -np.inf, np.inf
+            for place in range(n_first):
+                highest = max(highest, keys[place])
+            for place in range(n_first, count):
+                lowest = min(lowest, keys[place])
+            if highest <= lowest:
+                continue
+            # Only the items where the two overlap can change sides.
+            heads[one] = heads[other] = -1
+            n_open, open_mass, surplus = 0, 0.0, 0.0
             for place in range(count):
+                item, key = pool[place], keys[place]
+                if lowest <= key <= highest:
+                    pool[n_open], keys[n_open] = item, key
+                    n_open, open_mass = n_open + 1, open_mass + masses[item]
+                else:
+                    surplus += masses[item] if place < n_first else -masses[item]
+                    links[item], heads[segments[item]] = heads[segments[item]], item
+            wanted = (open_mass - surplus) / 2
+            split, below = select(keys[:n_open], pool[:n_open], masses, wanted, open_mass)
+            split += below + masses[pool[split]] / 2 < wanted
+            for place in range(n_open):
                 item, segment = pool[place], one if place < split else other
                 segments[item], links[item], heads[segment] = segment, heads[segment], item
 
