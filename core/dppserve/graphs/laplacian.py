@@ -35,9 +35,12 @@ class Laplacian:
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
-        """The (n, n) matrix. Its eigenvalues times `unit` are those for the weights as sent."""
-        scaling = sparse.diags_array(self.masses**-0.5)
-        return (sparse.diags_array(self.diagonal) - scaling @ self.graph.adjacency() @ scaling).tocsr()
+        """The (n, n) matrix, with its whole diagonal stored. Its eigenvalues times `unit` are those as sent."""
+        graph, scales, rows = self.graph, self.masses**-0.5, np.arange(self.n_nodes + 1)
+        scaled = np.repeat(scales, np.diff(graph.starts)) * graph.weights * scales[graph.neighbours]
+        entries = np.insert(-scaled, graph.starts[:-1], self.diagonal)
+        columns = np.insert(graph.neighbours, graph.starts[:-1], rows[:-1])
+        return sparse.csr_array((entries, columns, graph.starts + rows), shape=(self.n_nodes, self.n_nodes))
 
     @cached_property
     def null_space(self) -> sparse.csr_array:
@@ -78,11 +81,13 @@ class LowPass:
         self.centre, self.radius = (top + edge) / 2, (top - edge) / 2
         growth = max(2 * float(np.arctanh(np.sqrt(edge / top))), 1e-12)
         self.degree = int(np.clip(np.ceil(np.arccosh(gain) / growth), 1, max_degree))
-        doubled = (self.centre * sparse.eye_array(laplacian.n_nodes) - laplacian.matrix).tocsr() * (2 / self.radius)
+        matrix = laplacian.matrix
+        is_diagonal = matrix.indices == np.repeat(np.arange(laplacian.n_nodes), np.diff(matrix.indptr))
+        entries = self.centre * is_diagonal - matrix.data
         self._doubled = (
-            frozen(doubled.indptr.astype(np.int64)),
-            frozen(doubled.indices.astype(np.int32, copy=False)),
-            frozen(doubled.data.astype(dtype, copy=False)),
+            frozen(matrix.indptr.astype(np.int64)),
+            frozen(matrix.indices.astype(np.int32)),
+            frozen((entries * (2 / self.radius)).astype(dtype, copy=False)),
         )
 
     def __call__(self, signals: Floats) -> Floats:
