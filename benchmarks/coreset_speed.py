@@ -1,4 +1,4 @@
-"""A coreset of a million items, against one scikit-learn fit of them all."""
+"""A first coreset, against one scikit-learn fit of all the items."""
 
 import os
 import tracemalloc
@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
+from benchmarks.coreset_cases import point_sets
 from benchmarks.harness import Table, duration, encode, race, serve, timed, verdict
 from dppserve.coresets import CoresetProblem, CoresetSampler, coreset
 from dppserve.runtime.blocks import Workspace
@@ -36,7 +37,37 @@ def over_http(points: np.ndarray) -> tuple[float, float]:
         return float(np.median(firsts)), race(request, seconds=0.3)[0].median
 
 
+def small_sets(data: Path) -> Table:
+    sets, rows = point_sets(data), []
+    for name, count in [
+        ("World cities", 4000),
+        ("Letter", 4000),
+        ("MovieLens", 3650),
+        ("Banking77", 4000),
+        ("Letter", 20_000),
+    ]:
+        points = np.random.default_rng(0).permutation(sets[name])[:count]
+        calls = partial(coreset, points, 200, clusters=10), partial(KMeans(10).fit, points)
+        ours, fit = (timing.median for timing in race(*calls, seconds=0.8))
+        rows.append(
+            [
+                f"{name}, {count:,} x {points.shape[1]}",
+                duration(ours),
+                duration(fit),
+                fit / ours,
+                verdict(fit / ours, 1),
+            ]
+        )
+    return Table(
+        "Coresets: thousands of items",
+        "A first coreset of 200 items for 10 clusters, against one `KMeans(10)` fit of all the rows. Medians.",
+        ["Data", "Coreset", "Fit", "Times faster", "Target"],
+        rows,
+    )
+
+
 def run(data: Path) -> Iterator[Table]:
+    yield small_sets(data)
     points, model = blobs(0), KMeans(10, random_state=0)
     first = partial(coreset, points, SIZE, clusters=10)
 

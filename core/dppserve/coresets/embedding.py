@@ -92,7 +92,8 @@ class Embedding:
         labels = np.empty(len(rows), np.int64)
         normals, halves = centres @ self.axes.T, ((centres / 2 + self.origin) * centres).sum(axis=1)
         for part in self._parts(len(rows)):
-            labels[part] = best_rows(normals @ self._describe(rows[part]), halves)
+            with np.errstate(over="ignore", invalid="ignore"):
+                labels[part] = best_rows(normals @ self._describe(rows[part]), halves)
         return labels
 
     def _parts(self, n_rows: int) -> list[slice]:
@@ -165,11 +166,11 @@ def _pooled_costs(products: Floats, squares: Floats, lengths: Floats, members: I
         for point in range(n_points):
             distance = square + lengths[point] - (row[point] + row[point])
             row[point] = distance if distance > 0 else np.float32(0)
+    # Floats of 0 or more are ordered as their bits are, and the least of whole numbers is quicker to take.
+    distances, leasts = products.view(np.int32), out.view(np.int32)
     for trial in range(len(members)):
-        least = out[trial]
         for point in range(n_points):
-            least[point] = np.inf
-        for centre in members[trial]:
-            row = products[centre]
+            leasts[trial, point] = distances[members[trial, 0], point]
+        for centre in members[trial, 1:]:
             for point in range(n_points):
-                least[point] = row[point] if row[point] < least[point] else least[point]
+                leasts[trial, point] = min(leasts[trial, point], distances[centre, point])

@@ -100,8 +100,9 @@ def padding(totals: Floats) -> Floats:
 def ordering_cost(shape: Shape, size: float) -> Cost:
     """Of `line_order`, for masses that sum to `size`."""
     n, d = shape.n_items, shape.dimension
-    seconds = 0.01 + min(0.5, n * (5e-6 + 3e-8 * shape.clusters * d)) + n * (4e-8 * math.log2(size + 1) + 2e-8 * d)
-    return Cost(seconds, 2500 * min(n, CELL_ITEMS // 2) + 32 * min(n, 2048) * d)
+    trying = min(n, CELL_ITEMS) * (3e-6 + 2e-8 * d)
+    seconds = 3e-3 + trying + n * (4e-8 * math.log2(size + 1) + 1e-8 * d)
+    return Cost(seconds, 1000 * min(n, CELL_ITEMS) + 32 * min(n, 2048) * d)
 
 
 def _sort_into_cells(masses: Floats, embedding: Embedding) -> tuple[Indices, np.ndarray, Floats]:
