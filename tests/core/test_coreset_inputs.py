@@ -132,7 +132,8 @@ def test_many_items_are_ordered_cell_by_cell_with_the_same_result_on_threads():
 @pytest.mark.parametrize("objective", ["kmeans", "linear_regression", "logistic_regression"])
 def test_the_scheme_depends_on_neither_blas_threads_nor_precision(objective):
     grid = np.indices((3,) * 7).reshape(7, -1).T.astype(np.float32)
-    options = {"clusters": 3} if objective == "kmeans" else {"targets": grid.sum(axis=1) > 7}
+    grid = np.vstack([grid, np.random.default_rng(0).normal(size=(9000, 7)).astype(np.float32)])
+    options = {"clusters": 10} if objective == "kmeans" else {"targets": grid.sum(axis=1) > 7}
     orders = []
     for threads, points in [(1, grid), (2, grid.astype(np.float64))]:
         with threadpool_limits(threads):

@@ -18,6 +18,7 @@ from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import allocate, for_blocks
 from dppserve.runtime.compiled import compiled, inlined_strictly
 from dppserve.runtime.cost import Cost
+from dppserve.runtime.threads import one_blas_thread
 
 CELL_ITEMS = 1 << 16
 _MOST_CELLS = 255
@@ -57,6 +58,7 @@ class _Pieces:
         return cls(bounds[cut], bounds[cut + 1], (ends - totals)[cut], centres.astype(np.float32)[around])
 
 
+@one_blas_thread()  # Products in single precision round differently on several threads.
 def line_order(problem: CoresetProblem, found: Sensitivities, strata: Indices | None, masses: Floats) -> Indices:
     """The items whose `masses` (n,) are above 0, ordered so that each run of unit mass is alike. Deterministic.
 
