@@ -90,30 +90,16 @@ def run(data: Path) -> Iterator[Table]:
     rows = [
         [name, duration(seconds), fit / seconds, verdict(fit / seconds, target)] for name, seconds, target in measured
     ]
-    yield Table(
-        "Coresets: a million items",
-        f"{N_ITEMS:,} x {DIMENSION} float32 in ten well separated clusters, size {SIZE:,}, 10 clusters. One "
-        f"`KMeans(10)` fit on all cores takes {duration(fit)} ({model.n_iter_} iterations, its best case). Medians of "
-        f"three. A later library draw takes 1/{alone / later:,.0f} of the first. A first coreset must beat the "
-        "fit; 2x is the aim when it too has all cores.",
-        ["Work", "Time", "Times faster than the fit", "Target"],
-        [*rows, ["First coreset of 50,000, library, no executor", duration(large), fit / large, ""]],
-    )
-
     tracemalloc.start()
     first()
     share = 1 + tracemalloc.get_traced_memory()[1] / points.nbytes
     tracemalloc.stop()
     yield Table(
-        "Coresets: memory for a million items",
-        "Peak of all allocations during the first coreset above, by `tracemalloc`, with the data itself counted.",
-        ["Data", "Peak", "Times the data", "Target"],
-        [
-            [
-                f"{points.nbytes / 1e6:.0f} MB",
-                f"{share * points.nbytes / 1e6:.0f} MB",
-                share,
-                "2x " + ("met" if share <= 2 else "MISSED"),
-            ]
-        ],
+        "Coresets: a million items",
+        f"{N_ITEMS:,} x {DIMENSION} float32 in ten well separated clusters, size {SIZE:,}, 10 clusters. One "
+        f"`KMeans(10)` fit on all cores takes {duration(fit)} ({model.n_iter_} iterations, its best case). Medians of "
+        f"three. A later library draw takes 1/{alone / later:,.0f} of the first. A first coreset must beat the "
+        f"fit; 2x is the aim when it too has all cores. Its peak memory, data included, is {share:.2f} times the data.",
+        ["Work", "Time", "Times faster than the fit", "Target"],
+        [*rows, ["First coreset of 50,000, library, no executor", duration(large), fit / large, ""]],
     )

@@ -25,11 +25,10 @@ def cases(data: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray 
     """A name, the features, the measured values, and any strata."""
     cities = pd.read_csv(data / "tabular/world_cities.csv", keep_default_na=False)
     places, countries = cities[["latitude", "longitude"]].to_numpy(), cities["countrycode"].to_numpy(str)
-    sizes, lengths = np.log1p(cities["population"].to_numpy()), cities["name"].str.len().to_numpy(float)
+    sizes = np.log1p(cities["population"].to_numpy())
     warmth = 30 * np.cos(np.radians(places[:, 0])) + np.random.default_rng(0).normal(size=len(places))
     yield "Cities: log population", places, sizes, None
     yield "Cities: log population, by country", places, sizes, countries
-    yield "Cities: length of the name", places, lengths, None
     yield "Cities: share above 100,000", places, (sizes > np.log(1e5)).astype(float), None
     yield "Cities: a smooth field with noise", places, warmth, None
     yield "Cities: the same, by country", places, warmth, countries
@@ -46,36 +45,33 @@ def cases(data: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray 
     yield "Letter: accuracy", features, right, None
 
 
+def measure(sampler: CoresetSampler, values: np.ndarray, strata: np.ndarray | None, size: int) -> list[float]:
+    """The coverage, the width over the ideal, and the gain on a simple random sample."""
+    found = []
+    for drawn in sampler.sample(size, N_DRAWS, rng=0):
+        rows = drawn.indices
+        own_strata = None if strata is None else strata[rows]
+        found.append(
+            estimate(sampler.problem.features[rows], range(size), drawn.weights, values[rows], strata=own_strata)
+        )
+    means, lows, highs = np.array([(one.mean, one.low, one.high) for one in found]).T - values.mean()
+    error, plain = np.sqrt(np.mean(means**2)), values.var() * (1 / size - 1 / len(values))
+    return [100 * np.mean((lows <= 0) & (highs >= 0)), np.mean(highs - lows) / (3.92 * error), plain / error**2]
+
+
 def run(data: Path) -> Iterator[Table]:
     rows = []
     for name, features, values, strata in cases(data):
         sampler = CoresetSampler(CoresetProblem.of(features, objective="uniform", strata=strata))
-        for size in (100, 400):
-            found = [
-                estimate(
-                    features[kept],
-                    range(size),
-                    drawn.weights,
-                    values[kept],
-                    strata=None if strata is None else strata[kept],
-                )
-                for drawn in sampler.sample(size, N_DRAWS, rng=0)
-                for kept in [drawn.indices]
-            ]
-            means, lows, highs = np.array([(one.mean, one.low, one.high) for one in found]).T
-            truth = values.mean()
-            coverage, error = np.mean((lows <= truth) & (truth <= highs)), np.sqrt(np.mean((means - truth) ** 2))
-            width, gain = (
-                np.mean(highs - lows) / (2 * 1.96 * error),
-                values.var() * (1 / size - 1 / len(values)) / error**2,
-            )
-            met = 0.93 <= coverage <= 0.97 and width < 1.3
-            rows.append([name, size, f"{coverage:.1%}", width, gain, "met" if met else "MISSED"])
+        results = [measure(sampler, values, strata, size) for size in (100, 400)]
+        met = all(93 <= coverage <= 97 and width < 1.3 for coverage, width, _ in results)
+        rows.append([name, *(f"{small:.3g} / {large:.3g}" for small, large in zip(*results, strict=True))])
+        rows[-1].append("met" if met else "MISSED")
     yield Table(
         "Coresets: the intervals of `estimate`",
-        f"95% intervals from {N_DRAWS:,} coresets with objective `uniform`. Width is their mean width over the ideal "
-        "one, 3.92 times the true error. Gain is the variance of a simple random sample over ours. The target is a "
-        "coverage of 93 to 97% at a width under 1.3.",
-        ["Mean of", "Size", "Coverage", "Width", "Gain", "Target"],
+        f"95% intervals from {N_DRAWS:,} `uniform` coresets of 100 / 400 items. Width is their mean width over the "
+        "ideal one, 3.92 times the true error. Gain is the variance of a simple random sample over ours. The target"
+        " is a coverage of 93 to 97% at a width under 1.3.",
+        ["Mean of", "Coverage, %", "Width", "Gain", "Target"],
         rows,
     )

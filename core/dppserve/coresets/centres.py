@@ -7,6 +7,7 @@ from dppserve.runtime.blocks import report
 from dppserve.runtime.compiled import vectorised
 
 _SCORES_AT_ONCE = 1 << 15
+_ROWS_AT_ONCE = 128
 # A fit stops once a step lowers its cost by less than this share.
 _SETTLED = 1e-3
 
@@ -47,18 +48,14 @@ def neighbours_in_runs(points: Floats, count: int, run: int, groups: Indices | N
     Points of the same one of `groups` come before all others. Costs O(n run (d + count)).
     """
     neighbours = np.empty((len(points), min(count, len(points) - 1)), np.int64)
+    groups = np.zeros(len(points), np.int64) if groups is None else groups
     for members in np.array_split(np.arange(len(points)), -(-len(points) // run)):
-        local = points[members].astype(np.float64)
-        distances = 0.5 * np.square(local).sum(axis=1) - local @ local.T
-        if groups is None:  # Rounded, so that the last bits of a matrix product cannot change a draw.
-            distances = distances.astype(np.float32)
-        else:
-            distances += 2 * np.ptp(distances) * (groups[members, None] != groups[members])
-        np.fill_diagonal(distances, np.inf)
-        for rank in range(neighbours.shape[1]):
-            closest = distances.argmin(axis=1)
-            neighbours[members, rank] = members[closest]
-            distances[np.arange(len(members)), closest] = np.inf
+        local = (points[members] - points[members].mean(axis=0)).astype(np.float32)
+        halves, own_groups = 0.5 * np.einsum("ij,ij->i", local, local), groups[members]
+        found = np.zeros((len(members), neighbours.shape[1]), np.int64)
+        for first in range(0, len(members), _ROWS_AT_ONCE):
+            _keep_nearest(local[first : first + _ROWS_AT_ONCE] @ local.T, halves, own_groups, first, found)
+        neighbours[members] = members[found]
     return neighbours
 
 
@@ -109,6 +106,27 @@ def _add_to_groups(points: Floats, shares: Floats, groups: Indices, sums: Floats
         group, share = groups[point], shares[point]
         for axis in range(points.shape[1]):
             sums[group, axis] += share * points[point, axis]
+
+
+@vectorised
+def _keep_nearest(products: Floats, halves: Floats, groups: Indices, first: int, found: Indices) -> None:
+    """Fill the rows of `found` from `first` on, given those points' `products` with all the points."""
+    kept, last, penalty = np.empty(found.shape[1]), found.shape[1] - 1, 0.0
+    for half in halves:
+        penalty = max(penalty, 8.0 * half + 1e-30)
+    for point in range(first, first + len(products)):
+        row, group, worst = products[point - first], groups[point], np.inf
+        for rank in range(len(kept)):
+            kept[rank] = np.inf
+        for other in range(len(halves)):
+            if halves[other] - row[other] < worst and other != point:
+                distance, rank = halves[other] - row[other] + penalty * (groups[other] != group), last
+                if distance < worst:
+                    while rank and distance < kept[rank - 1]:
+                        kept[rank], found[point, rank] = kept[rank - 1], found[point, rank - 1]
+                        rank -= 1
+                    kept[rank], found[point, rank] = distance, other
+                    worst = kept[last]
 
 
 @vectorised

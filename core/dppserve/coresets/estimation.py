@@ -91,7 +91,7 @@ def estimate(
         deviations = (shares * (values / unit - mean))[drawn]
         squares = _local_squares(matrix[rows[drawn]], deviations, numbered(labels[rows[drawn]])) * (1 - chances[drawn])
         error = float(np.sqrt(squares.sum()))
-        if np.isin(values, (0, 1)).all():
+        if ((values == 0) | (values == 1)).all():
             independent = float(shares**2 @ (1 - np.minimum(chances, 1)))
             low, high = _share_interval(min(mean, 1.0), error, independent, len(drawn), confidence)
         else:
@@ -106,8 +106,8 @@ def estimate(
 def estimate_cost(size: int, dimension: int) -> Cost:
     """Of `estimate`, on features that hold only the sample."""
     pairs = float(size) * min(size, _RUN)
-    seconds = 2e-3 + 1e-7 * size * dimension + pairs * (1e-8 + DENSE_SECONDS * _AXES)
-    return Cost(seconds, 32 * min(size, _RUN) ** 2 + size * (200 + 32 * dimension))
+    seconds = 2e-3 + 1e-7 * size * dimension + pairs * (2e-9 + DENSE_SECONDS * _AXES)
+    return Cost(seconds, 1e6 + size * (200 + 32 * dimension))
 
 
 def _check(rows: Indices, weights: Floats, confidence: float) -> None:
