@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 
@@ -20,6 +21,7 @@ from dppserve_service.base.settings import Settings
 from tests.playground import chromium
 from tests.proxy import nginx
 from tests.servers import Server, wait_until
+from tests.service.stored import npy
 
 HEAD = b"POST /v1/work HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n"
 KEY = {"authorization": "Bearer key"}
@@ -92,6 +94,12 @@ def test_a_gzipped_body_is_read_within_the_limit(probe):
     assert "cut short" in send(packed[:-20]).json()["detail"]
     assert send(gzip.compress(b" " * 3_000_001)).json()["code"] == "too_large"
     assert (send(b"{}", "br").status_code, send(b"{}", "identity").status_code) == (415, 200)
+
+
+def test_a_gzipped_upload_is_the_same_dataset(client):
+    file, path = npy(np.arange(6.0).reshape(3, 2)), "/v1/datasets/upload?format=npy"
+    packed = client.post(path, content=gzip.compress(file), headers={"content-encoding": "gzip"})
+    assert packed.json()["id"] == client.post(path, content=file).json()["id"]
 
 
 def test_killed_workers_are_replaced_and_leave_the_gauges(start_server, tmp_path):

@@ -5,20 +5,21 @@ import gzip
 import io
 import zlib
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from starlette.requests import Request
 from starlette.types import Message
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.cost import workspace_budget
+from dppserve.runtime.cost import announce
 from dppserve_service.base.errors import ClientGoneError, OverloadedError, TooLargeError, UnsupportedEncodingError
 from dppserve_service.base.limits import MIB, Limits
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import leave_event_loop
-from dppserve_service.ingest.upload import require_upload_size
+from dppserve_service.ingest.upload import Stream, require_upload_size
 from dppserve_service.web import protocol
 from dppserve_service.web.exchange import Exchange
 from dppserve_service.web.parsing import SEND_A_FILE, SMALL_BYTES, parsing_cost
@@ -45,7 +46,7 @@ class Bodies:
 
     async def read(self, exchange: Exchange) -> Body:
         """The whole body. A large one counts until `release`."""
-        _require_known_encoding(exchange.headers.get(b"content-encoding", b"").decode("latin-1"))
+        _is_gzip(exchange.headers.get(b"content-encoding", b"").decode("latin-1"))
         declared = int(exchange.headers.get(b"content-length", 0))
         if declared > self._largest:
             raise _too_large(self._largest)
@@ -89,23 +90,37 @@ def unpacked(body: bytes, largest: int) -> bytes:
     if not body.startswith(b"\x1f\x8b"):
         return body
     leave_event_loop()
-    budget, pieces = workspace_budget(SEND_A_FILE), []
-    try:
-        with gzip.open(io.BytesIO(body)) as file:
-            while piece := file.read(MIB):
-                pieces.append(piece)
-                if (size := file.tell()) > largest:
-                    raise _too_large(largest)
-                cost = parsing_cost(size)
-                budget.require("Reading the unpacked body", cost.seconds, cost.bytes)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InvalidInputError(f"The gzipped body is damaged or cut short: {error}.") from None
-    return b"".join(pieces)
+
+    def check(size: int) -> None:
+        if size > largest:
+            raise _too_large(largest)
+        announce("Reading the unpacked body", parsing_cost(size), SEND_A_FILE)
+
+    return b"".join(iter(partial(_Unpacking(io.BytesIO(body), check).read, MIB), b""))
 
 
-def _require_known_encoding(encoding: str) -> None:
+class _Unpacking:
+    """Reads what a gzipped stream holds. `check` is told how many bytes have come out so far."""
+
+    def __init__(self, packed: Any, check: Callable[[int], None]) -> None:
+        self._file, self._check = gzip.GzipFile(fileobj=packed, mode="rb"), check
+
+    def read(self, size: int, /) -> bytes:
+        try:
+            piece = self._file.read(size)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InvalidInputError(f"The gzipped body is damaged or cut short: {error}.") from None
+        self._check(self._file.tell())
+        return piece
+
+    read1 = read
+
+
+def _is_gzip(encoding: str) -> bool:
+    """Whether a `Content-Encoding` is gzip, or else none. Any other is refused."""
     if encoding.lower() not in ("", "identity", "gzip", "x-gzip"):
         raise UnsupportedEncodingError(f"Content-Encoding is {encoding!r}. Send the body as it is, or gzipped.")
+    return "gzip" in encoding.lower()
 
 
 def _too_large(largest: int) -> TooLargeError:
@@ -176,16 +191,16 @@ class BodyStream:
 
 
 @asynccontextmanager
-async def body_stream(request: Request, limits: Limits) -> AsyncIterator[BodyStream]:
-    """The body of an upload, being received for the length of the `with` block."""
+async def body_stream(request: Request, limits: Limits) -> AsyncIterator[tuple[Stream, int | None]]:
+    """An upload's file, being received during the `with` block, and its length if that is known."""
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise InvalidInputError("Send the file as the raw body, not as a form: with curl, --data-binary @FILE.")
-    _require_known_encoding(request.headers.get("content-encoding", ""))
+    packed = _is_gzip(request.headers.get("content-encoding", ""))
     body = BodyStream(request, limits)
     require_upload_size(body.length or 0, limits)
     receiving = asyncio.create_task(body.receive())
     try:
-        yield body
+        yield (_Unpacking(body, partial(require_upload_size, limits=limits)), None) if packed else (body, body.length)
     finally:
         receiving.cancel()
         body.abandon()

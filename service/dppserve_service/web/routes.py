@@ -51,8 +51,8 @@ _VERSION = version("dppserve")
     openapi_extra={"requestBody": _FILE},
 )
 async def upload(context: ContextDep, request: Request, options: Annotated[UploadOptions, Query()]) -> dict[str, Any]:
-    async with body_stream(request, context.settings) as body:
-        return await run_in_threadpool(datasets.upload, context, body, body.length, options)
+    async with body_stream(request, context.settings) as (body, length):
+        return await run_in_threadpool(datasets.upload, context, body, length, options)
 
 
 @router.get("/v1/datasets", operation_id="listDatasets", summary="List datasets", response_model=DatasetPage)
