@@ -100,6 +100,8 @@ def test_a_gzipped_upload_is_the_same_dataset(client):
     file, path = npy(np.arange(6.0).reshape(3, 2)), "/v1/datasets/upload?format=npy"
     packed = client.post(path, content=gzip.compress(file), headers={"content-encoding": "gzip"})
     assert packed.json()["id"] == client.post(path, content=file).json()["id"]
+    zeros = gzip.compress(npy(np.zeros((100_000, 100))))
+    assert "times its size" in client.post(path, content=zeros, headers={"content-encoding": "gzip"}).json()["detail"]
 
 
 def test_killed_workers_are_replaced_and_leave_the_gauges(start_server, tmp_path):

@@ -36,7 +36,10 @@ def can_exclude(spectrum: Spectrum, exclude: Indices) -> bool:
     count, rank = len(exclude), spectrum.rank
     announce("Excluding these items", Cost(count * rank * (5e-9 + 3 * DENSE_SECONDS * rank), 24 * count * rank))
     rows = spectrum.rows(exclude)
-    return bool(np.vdot(rows, rows) < _MOST_EXCLUDED or np.linalg.norm(rows, 2) ** 2 < _MOST_EXCLUDED)
+    if np.vdot(rows, rows) < _MOST_EXCLUDED:
+        return True
+    # The squared spectral norm. `np.linalg.norm` would hold the GIL for it.
+    return bool(np.linalg.eigvalsh(rows @ rows.T if count < rank else rows.T @ rows)[-1] < _MOST_EXCLUDED)
 
 
 def conditioned(spectrum: Spectrum, include: Indices, exclude: Indices) -> Spectrum:

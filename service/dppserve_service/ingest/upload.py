@@ -122,14 +122,18 @@ class Upload:
             raise BeyondLimitsError(f"{what} needs more than {budget:,} bytes (memory_budget_bytes).")
 
     def require_unpacked(self, n_bytes: int, packed: int) -> None:
-        """Refuse a file of which `packed` bytes unpack to too much."""
-        if n_bytes > (most := self.settings.max_decompressed_bytes):
-            raise TooLargeError(f"The file unpacks to more than {most:,} bytes (max_decompressed_bytes).")
-        if n_bytes > max(_ALWAYS_UNPACKED, _MAX_EXPANSION * packed):
-            raise TooLargeError(
-                f"The file unpacks to more than {_MAX_EXPANSION} times its size, which is allowed only "
-                f"up to {_ALWAYS_UNPACKED:,} bytes. Send it as .npy or plain CSV."
-            )
+        require_unpacked_size(n_bytes, packed, self.settings)
+
+
+def require_unpacked_size(n_bytes: int, packed: int, settings: Settings) -> None:
+    """Refuse a file of which `packed` bytes unpack to too much."""
+    if n_bytes > (most := settings.max_decompressed_bytes):
+        raise TooLargeError(f"The file unpacks to more than {most:,} bytes (max_decompressed_bytes).")
+    if n_bytes > max(_ALWAYS_UNPACKED, _MAX_EXPANSION * packed):
+        raise TooLargeError(
+            f"The file unpacks to more than {_MAX_EXPANSION} times its size, which is allowed only "
+            f"up to {_ALWAYS_UNPACKED:,} bytes. Send it as .npy or plain CSV."
+        )
 
 
 def _start_of(path: Path) -> bytes:

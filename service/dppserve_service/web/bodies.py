@@ -19,7 +19,7 @@ from dppserve_service.base.errors import ClientGoneError, OverloadedError, TooLa
 from dppserve_service.base.limits import MIB, Limits
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import leave_event_loop
-from dppserve_service.ingest.upload import Stream, require_upload_size
+from dppserve_service.ingest.upload import Stream, require_unpacked_size, require_upload_size
 from dppserve_service.web import protocol
 from dppserve_service.web.exchange import Exchange
 from dppserve_service.web.parsing import SEND_A_FILE, SMALL_BYTES, parsing_cost
@@ -140,6 +140,7 @@ class BodyStream:
         self._pieces: asyncio.Queue[list[bytes] | Exception] = asyncio.Queue(1)
         self._chunks: deque[memoryview] = deque()
         self._ended = False
+        self.n_received = 0
 
     def read(self, size: int, /) -> bytes:
         """`size` bytes; fewer only at the end. Not for the event loop's thread."""
@@ -163,10 +164,11 @@ class BodyStream:
 
     async def receive(self) -> None:
         """Queue the body's pieces, then an empty one; or the error that stopped it."""
-        chunks, n_bytes = self._request.stream(), 0
+        chunks = self._request.stream()
         try:
             while piece := await self._next_piece(chunks):
-                require_upload_size(n_bytes := n_bytes + sum(map(len, piece)), self._limits)
+                self.n_received += sum(map(len, piece))
+                require_upload_size(self.n_received, self._limits)
                 await self._pieces.put(piece)
             await self._pieces.put([])
         except Exception as error:
@@ -191,7 +193,7 @@ class BodyStream:
 
 
 @asynccontextmanager
-async def body_stream(request: Request, limits: Limits) -> AsyncIterator[tuple[Stream, int | None]]:
+async def body_stream(request: Request, limits: Settings) -> AsyncIterator[tuple[Stream, int | None]]:
     """An upload's file, being received during the `with` block, and its length if that is known."""
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise InvalidInputError("Send the file as the raw body, not as a form: with curl, --data-binary @FILE.")
@@ -200,7 +202,10 @@ async def body_stream(request: Request, limits: Limits) -> AsyncIterator[tuple[S
     require_upload_size(body.length or 0, limits)
     receiving = asyncio.create_task(body.receive())
     try:
-        yield (_Unpacking(body, partial(require_upload_size, limits=limits)), None) if packed else (body, body.length)
+        if packed:
+            yield _Unpacking(body, lambda size: require_unpacked_size(size, body.n_received, limits)), None
+        else:
+            yield body, body.length
     finally:
         receiving.cancel()
         body.abandon()
