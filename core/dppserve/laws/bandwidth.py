@@ -10,6 +10,7 @@ import numpy as np
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import Conditions
 from dppserve.kernels.kernel import WITH_BANDWIDTH
+from dppserve.kernels.novelty.stepwise import StepwiseFactor
 from dppserve.laws.items import Items
 from dppserve.laws.sensitivity import Probe
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
@@ -30,6 +31,8 @@ _SMALL_PROBE, _LARGE_PROBE = 50, 2000
 _QUICKLY_PROBED = 40
 # Up to this many items, checking the least eigenvalue against this bound is quicker than a probe.
 _FEW_ITEMS, _FAR_FROM_SINGULAR = 250, 1e-5
+# Up to this many items, comparing them all with the included ones is quicker than a probe.
+_QUICKLY_COMPARED, _PLENTY = 1000, 1e-4
 # 32 digits are used if they take no more than this; beyond it a default bandwidth is narrowed instead.
 _LONG_SECONDS, _MOST_LONG_PIVOTS = 10.0, 600
 
@@ -93,7 +96,16 @@ def _needs_probe(items: Items, conditions: Conditions, kernel: Kernel | None) ->
         return True
     if not conditions.name_items or items.rank_bound == math.inf:
         return conditions.name_items
-    return len(conditions.include) > 0 and (items.one_off or items.narrowed or items.rank_bound > items.n_items)
+    if not len(conditions.include) or not (items.one_off or items.narrowed or items.rank_bound > items.n_items):
+        return False
+    return items.n_items > _QUICKLY_COMPARED or not _stand_apart(items.similarity(None, kernel), conditions.include)
+
+
+def _stand_apart(similarity: Similarity, include: Indices) -> bool:
+    """Whether every item keeps plenty of novelty beside the included ones, so that no weight can magnify rounding."""
+    factor = StepwiseFactor(similarity)
+    apart = all(factor.novelty[item] > _PLENTY and factor.append(item) for item in include.tolist())
+    return apart and np.count_nonzero(factor.novelty <= _PLENTY) == len(include)
 
 
 def _resolved(items: Items, conditions: Conditions, kernel: Kernel | None) -> Resolution:
