@@ -1,6 +1,10 @@
 """`select` and `deduplicate` over HTTP."""
 
+import io
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dppserve import Filter, deduplicate, select
@@ -76,3 +80,15 @@ def test_bad_weights_are_named(client, fields, message):
     answer = client.post("/v1/select", json=DATA | {"size": 2} | fields)
     assert answer.status_code == 422
     assert message in answer.json()["detail"]
+
+
+def test_rows_of_a_table_are_no_copies_for_sharing_a_category(client):
+    table = pa.table({"town": [f"town {row % 50}" for row in range(500)], "age": RNG.permutation(500) / 7 + 20})
+    table = table.append_column("income", pa.array(RNG.lognormal(10, 1, 500)))
+    file = io.BytesIO()
+    pq.write_table(table, file)
+    dataset = client.post("/v1/datasets/upload?format=parquet", content=file.getvalue()).json()
+    assert dataset["dimension"] > 32
+    answer = client.post("/v1/deduplicate", json={"dataset": dataset["id"]}).json()
+    assert len(answer["indices"]) > 450
+    assert answer["indices"] == deduplicate(table).indices.tolist()

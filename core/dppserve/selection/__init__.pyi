@@ -1,4 +1,13 @@
+from .candidates import kernel_type_for
 from .choosing import Selection, select, selection_cost
 from .duplicates import Deduplication, deduplicate, deduplication_cost
 
-__all__ = ["Deduplication", "Selection", "deduplicate", "deduplication_cost", "select", "selection_cost"]
+__all__ = [
+    "Deduplication",
+    "Selection",
+    "deduplicate",
+    "deduplication_cost",
+    "kernel_type_for",
+    "select",
+    "selection_cost",
+]

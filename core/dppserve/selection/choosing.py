@@ -19,7 +19,6 @@ from dppserve.selection.candidates import Candidates
 from dppserve.selection.representative import priority_sample, representatives, representatives_cost
 from dppserve.selection.space import Space, entry_seconds
 from dppserve.selection.spread import most_spread, narrowed, spread_cost
-from dppserve.tables import noting_frames
 
 Goal = Literal["representative", "spread"]
 
@@ -43,7 +42,6 @@ class Selection:
     uniform_mean_distance: float | None = None
 
 
-@noting_frames
 def select(
     features: ArrayLike | Similarity,
     size: int,

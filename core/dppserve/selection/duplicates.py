@@ -17,7 +17,6 @@ from dppserve.runtime.threads import one_blas_thread
 from dppserve.selection.candidates import Candidates
 from dppserve.selection.screen import Screen, radius
 from dppserve.selection.space import Space, entry_seconds, halved
-from dppserve.tables import noting_frames
 
 MAX_SIMILARITY = 0.95
 _MOST_EXACT_PAIRS = 5e10
@@ -49,7 +48,6 @@ class Deduplication:
     notes: tuple[str, ...]
 
 
-@noting_frames
 @one_blas_thread()
 def deduplicate(
     features: ArrayLike | Similarity,

@@ -5,20 +5,31 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
+from dppserve.kernels import Kernel
+from dppserve.laws import Items
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.selection import Deduplication, Selection, deduplicate, deduplication_cost, select, selection_cost
+from dppserve.selection import (
+    Deduplication,
+    Selection,
+    deduplicate,
+    deduplication_cost,
+    kernel_type_for,
+    select,
+    selection_cost,
+)
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
 from dppserve_service.operations.query import Allowed, allowed_rows, name_ids
 from dppserve_service.operations.similarity import asked_kernel, items_of
 from dppserve_service.operations.source import open_source
+from dppserve_service.schemas.base import KernelSpec
 from dppserve_service.schemas.selection import DeduplicateRequest, SelectRequest
 
 
 def plan_select(context: Context, request: SelectRequest) -> Plan:
     dataset = open_source(context, request)
-    items, kernel = items_of(context, dataset, request.kernel), asked_kernel(dataset, request.kernel)
+    items, kernel = _items(context, dataset, request.kernel)
     allowed, have, notes = _resolve(dataset, request)
     if dataset.has_quality and request.goal == "representative":
         notes.append("The data's quality plays no part in this goal; weights say which items matter more.")
@@ -50,7 +61,7 @@ def plan_select(context: Context, request: SelectRequest) -> Plan:
 
 def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
     dataset = open_source(context, request)
-    items, kernel = items_of(context, dataset, request.kernel), asked_kernel(dataset, request.kernel)
+    items, kernel = _items(context, dataset, request.kernel)
     allowed, have, notes = _resolve(dataset, request)
 
     def run() -> dict[str, Any]:
@@ -74,6 +85,15 @@ def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
     cost = deduplication_cost(n_items, len(have), request.exact, kernel, dataset.dimension)
     cost += items.similarity_cost(dataset.n_items)
     return Plan(cost + answer_cost(4 * n_items, dataset.id_bytes), run, "Set exact to false, or send fewer candidates.")
+
+
+def _items(context: Context, dataset: Dataset, spec: KernelSpec | None) -> tuple[Items, Kernel | None]:
+    """The dataset's items, and the kernel as asked."""
+    if spec is None or spec.type == "auto":
+        spec = (spec or KernelSpec()).model_copy(
+            update={"type": kernel_type_for((dataset.reading or {}).get("columns"))}
+        )
+    return items_of(context, dataset, spec), asked_kernel(dataset, spec)
 
 
 def _resolve(dataset: Dataset, request: SelectRequest | DeduplicateRequest) -> tuple[Allowed, Indices, list[str]]:
