@@ -1,5 +1,6 @@
 """The playground in headless Chromium, driven as a person would drive it."""
 
+import csv
 import json
 import os
 import shutil
@@ -53,14 +54,29 @@ class Playground:
         self.page.get_by_role("slider", name=name).fill(str(value))
         self.settle()
 
-    def upload(self, path, **fields):
+    def press(self, button):
+        self.page.get_by_role("button", name=button, exact=True).click()
+
+    def upload(self, path):
+        """Send a file, and leave the dialog open."""
         if not self.page.locator("#upload").is_visible():
-            self.page.get_by_role("button", name="Upload a file").click()
+            self.press("Upload a file…")
         self.page.locator("#upload [name=file]").set_input_files(path)
-        for name, value in fields.items():
-            field = self.page.locator(f"#upload [name={name}]")
-            field.select_option(value) if name == "kind" else field.fill(value)
-        self.page.get_by_role("button", name="Upload and store").click()
+        self.press("Upload and store")
+
+    def finish_upload(self, label):
+        self.press("Done")
+        self.wait_for_data(label)
+
+    def column(self, name):
+        """The cells of one column of the chosen rows on screen."""
+        return self.texts(f"#rows td:nth-child({self.texts('#rows th').index(name) + 1})")
+
+    def download(self):
+        with self.page.expect_download() as started:
+            self.press("Download CSV")
+        with started.value.path().open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
 
     def wait_for_data(self, label):
         expect(self.page.locator("#data option:checked")).to_contain_text(label)

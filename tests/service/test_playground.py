@@ -1,6 +1,8 @@
 """The playground, in a real browser against a real server."""
 
 import csv
+import io
+import os
 import re
 
 import numpy as np
@@ -17,6 +19,7 @@ AWKWARD_IDS = [
     "__proto__",
     "naïve 猫 🐆 \u202eright to left",
     "007",
+    "=1+1",
     "w" * 300,
 ]
 
@@ -30,7 +33,7 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens the playground. Afterwards no test may have met a script error or left the server's origin."""
-    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 900}, permissions=["clipboard-read"]) as context:
         tab, origins = Playground(context.new_page()), []
 
         def visit(server, view="sample"):
@@ -68,44 +71,57 @@ def test_the_files_come_with_a_strict_policy_and_no_others_are_served(client):
 
 def test_the_samples_on_screen_are_those_that_the_commands_give(visit, server, tmp_path):
     tab = visit(server)
-    first = tab.texts(".ours .id")
+    first = tab.column("id")
     tab.page.get_by_role("button", name="Draw again").press("Enter")
     tab.settle()
     drawn = tab.run_curl("DPP sample", tmp_path)["samples"][0]
-    assert first != tab.texts(".ours .id") == drawn["ids"]
+    assert first != tab.column("id") == drawn["ids"]
     independent = tab.run_curl("Independent sample", tmp_path)["samples"][0]["ids"]
-    assert tab.texts(".baseline .id") == list(dict.fromkeys(independent))
+    assert [title.split()[0] for title in tab.texts(".baseline .ring title")] == list(dict.fromkeys(independent))
 
     chances = np.array(tab.run_curl("Inclusion probabilities", tmp_path)["probabilities"])
-    np.testing.assert_allclose(tab.numbers(".ours li span:last-child"), 100 * chances[drawn["indices"]], rtol=0.005)
+    assert [float(row["inclusion_probability"]) for row in tab.download()] == chances[drawn["indices"]].tolist()
     areas = np.square(tab.page.locator(".ours .dot").evaluate_all("dots => dots.map(dot => dot.r.baseVal.value)"))
     np.testing.assert_allclose(areas / areas.sum(), chances / chances.sum(), rtol=0.02)
 
     tab.choose("Scores", "query")
     tab.slide("Diversity", 0.02)
     assert tab.texts("#problem") == [""]
-    assert drawn["ids"] != tab.texts(".ours .id")
+    assert drawn["ids"] != tab.column("id")
     tab.slide("Size", 8)
-    tab.page.get_by_role("button", name="auto").click()
+    tab.press("auto")
     tab.settle()
     answer = tab.run_curl("DPP sample", tmp_path)
-    assert drawn["ids"] != tab.texts(".ours .id") == answer["samples"][0]["ids"]
+    assert drawn["ids"] != tab.column("id") == answer["samples"][0]["ids"]
     assert tab.numbers("output[for=bandwidth]") == pytest.approx([answer["kernel"]["bandwidth"]], rel=0.005)
 
 
-def test_a_refusal_is_shown_with_its_detail_until_the_settings_work(visit, server, tmp_path):
+def test_a_refusal_is_shown_with_a_way_on(visit, server, tmp_path):
     tab = visit(server)
     tab.choose("Kernel", "cosine")
     expect(tab.page.get_by_role("alert")).to_contain_text(tab.run_curl("DPP sample", tmp_path)["detail"])
-    tab.slide("Size", 2)
+    expect(tab.page.get_by_role("alert")).to_contain_text("Lower the size")
+    tab.press("Reset the settings")
+    tab.settle()
     expect(tab.page.get_by_role("alert")).to_have_count(0)
-    assert len(tab.texts(".ours .id")) == 2
+    assert len(tab.column("id")) == 30
+
+    tab.page.context.set_offline(True)
+    tab.slide("Size", 5)
+    tab.page.context.set_offline(False)
+    tab.press("Try again")
+    expect(tab.page.locator(".ours .ring")).to_have_count(5)
 
 
-def test_reranking_follows_the_keyboard(visit, server, tmp_path):
-    tab = visit(server, "rerank")
-    answer = tab.run_curl("Re-ranked list", tmp_path)
-    assert tab.texts(".baseline .id") != tab.texts(".ours .id") == [result["id"] for result in answer["results"]]
+def test_reranking_offers_each_strategy_and_follows_the_keyboard(visit, server, tmp_path):
+    tab, lists = visit(server, "rerank"), set()
+    assert '"strategy": "coverage"' in tab.texts("#curl")[0]
+    for strategy in ("mmr", "coverage", "dpp"):
+        tab.choose("Strategy", strategy)
+        answer = tab.run_curl("Re-ranked list", tmp_path)
+        assert tab.column("id") == tab.texts(".ours .id") == [result["id"] for result in answer["results"]]
+        lists.add(tuple(tab.column("id")))
+    assert len(lists) == 3
     for panel, metrics in [("ours", answer["metrics"]["reranked"]), ("baseline", answer["metrics"]["score_order"])]:
         wanted = [100 * metrics["relevance_kept"], metrics["mean_distance"], metrics["least_distance"]]
         assert tab.numbers(f".{panel} dd") == pytest.approx(wanted, rel=0.005, abs=0.0005)
@@ -115,10 +131,10 @@ def test_reranking_follows_the_keyboard(visit, server, tmp_path):
     assert tab.texts(".ours .id") == tab.texts(".baseline .id")
     assert tab.texts(".ours .id")[0].startswith("car")
     tab.page.get_by_role("application").focus()
-    for key in ["ArrowRight"] * 7 + ["ArrowUp"] * 3:
-        tab.page.keyboard.press(key)
+    for _ in range(4):
+        tab.page.keyboard.press("ArrowRight")
         tab.settle()
-    assert tab.texts(".ours .id")[0].startswith("animal")
+    assert not tab.texts(".ours .id")[0].startswith("car")
 
 
 def test_an_overtaken_answer_is_never_drawn(visit, server):
@@ -131,7 +147,7 @@ def test_an_overtaken_answer_is_never_drawn(visit, server):
 
     for size in (3, 4, 5):
         tab.page.get_by_role("slider", name="Results").fill(str(size))
-    wait_for_requests(2)
+        wait_for_requests(2)
     for route in held[:2]:
         route.continue_()
     wait_for_requests(4)
@@ -143,23 +159,49 @@ def test_an_overtaken_answer_is_never_drawn(visit, server):
     assert len(tab.texts(".ours .id")) == 5
 
 
-def test_a_large_stored_dataset_is_thinned_but_its_coreset_comes_from_all_of_it(visit, server, store, tmp_path):
+def test_every_view_chooses_from_the_whole_of_a_large_dataset(visit, server, store, tmp_path):
     features = np.random.default_rng(0).normal(size=(3000, 32)).round(2)
     store({"features": features.tolist()})
     tab = visit(server, "coreset")
     assert len(tab.texts(".ours .weight")) == 40
     tab.choose("Data", "playground (3,000 × 32)")
-    coreset = tab.run_curl("DPP coreset", tmp_path)["samples"][0]
-    assert set(coreset["ids"]) - set(tab.run_curl("Layout", tmp_path)["ids"])
-    assert tab.texts(".ours .id") == coreset["ids"]
-    assert tab.numbers(".ours li span:last-child") == pytest.approx(coreset["weights"], rel=0.005)
+    coreset, shown = tab.run_curl("DPP coreset", tmp_path)["samples"][0], set(tab.run_curl("Layout", tmp_path)["ids"])
+    assert [(row["id"], float(row["weight"])) for row in tab.download()] == list(
+        zip(coreset["ids"], coreset["weights"], strict=True)
+    )
     assert tab.numbers(".ours dd") == pytest.approx(
         [100 * coreset["mean_error"], 100 * coreset["max_error"]], rel=0.005
     )
     expect(tab.page.locator("#notes")).to_contain_text("1,000 of the 3,000 items")
-    tab.view("Sample")
-    assert (len(tab.texts(".ours .dot")), len(tab.texts(".ours .ring"))) == (1000, 30)
-    expect(tab.page.get_by_role("slider", name="Bandwidth")).to_be_disabled()
+    for view in ("Sample", "Coreset", "Select", "Re-rank"):
+        tab.view(view)
+        assert set(tab.column("id")) - shown
+
+    tab.page.locator(".place").last.click(force=True)
+    tab.settle()
+    units = features / np.linalg.norm(features, axis=1, keepdims=True)
+    cosines = units @ units[int(tab.texts("#asked .id")[0])]
+    assert tab.texts(".baseline .id") == [str(row) for row in np.argsort(-cosines)[1:11]]
+
+    tab.view("Select")
+    tab.page.get_by_role("spinbutton", name="Size").fill("450")
+    tab.page.keyboard.press("Enter")
+    tab.settle()
+    assert [row["id"] for row in tab.download()] == tab.run_curl("Selection", tmp_path)["ids"]
+    assert (len(tab.column("id")), len(tab.texts(".ours .weight"))) == (200, 450)
+
+
+def test_a_named_dataset_can_be_deleted(visit, server, store):
+    dataset = store({"features": [[0.5], [1.25], [9]]})
+    tab = visit(server)
+    tab.choose("Data", dataset)
+    tab.page.once("dialog", lambda dialog: dialog.dismiss())
+    tab.press("Delete")
+    assert server.client.get("/v1/datasets/playground").status_code == 200
+    tab.page.once("dialog", lambda dialog: dialog.accept())
+    tab.press("Delete")
+    tab.wait_for_data("Points in a disc")
+    assert server.client.get(f"/v1/datasets/{dataset}").status_code == 404
 
 
 @pytest.mark.parametrize(
@@ -180,48 +222,91 @@ def test_other_kinds_of_stored_data_are_sampled(visit, server, store, data, n_dr
 
 def test_a_graph_signal_is_rebuilt_on_the_example_and_on_an_edge_list(visit, server, tmp_path):
     tab = visit(server, "graph")
-    assert tab.texts(".ours .id") == tab.run_curl("DPP sample", tmp_path)["samples"][0]["ids"]
+    assert tab.column("id") == tab.run_curl("DPP sample", tmp_path)["samples"][0]["ids"]
     rebuilt = tab.run_curl("From DPP nodes", tmp_path)
-    values = [float(title.rpartition(" ")[2]) for title in tab.texts(".ours .node title")]
+    signal, values = (
+        np.array([float(title.rpartition(" ")[2]) for title in tab.texts(f"{panel} .node title")])
+        for panel in (".panel:first-child", ".ours")
+    )
     assert values == pytest.approx(rebuilt["values"], rel=0.005)
-    assert tab.numbers(".ours dd") == pytest.approx([20, rebuilt["noise_gain"]], rel=0.005)
+    error = np.sqrt(np.mean(np.square(values - signal)))
+    assert tab.numbers(".ours dd") == pytest.approx([20, error, rebuilt["noise_gain"]], rel=0.01)
+    tab.choose("Method", "forest")
+    tab.slide("Nodes to measure", 80)
+    assert tab.numbers(".ours dd")[1] < error
 
     (tmp_path / "road.csv").write_text("from,to\nx,y\n" + "".join(f"n{node},n{node + 1}\n" for node in range(1499)))
-    tab.upload(tmp_path / "road.csv", kind="graph")
-    tab.wait_for_data("road.csv")
+    tab.upload(tmp_path / "road.csv")
+    tab.finish_upload("road.csv (1,502 nodes)")
     assert len(tab.texts(".ours .ring")) == 20
     expect(tab.page.locator("#notes")).to_contain_text("1,000 of the 1,500 nodes")
 
 
-def test_an_own_file_keeps_its_ids_as_text_and_can_be_deleted(visit, server, tmp_path):
+def test_an_own_file_needs_no_typing_and_its_text_stays_text(visit, server, tmp_path):
+    header = ["name", "<i>kind</i>", "x", "y", "z"]
+    rows = [[name, f"<b>{row % 2}</b>", row**3 % 11, -(row**2 % 7), row % 3] for row, name in enumerate(AWKWARD_IDS)]
     with (tmp_path / "mine.csv").open("w", newline="", encoding="utf-8") as file:
-        rows = [[name, f"<b>{row % 2}</b>", row, row**2 % 7, row % 3] for row, name in enumerate(AWKWARD_IDS)]
-        csv.writer(file).writerows([["name", "<i>kind</i>", "x", "y", "z"], *rows])
-    tab = visit(server, "rerank")
-    tab.upload(tmp_path / "mine.csv", id_column="nmae")
-    expect(tab.page.get_by_role("alert")).to_contain_text("no column 'nmae'")
-    tab.upload(tmp_path / "mine.csv", id_column="name", attribute_columns="<i>kind</i>")
+        csv.writer(file).writerows([header, *rows])
+    tab = visit(server, "select")
+    tab.upload(tmp_path / "mine.csv")
+    expect(tab.page.get_by_label("Role of x")).to_have_value("number")
     tab.wait_for_data("mine.csv")
+    first_reading = tab.page.get_by_label("Data", exact=True).input_value()
+    for column, role in [("name", "id"), ("<i>kind</i>", "attribute"), ("z", "unused")]:
+        tab.page.get_by_label(f"Role of {column}").select_option(role)
+    tab.press("Read it again")
+    tab.finish_upload("mine.csv (9 × 2)")
+    assert server.client.get(f"/v1/datasets/{first_reading}").status_code == 404
 
-    assert sorted(tab.texts(".ours .id")) == sorted(AWKWARD_IDS)
+    tab.slide("Size", 9)
+    tab.page.reload()
+    tab.wait_for_data("mine.csv")
+    assert sorted(tab.column("name")) == sorted(AWKWARD_IDS)
+    taken = tab.download()
+    wanted = [[str(cell).replace("=1", "'=1", cell == "=1+1") for cell in row] for row in rows]
+    assert sorted([row[name] for name in header] for row in taken) == sorted(wanted)
+    tab.page.locator("#copy-rows").click()
+    copied = tab.page.evaluate("navigator.clipboard.readText()")
+    assert list(csv.DictReader(io.StringIO(copied, newline=""), delimiter="\t")) == taken
+
+    tab.page.set_viewport_size({"width": 360, "height": 740})
+    for view in ("Sample", "Select", "Coreset", "Re-rank"):
+        tab.view(view)
+        assert set() < set(tab.column("name")) <= set(AWKWARD_IDS)
+        assert tab.texts("body :is(main, dialog) :is(img, script, b, i)") == []
+        assert tab.page.evaluate("document.documentElement.scrollWidth") == 360
     assert tab.texts(".legend .id") == ["<b>0</b>", "<b>1</b>"]
     assert [result["id"] for result in tab.run_curl("Re-ranked list", tmp_path)["results"]] == tab.texts(".ours .id")
     assert not (tmp_path / "made").exists()
-    tab.page.set_viewport_size({"width": 360, "height": 740})
-    for view in ("Sample", "Coreset", "Re-rank"):
-        tab.view(view)
-        assert set() < set(tab.texts(".ours .id")) <= set(AWKWARD_IDS)
-        assert tab.texts("main :is(img, script, b, i)") == []
-        assert tab.page.evaluate("document.documentElement.scrollWidth") == 360
 
-    path = f"/v1/datasets/{tab.page.get_by_label('Data', exact=True).input_value()}"
-    tab.page.once("dialog", lambda dialog: dialog.dismiss())
-    tab.page.get_by_role("button", name="Delete").click()
-    assert server.client.get(path).status_code == 200
-    tab.page.once("dialog", lambda dialog: dialog.accept())
-    tab.page.get_by_role("button", name="Delete").click()
-    tab.wait_for_data("jaguar")
-    assert server.client.get(path).status_code == 404
+
+def test_a_mended_file_is_asked_for_again(visit, server, tmp_path):
+    path, tab = tmp_path / "mended.csv", visit(server)
+    path.write_text("x,y\n1.5,2\n3,4,5,6\n7,1\n")
+    tab.upload(path)
+    expect(tab.page.locator("#upload [role=alert]")).to_be_visible()
+    path.write_text("x,y\n1.5,2\n3,4\n7,1\n")
+    os.utime(path, (0, path.stat().st_mtime + 5))
+    tab.press("Upload and store")
+    expect(tab.page.locator("#upload [role=alert]")).to_contain_text("mended.csv has changed")
+    tab.upload(path)
+    tab.finish_upload("mended.csv (3 × 2)")
+
+
+def test_a_file_of_text_is_searched_by_a_typed_query(visit, server, tmp_path):
+    reviews = [
+        f"The {thing} {verdict}"
+        for thing in ("soup", "train to the coast", "phone battery", "hotel bed")
+        for verdict in ("was better than I had hoped", "let me down once again", "was just as it should be")
+    ]
+    (tmp_path / "reviews.csv").write_text("\n".join(["review", *reviews]))
+    tab = visit(server, "rerank")
+    tab.upload(tmp_path / "reviews.csv")
+    tab.finish_upload("reviews.csv")
+    tab.page.get_by_label("Query", exact=True).fill("railway journey")
+    tab.page.keyboard.press("Enter")
+    expect(tab.page.locator("#asked")).to_contain_text("railway journey")
+    assert all("train" in text for text in tab.texts(".baseline .item")[:3])
 
 
 def test_the_key_is_asked_for_and_stays_out_of_the_command(visit, start_server, tmp_path):
@@ -237,4 +322,14 @@ def test_the_key_is_asked_for_and_stays_out_of_the_command(visit, start_server, 
     assert "open-sesame" not in tab.page.content() + "".join(tab.urls)
     assert tab.run_curl("DPP sample", tmp_path)["status"] == 401
     answer = tab.run_curl("DPP sample", tmp_path, DPPSERVE_API_KEY="open-sesame")
-    assert answer["samples"][0]["ids"] == tab.texts(".ours .id")
+    assert answer["samples"][0]["ids"] == tab.column("id")
+
+
+def test_an_upload_that_lacks_the_key_asks_for_it_and_goes_on(visit, start_server, tmp_path):
+    tab = visit(start_server(api_keys="open-sesame"))
+    tab.page.locator("#key").get_by_role("button", name="Cancel").click()
+    np.save(tmp_path / "large.npy", np.random.default_rng(0).random((10_000, 256), np.float32))
+    tab.upload(tmp_path / "large.npy")
+    tab.page.get_by_label("Bearer key").fill("open-sesame")
+    tab.page.keyboard.press("Enter")
+    expect(tab.page.locator("#stored")).to_have_text("Stored 10,000 items")

@@ -27,7 +27,7 @@ _FOR_CSV = {"delimiter", "decimal", "quotes"}
 _FOR_SHEETS = {"skip_rows", "header", "trim"}
 _FOR_FEATURES = {"standardize", "gaps", "text_column", "category_columns"}
 _FOR_ITEMS = {"id_column", "attribute_columns", "tag_columns", "tag_separator", "target_columns", "quality_column"}
-_FOR_TABLES = _FOR_ITEMS | {"columns", "ignore_columns", "text_column", "category_columns", "gaps", "keep_rows"}
+_FOR_TABLES = _FOR_ITEMS | {"columns", "ignore_columns", "text_column", "category_columns", "gaps"}
 _FOR_GRAPHS = {"n_nodes", "bipartite"}
 # The options that only some formats have.
 _OWN_OPTIONS = {

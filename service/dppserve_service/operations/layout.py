@@ -1,11 +1,12 @@
 """Place a dataset's items in two dimensions, thinned when they are many."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.graphs import Graph, GraphLayout, positions_among
+from dppserve.kernels import Similarity, best
 from dppserve.linalg import Plane
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample, require_finite
 from dppserve.runtime.cost import Cost
@@ -13,9 +14,12 @@ from dppserve_service.datasets.content import ATTRIBUTE
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, answer_cost
-from dppserve_service.operations.query import name_ids
+from dppserve_service.operations.query import known_rows, name_ids
+from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
-from dppserve_service.schemas.layout import LayoutRequest
+from dppserve_service.schemas.layout import N_HITS, LayoutRequest
+
+_NUMBERS_AT_ONCE = 1 << 20
 
 
 def plan(context: Context, request: LayoutRequest) -> Plan:
@@ -23,14 +27,37 @@ def plan(context: Context, request: LayoutRequest) -> Plan:
     if not dataset.n_items:
         raise InvalidInputError("There is nothing to lay out; send at least one item.")
 
-    def run() -> dict[str, Any]:
-        included = dataset.rows_of(include)
-        if unknown := [include[place] for place in np.flatnonzero(included < 0)]:
-            raise InvalidInputError(f"include holds {name_ids(unknown)}, which the data lacks; send its ids.")
-        lay_out = _nodes if dataset.kind == "graph" else _rows
-        return lay_out(context, dataset, key, request.max_items, included)
+    if request.like is not None and dataset.kind == "graph":
+        raise InvalidInputError("like needs features or a matrix; leave it out for a graph.")
 
-    return Plan(_cost(dataset, request, context.cache.holds(dataset, key)), run, "Lower max_items.")
+    def run() -> dict[str, Any]:
+        included = known_rows(dataset, include, "include")
+        hits, scores = included[:0], cast(Floats, np.zeros(0))
+        if request.like is not None:
+            query = known_rows(dataset, [request.like], "like")
+            hits, scores = _most_like(items_of(context, dataset, None).similarity(), query)
+            included = np.concatenate([included, query, hits])
+        lay_out = _nodes if dataset.kind == "graph" else _rows
+        answer = lay_out(context, dataset, key, request.max_items, included)
+        return answer | {"hits": dataset.ids_of(hits), "scores": scores}
+
+    cost = _cost(dataset, request, context.cache.holds(dataset, key))
+    if request.like is not None:
+        cost += items_of(context, dataset, None).similarity_cost(dataset.n_items)
+        cost += Cost(
+            dataset.n_items * (1e-7 + 3e-9 * dataset.dimension), 40 * dataset.n_items + 2 * _NUMBERS_AT_ONCE * 8
+        )
+    return Plan(cost, run, "Lower max_items.")
+
+
+def _most_like(similarity: Similarity, query: Indices) -> tuple[Indices, Floats]:
+    """The other items that are most like the one in `query`, best first, and their similarities to it."""
+    rows = np.arange(similarity.n_items)
+    others = np.delete(rows, query) if len(rows) > 1 else rows
+    blocks = np.array_split(others, 1 + similarity.form.data.size // _NUMBERS_AT_ONCE)
+    scores = np.concatenate([similarity.correlations(query, block)[0] for block in blocks])
+    hits = best(scores, N_HITS)
+    return others[hits], scores[hits]
 
 
 def _rows(context: Context, dataset: Dataset, key: str, max_items: int, included: Indices) -> dict[str, Any]:
@@ -81,7 +108,9 @@ def _nodes(context: Context, dataset: Dataset, key: str, max_items: int, include
 
 
 def _thinning(n_shown: int, n_items: int, what: str) -> list[str]:
-    return [f"Thinned to a fixed random sample of {n_shown:,} of the {n_items:,} {what}."] * (n_shown < n_items)
+    return [f"The plot is thinned to a fixed random sample of {n_shown:,} of the {n_items:,} {what}."] * (
+        n_shown < n_items
+    )
 
 
 def _answer(
@@ -107,7 +136,7 @@ def _answer(
 
 def _cost(dataset: Dataset, request: LayoutRequest, cached: bool) -> Cost:
     n_sampled = min(dataset.n_items, request.max_items)
-    n_shown = n_sampled + len(request.include or [])
+    n_shown = n_sampled + len(request.include or []) + N_HITS * (request.like is not None)
     width = dataset.dimension if dataset.kind in ("features", "graph") else n_sampled
     n_texts = n_shown * (1 + len(dataset.names(ATTRIBUTE)))
     cost = Plane.place_cost(n_shown, width) + answer_cost(n_texts, dataset.id_bytes)

@@ -79,7 +79,6 @@ const example = (key, label, fields, bandwidth) => ({
   fields,
   bandwidth,
   kind: fields.graph ? "graph" : "features",
-  notes: [],
 });
 
 export const EXAMPLES = [

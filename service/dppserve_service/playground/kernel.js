@@ -15,7 +15,8 @@ const TYPES = {
 export function kernelControls(settings, source) {
   if (source.kind !== "features") return [];
   const forget = () => Object.assign(settings.values, { bandwidth: undefined, middle: undefined });
-  Object.assign(settings.values, { bandwidth: source.bandwidth, middle: source.bandwidth });
+  if (!("type" in settings.values))
+    Object.assign(settings.values, { bandwidth: source.bandwidth, middle: source.bandwidth });
   const type = choice(settings, "type", "Kernel", TYPES);
   type.addEventListener("change", forget, { capture: true });
 

@@ -6,7 +6,11 @@ import { byId, say } from "./dom.js";
 const dialog = byId("key");
 const form = dialog.querySelector("form");
 
-export function askForKey(problem) {
+let interrupted;
+
+/** `retry` runs once a key has been given. */
+export function askForKey(problem, retry) {
+  interrupted = retry;
   byId("change-key").hidden = false;
   say(form.querySelector("[role=alert]"), problem && hasKey() ? problem.message : "");
   if (!dialog.open) dialog.showModal();
@@ -22,5 +26,6 @@ export function onKey(changed) {
     form.reset();
     dialog.close();
     changed();
+    interrupted?.();
   });
 }

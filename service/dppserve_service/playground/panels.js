@@ -24,19 +24,3 @@ export const figures = (entries) =>
     { class: "figures" },
     Object.entries(entries).map(([name, text]) => html("div", {}, html("dt", {}, name), html("dd", {}, text))),
   );
-
-export const itemId = ({ id, name, title }) =>
-  html("span", { class: "item", title }, html("bdi", { class: "id" }, id), name && [" ", html("bdi", {}, name)]);
-
-/** What a plot marks, as text: each of `items` beside `describe(item, index)`. */
-export const itemList = (summary, items, describe) =>
-  html(
-    "details",
-    {},
-    html("summary", {}, summary),
-    html(
-      "ul",
-      { class: "chosen-items", tabindex: 0 },
-      items.map((item, index) => html("li", {}, itemId(item), html("span", {}, describe(item, index)))),
-    ),
-  );

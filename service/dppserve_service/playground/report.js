@@ -1,16 +1,22 @@
 // What the server said beside its answers, and the command for each call behind the screen.
 
+import { copyButton } from "./clipboard.js";
 import { curl } from "./curl.js";
-import { byId, html, say } from "./dom.js";
+import { byId, html } from "./dom.js";
 import { askForKey } from "./key.js";
+import { inPlainWords } from "./problems.js";
 
 const menu = byId("call");
 let calls = [];
 let preferred;
 
-export function showProblem(problem) {
-  say(byId("problem"), problem ? `${problem.message} (${problem.code ?? problem.name})` : "");
-  if (problem?.status === 401) askForKey(problem);
+/** `ways` maps the label of each button that leads on to what it does. */
+export function showProblem(problem, ways = {}) {
+  byId("problem").hidden = !problem;
+  if (!problem) return byId("problem").replaceChildren();
+  const buttons = Object.entries(ways).map(([label, click]) => html("button", { click }, label));
+  byId("problem").replaceChildren(html("p", {}, inPlainWords(problem)), html("div", { class: "buttons" }, buttons));
+  if (problem.status === 401) askForKey(problem);
 }
 
 export function showNotes(notes) {
@@ -34,10 +40,8 @@ export function showCalls(made) {
 function showCommand() {
   const { path, body, answer } = calls[menu.selectedIndex];
   byId("curl").textContent = curl(path, body);
-  byId("facts").textContent = answer
-    ? `method: ${answer.method} · exact: ${answer.exact} · cache: ${answer.cache}`
-    : "no answer";
-  byId("copy").textContent = "Copy";
+  const facts = ["method", "exact", "cache"].filter((name) => answer?.[name] !== undefined);
+  byId("facts").textContent = answer ? facts.map((name) => `${name}: ${answer[name]}`).join(" · ") : "no answer";
 }
 
 menu.addEventListener("change", () => {
@@ -45,13 +49,4 @@ menu.addEventListener("change", () => {
   showCommand();
 });
 
-byId("copy").addEventListener("click", async () => {
-  try {
-    await navigator.clipboard.writeText(byId("curl").textContent);
-    byId("copy").textContent = "Copied";
-  } catch {
-    // Browsers keep the clipboard from pages on plain HTTP, other than on loopback.
-    getSelection().selectAllChildren(byId("curl"));
-    byId("copy").textContent = "Selected: copy it now";
-  }
-});
+byId("facts").after(copyButton("copy", () => byId("curl").textContent));

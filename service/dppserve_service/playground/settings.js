@@ -1,12 +1,18 @@
 // The values behind a view's controls.
 
+import { keep, recall } from "./kept.js";
+
 export class Settings {
   #watchers = [];
 
-  /** `changed` runs each time the user sets a value. */
-  constructor(changed) {
-    this.values = {};
-    this.changed = changed;
+  /** The values are kept under `name` across reloads. `changed` runs each time the user sets one. */
+  constructor(name, changed) {
+    Object.assign(this, { name, changed, values: recall(name) ?? {} });
+  }
+
+  /** Give a control its first value, unless one was kept. */
+  start(name, value) {
+    if (!(name in this.values)) this.learn(name, value);
   }
 
   /** Set a value for the user: a new round follows. */
@@ -18,6 +24,7 @@ export class Settings {
   /** Set a value that needs no new round. */
   learn(name, value) {
     this.values[name] = value;
+    keep(this.name, this.values);
     for (const watcher of this.#watchers) watcher(this.values);
   }
 
@@ -25,5 +32,10 @@ export class Settings {
   watch(watcher) {
     this.#watchers.push(watcher);
     watcher(this.values);
+  }
+
+  /** Drop the kept values, so that the next visit starts afresh. */
+  forget() {
+    keep(this.name, {});
   }
 }

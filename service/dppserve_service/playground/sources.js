@@ -1,4 +1,4 @@
-// The menu of data. A source is {key, label, kind, fields, notes}, where `fields` name it in a request.
+// The menu of data. A source is {key, label, kind, fields}, where `fields` name it in a request.
 
 import { call } from "./api.js";
 import { byId, html } from "./dom.js";
@@ -6,43 +6,53 @@ import { EXAMPLES } from "./examples.js";
 import { count } from "./format.js";
 
 const menu = byId("data");
-const uploads = new Map();
 let stored = [];
-let isPartial = false;
+let isComplete = false;
 
 const sizeOf = ({ kind, n_items, dimension }) =>
   kind === "graph" ? `${count(n_items)} nodes` : `${count(n_items)} × ${count(dimension)}`;
 
 function sourceOf(dataset, names) {
-  const upload = uploads.get(dataset.id);
   const own = names.filter((name) => name.dataset === dataset.id).map((name) => name.name);
+  const title = own.join(", ") || dataset.filename;
   return {
     key: dataset.id,
-    label: `${own.join(", ") || upload?.fileName || dataset.id.slice(0, 10)} (${sizeOf(dataset)})`,
+    label: `${title || dataset.id.slice(0, 10)} (${sizeOf(dataset)})`,
     kind: dataset.kind,
     fields: { dataset: dataset.id },
-    notes: upload?.notes ?? [],
-    isNamed: own.length > 0 || upload !== undefined,
+    names: own,
+    isNamed: Boolean(title),
+    hasText: dataset.reading?.some(({ role }) => role === "text"),
   };
 }
 
 export const findSource = (key) => [...EXAMPLES, ...stored].find((source) => source.key === key);
 
-export const rememberUpload = (dataset, fileName) => uploads.set(dataset.id, { fileName, notes: dataset.notes });
+/** Whether the last listing had this dataset, or may have missed it. */
+export const mayBeStored = (id) => !isComplete || findSource(id) !== undefined;
 
-/** Read the server's first page of datasets, and those beyond it that have a name or were uploaded here. */
-export async function listStored() {
+/** Read the server's first page of datasets, and those beyond it that have a name or are among `keys`. */
+export async function listStored(keys) {
   const [page, { names }] = await Promise.all([call("GET", "v1/datasets?limit=1000"), call("GET", "v1/names")]);
-  const wanted = new Set([...names.map((name) => name.dataset), ...uploads.keys()]);
+  const wanted = new Set([...names.map((name) => name.dataset), ...keys.filter((key) => /^[0-9a-f]{64}$/.test(key))]);
   const beyond = [...wanted].filter((id) => page.next !== null && id > page.next);
-  const datasets = [...page.datasets, ...(await Promise.all(beyond.map((id) => call("GET", `v1/datasets/${id}`))))];
+  const others = await Promise.all(beyond.map((id) => call("GET", `v1/datasets/${id}`).catch(unlessGone)));
+  const datasets = [...page.datasets, ...others.filter(Boolean)];
   stored = datasets.map((dataset) => sourceOf(dataset, names)).sort((one, other) => other.isNamed - one.isNamed);
-  isPartial = page.next !== null;
+  isComplete = page.next === null;
 }
 
-export async function deleteStored(source) {
-  await call("DELETE", `v1/datasets/${source.key}`);
-  uploads.delete(source.key);
+/** The server keeps a dataset while a name points at it, so its names go first. */
+export async function deleteStored({ key, names }) {
+  for (const name of names) {
+    const now = await call("GET", `v1/names/${name}`).catch(unlessGone);
+    if (now?.dataset === key) await call("DELETE", `v1/names/${name}`);
+  }
+  await call("DELETE", `v1/datasets/${key}`).catch(unlessGone);
+}
+
+function unlessGone(problem) {
+  if (problem.status !== 404) throw problem;
 }
 
 export function showMenu(chosen) {
@@ -54,7 +64,7 @@ export function showMenu(chosen) {
     );
   menu.replaceChildren(group("Generated examples", EXAMPLES));
   if (stored.length)
-    menu.append(group(isPartial ? "Stored (named, and the first 1,000)" : "Stored on this server", stored));
+    menu.append(group(isComplete ? "Stored on this server" : "Stored (named, and the first 1,000)", stored));
   menu.value = chosen.key;
   byId("delete").hidden = !chosen.fields.dataset;
 }

@@ -1,7 +1,7 @@
 // Runs the open view against the server, and puts the outcome on screen.
 //
 // A view has `controls(settings, source, scene)`, and `load(round)`, which makes its calls through `round.post` and
-// gives a function that draws their answers.
+// gives a function that draws their answers. A call that `isAside` is listed after the others.
 
 import { call } from "./api.js";
 import { byId } from "./dom.js";
@@ -20,16 +20,25 @@ function refresh(options) {
   run(options);
 }
 
-/** Show `view` on `source`. Its settings are kept for as long as its source stays the same. */
+/** Show `view` on `source`. Each such pair has settings of its own. */
 export function open(view, source) {
-  if (visits.get(view)?.source.key !== source.key) visits.set(view, { view, settings: new Settings(refresh) });
+  if (visits.get(view)?.source.key !== source.key)
+    visits.set(view, { view, settings: new Settings(`${view.name}/${source.key}`, refresh) });
   visit = Object.assign(visits.get(view), { source });
   byId("controls").replaceChildren(...(visit.controls ?? []));
   stage.replaceChildren();
+  stage.inert = false;
   showProblem();
   showNotes([]);
   showCalls([]);
   refresh({ abort: true });
+}
+
+function reset() {
+  const { view, source, settings } = visit;
+  settings.forget();
+  visits.delete(view);
+  open(view, source);
 }
 
 async function work(signal, isStale) {
@@ -37,9 +46,9 @@ async function work(signal, isStale) {
   const { view, source, settings } = own;
   const calls = [];
 
-  async function post(label, path, body) {
+  async function post(label, path, body, { isAside = false } = {}) {
     if (isStale()) throw new Error("Overtaken by newer settings.");
-    const made = { label, path, body };
+    const made = { label, path, body, isAside };
     calls.push(made);
     try {
       return (made.answer = await call("POST", path, { json: body, signal }));
@@ -55,7 +64,7 @@ async function work(signal, isStale) {
       if (own === visit) byId("controls").replaceChildren(...own.controls);
       own.layoutCall = calls.pop();
     }
-    const draw = await view.load({ source, scene: own.scene, settings, values: { ...settings.values }, post });
+    const draw = await view.load({ view, source, scene: own.scene, settings, values: { ...settings.values }, post });
     return { calls, draw };
   } catch (problem) {
     return { calls, problem };
@@ -65,15 +74,13 @@ async function work(signal, isStale) {
 function show({ calls, draw, problem }) {
   if (draw) {
     const focused = stage.contains(document.activeElement) && document.activeElement.id;
-    const wereOpen = [...stage.querySelectorAll("details")].map((details) => details.open);
     stage.replaceChildren(...draw());
-    stage.querySelectorAll("details").forEach((details, index) => (details.open = wereOpen[index]));
     if (focused) byId(focused)?.focus({ preventScroll: true });
   }
-  stage.classList.toggle("outdated", !draw);
+  stage.inert = !draw;
   stage.setAttribute("aria-busy", false);
-  showProblem(problem);
-  const behind = [...calls, visit.layoutCall].filter(Boolean);
-  showNotes([...behind.flatMap((made) => made.answer?.notes ?? []), ...visit.source.notes]);
+  showProblem(problem, problem?.status === 422 ? { "Reset the settings": reset } : { "Try again": () => refresh() });
+  const behind = [...calls.toSorted((one, other) => one.isAside - other.isAside), visit.layoutCall].filter(Boolean);
+  showNotes(behind.flatMap((made) => made.answer?.notes ?? []));
   showCalls(behind);
 }

@@ -8,6 +8,7 @@ from dppserve_service.schemas.base import Answer, Count, Double, Id, whole_numbe
 from dppserve_service.schemas.source import SourceFields
 
 MOST_ITEMS = 100_000
+N_HITS = 200
 
 
 class LayoutRequest(SourceFields):
@@ -16,7 +17,7 @@ class LayoutRequest(SourceFields):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
-                {"features": [[0, 0, 0], [1, 0, 1], [0, 2, 0], [1, 2, 2], [3, 1, 0]], "max_items": 4},
+                {"features": [[0, 0, 0], [1, 0, 1], [0, 2, 0], [1, 2, 2], [3, 1, 0]], "max_items": 4, "like": "0"},
                 {"graph": {"sources": [0, 1, 2, 3], "targets": [1, 2, 3, 0]}},
             ]
         }
@@ -27,6 +28,9 @@ class LayoutRequest(SourceFields):
     )
     include: list[Id] | None = Field(
         None, max_length=MOST_ITEMS, description="Ids to lay out beside that sample. They move no other item."
+    )
+    like: Id | None = Field(
+        None, description=f"An id. The {N_HITS} other items most like it, under the default kernel, are laid out too."
     )
 
 
@@ -46,3 +50,5 @@ class LayoutAnswer(Answer):
     )
     sources: list[Count] = Field(description="For a graph: one end of each edge shown, as a position in `ids`.")
     targets: list[Count] = Field(description="The other end of each edge.")
+    hits: list[str] = Field(description="With `like`: the ids of those items, the most similar first.")
+    scores: list[Double] = Field(description="Their similarities to it, on all features.")

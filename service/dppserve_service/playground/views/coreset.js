@@ -2,17 +2,18 @@
 
 import { choice, drawAgain, sizeSlider, slider } from "../controls.js";
 import { number, percent } from "../format.js";
-import { figures, itemList, panel, sideBySide } from "../panels.js";
+import { figures, panel, sideBySide } from "../panels.js";
 import { circle, dotRadius, plot } from "../plot.js";
+import { chosenRows, rowsOf } from "../rows.js";
 import { sceneWith } from "../scene.js";
 
 const BASELINES = { iid_uniform: "Uniform draws", iid_sensitivity: "Draws by sensitivity" };
 
-const controls = (settings, source, { items }) => [
-  sizeSlider(settings, "Size", items, { usual: 40, most: 200 }),
+const controls = (settings, source, scene) => [
+  sizeSlider(settings, "Size", scene, { usual: 40, most: 200 }),
   slider(settings, "clusters", "Clusters", {
     min: 1,
-    max: Math.min(20, items.length),
+    max: Math.min(20, scene.items.length),
     value: 5,
     hint: "The k of the k-means cost to preserve.",
   }),
@@ -29,6 +30,7 @@ async function load(round) {
   ]);
   const [ours, independent] = answers.map((answer) => answer.samples[0]);
   const scene = await sceneWith(round, [...ours.ids, ...independent.ids]);
+  const rows = await rowsOf(round, ours.ids);
   const scale = Math.min(16, 80 / Math.sqrt(size)) / Math.sqrt(Math.max(...ours.weights, ...independent.weights));
 
   function card(tone, title, subtitle, { ids, weights, mean_error, max_error }) {
@@ -41,12 +43,11 @@ async function load(round) {
       ),
     );
     const errors = figures({ "mean cost error": percent(mean_error), worst: percent(max_error) });
-    const list = itemList("Ids and weights", items, (_, index) => number(weights[index]));
-    return panel(tone, title, subtitle, picture, errors, list);
+    return panel(tone, title, subtitle, picture, errors);
   }
 
-  return () =>
-    sideBySide(
+  return () => [
+    ...sideBySide(
       [
         card("ours", "DPP coreset", "Spread out, with more where the cost is sensitive.", ours),
         card("baseline", BASELINES[baseline], "As many items, drawn independently.", independent),
@@ -54,7 +55,9 @@ async function load(round) {
       "A circle’s area is its weight: how many items it stands for.",
       "The errors are those of this one draw’s k-means cost, over trial sets of centres.",
       scene.isThinned && "Both are drawn from the whole dataset.",
-    );
+    ),
+    chosenRows(round, rows, { weight: ours.weights }),
+  ];
 }
 
 export default {

@@ -3,12 +3,15 @@
 import { choice, drawAgain, sizeSlider, slider } from "../controls.js";
 import { html } from "../dom.js";
 import { count, number } from "../format.js";
-import { figures, itemList, panel, sideBySide } from "../panels.js";
+import { figures, panel, sideBySide } from "../panels.js";
 import { circle, dotRadius, lines, plot } from "../plot.js";
+import { chosenRows, rowsOf } from "../rows.js";
 import { asInline, sceneWith } from "../scene.js";
 
-const controls = (settings, source, { items }) => [
-  sizeSlider(settings, "Nodes to measure", items, { usual: 20, most: 80 }),
+const NODES_PER_EIGENVECTOR = 2;
+
+const controls = (settings, source, scene) => [
+  sizeSlider(settings, "Nodes to measure", scene, { usual: 20, most: 80 }),
   slider(settings, "waves", "Detail of the signal", {
     min: 0.5,
     max: 3,
@@ -31,21 +34,25 @@ async function load(round) {
   const uniform = { size: drawn.ids.length, method: "iid_uniform", seed, ...asInline(round.scene.items) };
   const [independent] = (await round.post("Independent sample", "v1/coreset", uniform)).samples;
   const scene = await sceneWith(round, drawn.ids);
+  const rows = await rowsOf(round, drawn.ids);
+  // With as many eigenvectors as nodes, the fit swings wildly between them.
+  const bandwidth = Math.ceil(Math.min(drawn.ids.length, new Set(independent.ids).size) / NODES_PER_EIGENVECTOR);
   const wave = (share) => Math.sin(2 * Math.PI * waves * (share - 0.5));
   const signal = ({ x, y }) => Number((0.6 * wave(0.8 * x + 0.25) + 0.4 * wave(y)).toFixed(4));
 
   async function rebuilt(tone, title, subtitle, { ids }) {
     const nodes = [...new Set(ids)];
     const measured = nodes.map((id) => scene.byId.get(id));
-    const answer = await round.post(title, "v1/graph/reconstruct", { nodes, values: measured.map(signal), ...graph });
+    const request = { nodes, values: measured.map(signal), bandwidth, ...graph };
+    const answer = await round.post(title, "v1/graph/reconstruct", request);
     const values = new Map(answer.ids.map((id, index) => [id, answer.values[index]]));
+    const error = rootMeanSquare(scene.items.map((item) => values.get(item.id) - signal(item)));
     return panel(
       tone,
       title,
       subtitle,
       signalPlot(title, scene, (item) => values.get(item.id), measured),
-      figures({ nodes: count(nodes.length), "noise gain": number(answer.noise_gain) }),
-      itemList("Ids and values", measured, (item) => number(values.get(item.id))),
+      figures({ nodes: count(nodes.length), error: number(error), "noise gain": number(answer.noise_gain) }),
     );
   }
 
@@ -54,17 +61,23 @@ async function load(round) {
     rebuilt("baseline", "From independent nodes", "As many draws, made uniformly.", independent),
   ]);
   const ramp = html("div", { class: "legend" }, "low", html("span", { class: "ramp" }), "high");
-  return () =>
-    sideBySide(
+  return () => [
+    ...sideBySide(
       [
         panel("", "The signal", "A smooth wave across the plot.", signalPlot("The signal", scene, signal, []), ramp),
         ...reconstructions,
       ],
+      `Both are rebuilt from the ${bandwidth} smoothest eigenvectors.`,
+      `The error is the root mean square over the nodes shown; that of the signal is ${number(rootMeanSquare(scene.items.map(signal)))}.`,
       "Noise gain is the error that noise of size 1 on the measurements would cause: lower is better.",
       "Values beyond the colour scale are drawn at its ends.",
       scene.isThinned && "The independent nodes are drawn from those shown.",
-    );
+    ),
+    chosenRows(round, rows),
+  ];
 }
+
+const rootMeanSquare = (values) => Math.hypot(...values) / Math.sqrt(values.length);
 
 function signalPlot(label, scene, valueOf, measured) {
   const radius = 1.7 * dotRadius(scene.items.length);

@@ -1,19 +1,21 @@
 // A re-ranked list beside plain score order.
 
-import { slider } from "../controls.js";
+import { choice, slider } from "../controls.js";
 import { html, svg } from "../dom.js";
 import { fixed, number, percent } from "../format.js";
 import { kernelControls, kernelOf, learnBandwidth } from "../kernel.js";
-import { figures, itemId, panel, sideBySide } from "../panels.js";
+import { figures, panel, sideBySide } from "../panels.js";
 import { circle, dotRadius, pixel, plot } from "../plot.js";
-import { FIRST_QUERY, scoreOf, withQuery } from "../query.js";
+import { queryControls, search, withQuery } from "../query.js";
+import { chosenRows, namer, rowsOf } from "../rows.js";
 
-const MOST_CANDIDATES = 200;
+const STRATEGIES = { coverage: "Cover the query’s intents", dpp: "DPP: most unlike", mmr: "MMR: the classic rule" };
 
 function controls(settings, source, { items }) {
-  settings.learn("query", FIRST_QUERY);
-  const hint = "0 is score order; 1 ignores the scores.";
+  const hint = "0 is score order; higher is more varied.";
   return [
+    ...queryControls(settings, source),
+    choice(settings, "strategy", "Strategy", STRATEGIES),
     slider(settings, "diversity", "Diversity", { min: 0, max: 1, step: 0.05, value: 0.5, hint }),
     slider(settings, "size", "Results", { min: 1, max: Math.min(30, items.length), value: 10 }),
     ...kernelControls(settings, source),
@@ -21,48 +23,54 @@ function controls(settings, source, { items }) {
 }
 
 async function load(round) {
-  const { source, scene, values, post } = round;
-  const hits = scene.items
-    .map((item) => ({ item, score: scoreOf(item, values.query) }))
-    .sort((one, other) => other.score - one.score)
-    .slice(0, MOST_CANDIDATES);
-  const query = {
-    size: values.size,
-    kernel: kernelOf(round),
-    candidates: hits.map((hit) => hit.item.id),
-    scores: hits.map((hit) => hit.score),
-    ...source.fields,
-  };
+  const { source, values, post } = round;
+  const found = await search(round);
+  const { scene, item, hits, fields } = found;
+  const { strategy, diversity, size } = values;
+  const query = { size, kernel: kernelOf(round), ...fields, ...source.fields };
   const [ours, plain] = await Promise.all([
-    post("Re-ranked list", "v1/rerank", { diversity: values.diversity, with_metrics: true, ...query }),
+    post("Re-ranked list", "v1/rerank", { strategy, diversity, with_metrics: true, ...query }),
     post("Score order", "v1/rerank", { diversity: 0, ...query }),
   ]);
+  const ids = [...ours.results, ...plain.results, ...(item ? [item] : [])].map(({ id }) => id);
+  const table = await rowsOf(round, ids);
+  const nameAt = namer(table, ids);
+  const named = (id) => itemName(scene.byId.get(id), nameAt(ids.indexOf(id)));
+  const rows = { columns: table.columns, rows: table.rows.slice(0, ours.results.length) };
+
   return () => {
     learnBandwidth(round, ours);
     const { reranked, score_order } = ours.metrics;
-    const picture = withQuery(hitPlot(scene, hits, ours.results, plain.results), "query", round);
-    return sideBySide(
-      [
-        panel("ours", "Re-ranked", "Relevant, and not alike.", ranking(scene, ours.results), metrics(reranked)),
-        panel("baseline", "Score order", "The highest scores.", ranking(scene, plain.results), metrics(score_order)),
-        panel("", "The candidates", "Click to move the query (×).", picture, legend(scene)),
-      ],
-      "Scores stand in for your search engine’s: they are nearness to the query on this plot.",
-      scene.items.length > MOST_CANDIDATES && `The nearest ${MOST_CANDIDATES} items shown are the candidates.`,
-      "Numbers mark the re-ranked list, and rings the plain one.",
-      "Relevance is the share kept of score order’s, and distance is 1 − similarity.",
-    );
+    const picture = withQuery(hitPlot(scene, hits, ours.results, plain.results), "query", round.settings, found);
+    const list = ({ results }) => ranking(scene, results, named);
+    return [
+      html("p", { id: "asked" }, item ? ["Items like ", named(item.id)] : `Hits for “${values.text}”`),
+      ...sideBySide(
+        [
+          panel("ours", "Re-ranked", "Relevant, and not alike.", list(ours), metrics(reranked)),
+          panel("baseline", "Score order", "The highest scores.", list(plain), metrics(score_order)),
+          panel("", "The candidates", "Click an item to make it the query (×).", picture, legend(scene)),
+        ],
+        `The candidates are the ${hits.length} items of the whole data most like the query, on all their features.`,
+        "Numbers mark the re-ranked list, and rings the plain one.",
+        "Relevance is the share kept of score order’s, and distance is 1 − similarity.",
+      ),
+      chosenRows(round, rows, { score: ours.results.map(({ score }) => score) }),
+    ];
   };
 }
 
-function ranking(scene, results) {
+const itemName = ({ id, title }, name) =>
+  html("span", { class: "item", title }, html("bdi", { class: "id" }, id), name && [" ", html("bdi", {}, name)]);
+
+function ranking(scene, results, named) {
   const rows = results.map(({ id, index, score, novelty }, place) =>
     html(
       "li",
       {},
       html("span", { class: "rank" }, place + 1),
       html("span", { class: `swatch ${scene.byId.get(id).group}` }),
-      itemId(scene.byId.get(id)),
+      named(id),
       index > place && html("span", { class: "was" }, `↑ from ${index + 1}`),
       html("span", { class: "score", title: `score; its novelty is ${number(novelty)}` }, fixed(score)),
     ),
@@ -78,7 +86,7 @@ const metrics = ({ relevance_kept, mean_distance, least_distance }) =>
   });
 
 function hitPlot(scene, hits, reranked, plain) {
-  const candidates = new Set(hits.map((hit) => hit.item));
+  const candidates = new Set(hits);
   const radius = dotRadius(scene.items.length);
   const itemsOf = (results) => results.map(({ id }) => scene.byId.get(id));
   const numbered = (item, place) => [

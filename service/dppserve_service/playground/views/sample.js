@@ -3,52 +3,62 @@
 import { choice, drawAgain, sizeSlider, slider } from "../controls.js";
 import { count, number, percent } from "../format.js";
 import { kernelControls, kernelOf, learnBandwidth } from "../kernel.js";
-import { figures, itemList, panel, sideBySide } from "../panels.js";
+import { figures, panel, sideBySide } from "../panels.js";
 import { circle, dotRadius, haloRadius, plot, ruler } from "../plot.js";
-import { FIRST_QUERY, scoreOf, withQuery } from "../query.js";
-import { asInline } from "../scene.js";
+import { queryControls, search, withQuery } from "../query.js";
+import { chosenRows, rowsOf } from "../rows.js";
+import { asInline, sceneWith } from "../scene.js";
 
 // The least sensitivity that the server takes. No draw reaches an item below it.
 const LEAST_CHANCE = 1e-50;
 
-function controls(settings, source, { items }) {
-  settings.learn("query", FIRST_QUERY);
-  return [
-    sizeSlider(settings, "Size", items, { usual: 30, most: 100 }),
-    ...kernelControls(settings, source),
-    choice(settings, "scores", "Scores", { none: "None", query: "Near a query" }),
-    slider(settings, "diversity", "Diversity", {
-      min: 0.02,
-      max: 1,
-      step: 0.02,
-      value: 0.2,
-      hint: "Near 0 follows the scores; 1 ignores them.",
-      isShown: (values) => values.scores === "query",
-    }),
-    drawAgain(settings),
-  ];
-}
+const isScored = (values) => values.scores === "query";
+
+const controls = (settings, source, scene) => [
+  sizeSlider(settings, "Size", scene, { usual: 30, most: 100 }),
+  ...kernelControls(settings, source),
+  choice(settings, "scores", "Scores", { none: "None", query: "Near a query" }),
+  ...queryControls(settings, source, isScored),
+  slider(settings, "diversity", "Diversity", {
+    min: 0.02,
+    max: 1,
+    step: 0.02,
+    value: 0.2,
+    hint: "Near 0 follows the scores; 1 ignores them.",
+    isShown: isScored,
+  }),
+  drawAgain(settings),
+];
 
 async function load(round) {
-  const { source, scene, values, post } = round;
+  const { source, values, post } = round;
   const { size, seed } = values;
-  const isScored = values.scores === "query";
+  const found = isScored(values) ? await search(round) : undefined;
   const law = {
+    size,
     kernel: kernelOf(round),
-    diversity: isScored ? values.diversity : undefined,
-    scores: isScored ? scene.items.map((item) => scoreOf(item, values.query)) : undefined,
-    candidates: scene.isThinned ? scene.items.map((item) => item.id) : undefined,
+    diversity: found && values.diversity,
+    ...found?.fields,
     ...source.fields,
   };
-  const drawn = await post("DPP sample", "v1/m-dpp/sample", { size, seed, ...law });
-  const { probabilities } = await post("Inclusion probabilities", "v1/inclusion-probabilities", { size, ...law });
+  const drawn = await post("DPP sample", "v1/m-dpp/sample", { seed, ...law });
+  const [{ ids }] = drawn.samples;
+
+  // The chances of all items of a large dataset would cost far more than the sample, so its baseline is uniform.
+  const pool = found?.hits ?? round.scene.items;
+  const hasChances = Boolean(found) || !round.scene.isThinned;
+  const probabilities = hasChances
+    ? (await post("Inclusion probabilities", "v1/inclusion-probabilities", law)).probabilities
+    : pool.map(() => 1);
+  const chances = new Map(pool.map((item, index) => [item.id, probabilities[index]]));
   const independent = await post("Independent sample", "v1/coreset", {
     size,
     seed,
     method: "iid_sensitivity",
     sensitivities: probabilities.filter((chance) => chance > LEAST_CHANCE),
-    ...asInline(scene.items.filter((_, index) => probabilities[index] > LEAST_CHANCE)),
+    ...asInline(pool.filter((item) => chances.get(item.id) > LEAST_CHANCE)),
   });
+  const [scene, rows] = await Promise.all([found?.scene ?? sceneWith(round, ids), rowsOf(round, ids)]);
 
   async function measured(label, answer) {
     const ids = [...new Set(answer.samples[0].ids)];
@@ -60,6 +70,7 @@ async function load(round) {
       with_metrics: true,
       kernel: drawn.kernel ?? undefined,
       candidates: ids,
+      scores: ids.map(() => 0),
       ...source.fields,
     });
     chosen.figures["closest pair"] = number(metrics.reranked.least_distance);
@@ -67,41 +78,44 @@ async function load(round) {
   }
 
   const [ours, baseline] = await Promise.all([measured("DPP", drawn), measured("independent", independent)]);
-  const chances = new Map(scene.items.map((item, index) => [item, probabilities[index]]));
   const bandwidth = scene.unit * drawn.kernel?.bandwidth;
 
   function card(tone, title, subtitle, chosen) {
-    const picture = samplePlot(title, chances, chosen.items, haloRadius(scene.items, size));
+    const picture = samplePlot(title, scene.items, hasChances && chances, chosen.items, haloRadius(pool, size));
     if (bandwidth > 0 && bandwidth <= 1) picture.append(ruler(bandwidth, "bandwidth"));
-    if (isScored) withQuery(picture, `query-${tone}`, round);
-    const list = itemList("Ids and chances", chosen.items, (item) => percent(chances.get(item)));
-    return panel(tone, title, subtitle, picture, figures(chosen.figures), list);
+    if (found) withQuery(picture, `query-${tone}`, round.settings, found);
+    return panel(tone, title, subtitle, picture, figures(chosen.figures));
   }
 
   return () => {
     learnBandwidth(round, drawn);
-    return sideBySide(
-      [
-        card("ours", "DPP sample", "Similar items repel each other.", ours),
-        card("baseline", "Independent sample", "The same chances, with no repulsion.", baseline),
-      ],
-      "A dot’s area is its inclusion probability.",
-      source.kind !== "marginal_kernel" && "The closest pair’s distance is 1 − similarity.",
-      isScored && "Click a plot to move the query (×).",
-      scene.isThinned && "Both samples are drawn from the items shown.",
-    );
+    const alike = hasChances ? "The same chances, with no repulsion." : "Uniform draws from the items shown.";
+    return [
+      ...sideBySide(
+        [
+          card("ours", "DPP sample", "Similar items repel each other.", ours),
+          card("baseline", "Independent sample", alike, baseline),
+        ],
+        hasChances ? "A dot’s area is its inclusion probability." : "The DPP sample is drawn from the whole dataset.",
+        source.kind !== "marginal_kernel" && "The closest pair’s distance is 1 − similarity.",
+        found && `Both are drawn from the query’s ${pool.length} best hits. Click an item to make it the query (×).`,
+      ),
+      chosenRows(round, rows, hasChances ? { inclusion_probability: ids.map((id) => chances.get(id)) } : {}),
+    ];
   };
 }
 
-function samplePlot(label, chances, chosen, halo) {
-  const mean = [...chances.values()].reduce((sum, chance) => sum + chance) / chances.size;
-  const scale = Math.min(dotRadius(chances.size) / Math.sqrt(mean), 9 / Math.sqrt(Math.max(...chances.values())));
-  const radius = (item) => Math.max(0.6, scale * Math.sqrt(chances.get(item)));
-  const title = (item) => `${item.title}\ninclusion probability: ${percent(chances.get(item))}`;
+/** Without `chances`, which maps ids to inclusion probabilities, all dots are of one size. */
+function samplePlot(label, items, chances, chosen, halo) {
+  const chance = (item) => (chances ? (chances.get(item.id) ?? 0) : 1);
+  const mean = items.reduce((sum, item) => sum + chance(item), 0) / items.length;
+  const scale = Math.min(dotRadius(items.length) / Math.sqrt(mean), 9 / Math.sqrt(Math.max(...items.map(chance))));
+  const radius = (item) => Math.max(0.6, scale * Math.sqrt(chance(item)));
+  const title = (item) => (chances ? `${item.title}\ninclusion probability: ${percent(chance(item))}` : item.title);
   return plot(
     label,
     chosen.map((item) => circle(item, halo, "halo")),
-    [...chances.keys()].map((item) => circle(item, radius(item), "dot", title(item))),
+    items.map((item) => circle(item, radius(item), "dot", title(item))),
     chosen.map((item) => [circle(item, radius(item), "picked"), circle(item, radius(item) + 2.5, "ring", title(item))]),
   );
 }
