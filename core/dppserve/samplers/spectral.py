@@ -119,7 +119,7 @@ class Ensemble:
         if size < 2:
             return np.asarray(self.inclusion_probabilities(sets.ravel()).reshape(sets.shape).prod(axis=1) * possible)
         points = len(self._circle[0])
-        seconds = len(sets) * size**2 * (2e-9 * rank + points * (2e-8 + 1e-10 * rank + 5e-10 * size))
+        seconds = len(sets) * size**2 * (5e-9 * rank + points * (4e-8 + 1e-10 * rank + 5e-10 * size))
         announce("Taking the determinants", Cost(seconds + 3e-8 * points * rank, 2 * BLOCK_BYTES + 64 * points * rank))
         pieces = in_pieces(sets, size**2 * (rank + 2 * points))
         probabilities = np.concatenate([self._resolved_probabilities(piece) for piece in pieces]) * possible

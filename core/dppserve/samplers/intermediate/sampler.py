@@ -27,6 +27,7 @@ _LONGEST_SECONDS = 4 * 3600.0
 # A sampler is chosen for its cost of preparing and of this many samples.
 _SAMPLES_EXPECTED = 5
 _HEAD_GROWTH = 1.6
+_LEAST_SEARCH_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,7 @@ def _best_head(
     pool: Pool, count: int, to_beat: float, budget: Budget
 ) -> tuple[Pivots, Forecast, tuple[str, ...]] | None:
     """The pivots that cost least, if that is less than `to_beat`, with their forecast and notes."""
+    budget.require("Choosing how to sample this kernel", _LEAST_SEARCH_SECONDS)
     search = PivotSearch(pool, budget)
     if count == ANY_SIZE:
         search.extend(_LARGEST_SPLIT + 1, floor=0.0)
