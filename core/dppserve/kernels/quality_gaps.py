@@ -26,10 +26,9 @@ class NarrowedGaps:
     @classmethod
     def of(cls, log_quality: Floats) -> "NarrowedGaps":
         """Narrow the gaps, leaving the group that holds log q = 0 where it is."""
-        live = log_quality > -np.inf
-        if np.abs(log_quality).max(initial=0.0, where=live) <= _GAP:
+        if np.count_nonzero(np.abs(log_quality) > _GAP) == np.count_nonzero(log_quality == -np.inf):
             return cls(log_quality, np.zeros(1), np.zeros(1))
-        levels = np.unique(np.append(log_quality[live], 0.0))
+        levels = np.unique(np.append(log_quality[log_quality > -np.inf], 0.0))
         cuts = np.flatnonzero(np.diff(levels) > _GAP)
         lows, highs = levels[np.append(0, cuts + 1)], levels[np.append(cuts, -1)]
         starts = np.append(0.0, np.cumsum(highs - lows + _GAP)[:-1])

@@ -55,9 +55,9 @@ def higher_is_better(scores: ArrayLike | None, score_type: ScoreType, n_candidat
 
 def order_notes(similarities: Floats, score_type: ScoreType) -> list[str]:
     """A note if the candidates come worst first, which is what a wrong `score_type` looks like."""
-    if len(similarities) < _FEWEST_TO_SHOW_ORDER or not similarities[0] < similarities[-1]:
+    if len(similarities) < _FEWEST_TO_SHOW_ORDER or not similarities[0] <= similarities[1] <= similarities[-1]:
         return []
-    if (similarities[1:] < similarities[:-1]).any():
+    if similarities[0] == similarities[-1] or np.count_nonzero(similarities[1:] < similarities[:-1]):
         return []
     if score_type == "distance":
         return ["The scores fall, so the last candidate counts as the best. If higher is better, leave score_type out."]

@@ -75,7 +75,7 @@ class Target:
         if self.kept is not None:
             lasting = not len(sent.exclude) and len(self.kept) == items.count_drawable(NO_ITEMS)
             items = items.take(self.kept, within(items.memo, "live") if lasting else forgetful)
-        if items.rows is None or items.is_marginal or items.rows.min(initial=0) >= 0:
+        if items.rows is None or items.is_marginal or not np.count_nonzero(items.rows < 0):
             return items
         return with_missing_weighed(items, self.conditions, kernel_with_rank(items, self.conditions))
 

@@ -115,7 +115,7 @@ def factorised(law: Drawable, similarity: Similarity, n_samples: int, most_secon
     if log_quality is not None:
         log_weights += 2 * log_quality
     log_weights[law.include] = np.inf
-    items = np.argsort(-log_weights, kind="stable")[: np.count_nonzero(log_weights > -np.inf)]
+    items = (-log_weights).argsort(kind="stable")[: np.count_nonzero(log_weights > -np.inf)]
     falling = log_weights[items[outline.n_included :]]
     if len(falling) <= max(outline.n_free, 0):
         return _UNFIT

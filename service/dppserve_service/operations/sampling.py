@@ -63,8 +63,10 @@ def _described(law: Law, query: Query, drawn: list[Indices], *, with_probabiliti
     if len(drawn) > 1:  # A DPP's sizes show only now.
         announce("The answer", _answer_cost(query, len(drawn), sum(map(len, drawn))), "Ask for fewer samples.")
     if query.scores is not None:
-        ranks = np.concatenate([-query.scores, np.full(query.n_items - query.n_candidates, np.inf)])
-        drawn = [sample[np.argsort(ranks[sample], kind="stable")] for sample in drawn]
+        ranks = -query.scores
+        if query.n_items > query.n_candidates:  # Included items that are no candidates come last.
+            ranks = np.append(ranks, np.full(query.n_items - query.n_candidates, np.inf))
+        drawn = [sample[ranks[sample].argsort(kind="stable")] for sample in drawn]
     pairs = zip(drawn, _ids(query, drawn), strict=True)
     samples: list[dict[str, Any]] = [{"indices": query.indices_of(sample), "ids": ids} for sample, ids in pairs]
     if with_probabilities:
