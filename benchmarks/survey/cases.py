@@ -71,6 +71,7 @@ FIXED = "25 hits: checks, pricing and small NumPy calls, none above a twentieth 
 PER_SUBSET = "Checks, and determinants of S that find exact zeros, are a third of the time"
 FOURIER_SUM = "An m-DPP takes about 22 complex determinants a subset; the floor takes one"
 ORDERING = "Ordering the items, which is what lowers the variance, takes most of the time"
+SMALL_SAMPLE = "Small samples: 0.6 ms of checks and small NumPy calls"
 FRAMEWORK = "Reading ids and scores, which both sides do, is most of the time"
 PARSING = "Parsing JSON, which both sides do, is most of the time"
 START_UP = "Importing NumPy, Numba, pydantic and Arrow and loading compiled code take 0.5 s"
@@ -171,7 +172,9 @@ CASES = [
         for kind in (cold, stored_cold, command)
     ),
     *(
-        kind("Estimate from n / 20", "estimate", D20, 40_000, NEIGHBOURS, {}, inputs.measured_sample)
+        kind(
+            "Estimate from n / 20", "estimate", D20, 40_000, NEIGHBOURS, {}, inputs.measured_sample, reason=SMALL_SAMPLE
+        )
         for kind in (Case, stored)
     ),
     # Coresets, columns, graphs and learning
