@@ -1,6 +1,6 @@
 """Peers for re-ranking: Dartboard in NumPy, and pyversity behind plain FastAPI routes.
 
-FastAPI runs a `def` route in a thread, and an `async def` one on its loop, which is quicker.
+The routes are `async def`, which spares FastAPI a thread and is their quickest form.
 """
 
 from typing import Any
@@ -52,25 +52,15 @@ async def store(items: Items) -> None:
     app.state.rows = {id_: row for row, id_ in enumerate(items.ids)}
 
 
-@app.post("/by-id/def")
-def by_id(query: ById) -> dict[str, Any]:
+@app.post("/by-id")
+async def by_id(query: ById) -> dict[str, Any]:
     rows = app.state.rows
     features = app.state.features[[rows[id_] for id_ in query.candidates]]
     chosen = diversify(features, np.array(query.scores), query.size).indices.tolist()
     return {"results": [{"index": i, "id": query.candidates[i], "score": query.scores[i]} for i in chosen]}
 
 
-@app.post("/by-id/async")
-async def by_id_on_loop(query: ById) -> dict[str, Any]:
-    return by_id(query)
-
-
-@app.post("/inline/def")
-def inline(query: Inline) -> dict[str, Any]:
+@app.post("/inline")
+async def inline(query: Inline) -> dict[str, Any]:
     chosen = diversify(np.array(query.features, np.float32), np.array(query.scores), query.size).indices.tolist()
     return {"results": [{"index": i, "score": query.scores[i]} for i in chosen]}
-
-
-@app.post("/inline/async")
-async def inline_on_loop(query: Inline) -> dict[str, Any]:
-    return inline(query)
