@@ -39,7 +39,8 @@ def run(data: Path) -> Iterator[Table]:
         "default diversity. The best peer is picked for each row from pyversity 0.2.0's five strategies at diversities "
         "0.1, 0.3, ... 0.9 and Dartboard at six widths; scores that are not cosines are mapped to 0 to 1 for the first "
         "and 0.3 to 0.7 for the second. The lead has the standard error of the paired differences. `coverage` was "
-        "tuned on Banking77 and AMBIENT's even-numbered queries, and never on CLINC150.",
+        "tuned on Banking77 (whole, thinned and with noise), made-up clusters and AMBIENT's even-numbered queries. No "
+        "weight was fitted to CLINC150, but its results prompted two revisions of the method.",
         [
             "Queries",
             "Score order",

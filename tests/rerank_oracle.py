@@ -60,30 +60,41 @@ def correlation(a, b):
 
 
 def coverage_terms(C, relevance, hits):
-    """(the scale of distances, the stretched relevance, merits, the weights of the mean and of the norm)."""
+    """(the scale of distances, the stretched relevance, merits, the weights of mean, norm and strangeness)."""
     n, z = len(hits), relevance[hits]
     curve = -np.log(np.arange(200) + 5)
     curve = (curve - curve.mean()) / curve.std()
     stretch = curve[:n].std() / z.std() if n and z.std() > 1e-12 else 1
     own = (relevance - (z.mean() if n else 0)) * stretch + curve[: max(n, 1)].mean()
     if n < 2:
-        return 0.5, own, np.zeros(n), 0, 13
+        return 0.5, own, np.zeros(n), (0, 13, 0)
     among = C[np.ix_(hits, hits)] - np.eye(n)
 
     def mean_similarity(count):
         return among[:, :count].sum(axis=1) / np.maximum(count - (np.arange(n) < count), 1)
 
     def standardised(values):
-        return (values - values.mean()) / max(values.std(), 1e-12)
+        return (values - values.mean()) / values.std() if values.std() > 1e-6 else 0 * values
 
-    scale = 0.5 / max(1 - mean_similarity(n).mean(), 1e-4)
-    if n > 5 and (standardised(z) ** 3).mean() > 1e-6 and correlation(z, mean_similarity(max(4, n // 6))) > 0.3:
-        residuals = standardised(z[1:]) - correlation(z[1:], among[1:, 0]) * standardised(among[1:, 0])
-        surprise = np.sort(residuals)[-max(2, n // 20) :].mean().clip(0.15, 1.8)
-        return scale, own, -3 * surprise * n / 200 * scale * mean_similarity(n), 14 * surprise * (n / 200) ** 0.5, 0
+    def regressed(values):
+        return standardised(values) - correlation(values, among[1:, 0]) * standardised(among[1:, 0])
+
+    scale, depth = 0.5 / max(1 - mean_similarity(n).mean(), 1e-4), n / 200
+    agreement = correlation(z, mean_similarity(max(4, n // 6))) if n > 5 and (standardised(z) ** 3).mean() > 1e-6 else 0
+    if agreement > 0.3:
+        surprises = regressed(z[1:])
+        is_top = np.isin(np.arange(n - 1), np.argsort(-surprises, kind="stable")[: max(2, n // 20)])
+        coherence = (
+            correlation(surprises, regressed(among[1:, 1:] @ is_top / (is_top.sum() - is_top))) * surprises.std()
+        )
+        strength = surprises[is_top].mean().clip(0.15, 1.8) * np.clip(
+            4 * (coherence + agreement + 0.25 - 0.7 * depth), 0.1, 1
+        )
+        merits = -3.6 * strength * depth * scale * mean_similarity(n)
+        return scale, own, merits, (14 * strength * depth**0.5, 0, 0.4 * depth)
     distances = (1 - C[np.ix_(hits[:100], hits[:40])]) * scale
     company = np.sort(np.where(distances < 0.05, 0, (1 - distances).clip(0)), axis=1)[:, -2:].mean(axis=1)
-    return scale, own, 22 * company, 0, 13
+    return scale, own, 22 * company, (0, 13, 0)
 
 
 @dataclass
@@ -126,7 +137,7 @@ class Oracle:
     def weigh_coverage(self, relevance):
         hits = [i for i in np.argsort(-relevance, kind="stable") if i not in (*self.exclude, *self.missing)]
         hits = [i for i in hits if self.bands[i] == 0 and self.S[i, i] > 0 and relevance[i] > -1e3][:200]
-        self.scale, own, merits, self.mean_weight, self.norm_weight = coverage_terms(self.C, relevance, hits)
+        self.scale, own, merits, self.weights = coverage_terms(self.C, relevance, hits)
         is_main, lowest = self.bands == 0, relevance[hits[len(merits) - 1]] if hits else -np.inf
         terms = -60.0 * (is_main & (relevance < lowest) & (self.boosts <= 0))
         terms[hits[: len(merits)]] += merits - (merits.mean() if hits else 0)
@@ -159,8 +170,8 @@ class Oracle:
             return self.bases[item] - δ * max(similarities, default=0)
         distances = (1 - similarities) * self.scale
         shares, nearness = (1 - distances).clip(0), np.clip(min(distances, default=1), 1e-6, 0.1) / 0.1
-        mean = shares.sum() / (len(shares) + 4) - max(shares, default=0) / max(len(shares) + 4, 10)
-        overlap = self.mean_weight * mean + self.norm_weight * (shares**4).sum() ** 0.25
+        strangeness = min(len(shares), 10) * max(0.85 - max(shares, default=0), 0)
+        overlap = np.dot(self.weights, [shares.sum() / (len(shares) + 4), (shares**4).sum() ** 0.25, strangeness])
         return self.bases[item] - δ * (overlap - math.log(nearness))
 
     def is_copy(self, item):

@@ -102,7 +102,7 @@ def test_drawn_lists_have_the_probabilities_of_the_oracle(strategy):
         result = rerank(similarity, scores, **controls, temperature=0.7, rng=seed)
         items, _, chances = oracle_of(similarity, matrix, scores, controls).fill(0.7, result.indices.tolist())
         assert result.indices.tolist() == items, seed
-        np.testing.assert_allclose(result.probability, chances, rtol=1e-3, err_msg=str(seed))
+        np.testing.assert_allclose(result.probability, chances, rtol=1e-3, atol=1e-21, err_msg=str(seed))
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -131,7 +131,7 @@ def test_coverage_matches_the_oracle_on_both_kinds_of_hits(n, dtype):
         blend = [Blend([{row % 3, 3 + row % 2} for row in range(n)], 0.1)] * (seed % 2)
         oracle = Oracle(blended(similarity_matrix(x, "cosine"), blend), scores, 12, 0.5, strategy="coverage")
         assert rerank(x, scores, 12, strategy="coverage", blend=blend).indices.tolist() == oracle.fill()[0]
-        weights.add(oracle.norm_weight)
+        weights.add(oracle.weights[1])
     assert weights == {0, 13}
 
 

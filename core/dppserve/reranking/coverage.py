@@ -4,13 +4,14 @@ It first reads the best 200 hits, to see what their scores can be trusted for.
 
 - If the scores follow the vectors, as when the hits were fetched by cosine, each group of hits is an intent. Hits
   between groups score well by being half like everything, so an item loses for its mean similarity to all hits. It also
-  loses for its mean similarity to the list, which moves the list from group to group. Both count only as far as some
-  hits score above what their likeness to the best hit explains, which is the sign of a second intent.
+  loses for its mean similarity to the list, which moves the list from group to group. Both count only as far as there
+  are signs of a second intent. Further down, an item loses for being like nothing in the list: by then the intents have
+  been found, and a stranger is probably off topic.
 - Otherwise a high score says little about the intent, and a lone hit is probably off topic. An item gains for having
   company among the best hits, and loses for the 4-norm of its similarities to the list, in which close ones dominate.
 
 Distances are scaled to a mean of 1/2, and scores to a spread that does not depend on how many were fetched. The weights
-were tuned on Banking77 and half of AMBIENT; docs/reranking.md has the formula and the results.
+were tuned on Banking77 and half of AMBIENT. docs/reranking.md has the formula, and docs/benchmarks.md the results.
 """
 
 import math
@@ -21,12 +22,14 @@ from dppserve.kernels.entries import LINEAR
 from dppserve.reranking.pairs import LONGEST, SHORTEST, by_kernel, card_of, native_dot, rescaled, roughly_alike
 from dppserve.reranking.state import EXCLUDED, ZERO, Ledger, Pairs, Record
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import compiled, inlined_strictly, lean, vectorised
+from dppserve.runtime.compiled import compiled, inlined_strictly, lean, lean_vectorised, vectorised
 
 N_READ, N_WITH_COMPANY, N_COMPANIONS = 200, 100, 40
 
-_LEAST_AGREEMENT, _LEAST_SURPRISE, _MOST_SURPRISE = 0.3, 0.15, 1.8
-_HUB_WEIGHT, _MEAN_WEIGHT, _MEAN_DAMPING, _NEAREST_REBATE = 3.0, 14.0, 4.0, 0.1
+_LEAST_AGREEMENT, _MOST_SURPRISE = 0.3, 1.8
+_HUB_WEIGHT, _MEAN_WEIGHT, _MEAN_DAMPING, _STRANGER_WEIGHT = 3.6, 14.0, 4.0, 0.4
+# From this similarity on an item is no stranger to the list; from this length on, strangers lose the most.
+_AKIN, _SETTLED = 0.85, 10
 _COMPANY_WEIGHT, _NORM_WEIGHT = 22.0, 13.0
 # Within this scaled distance an item is a near-copy: it is held back, and from half of it on it is no company.
 _NEAR = 0.1
@@ -47,10 +50,16 @@ def overlap(run: Record, card: Record) -> float:
     distance = (1 - card.nearest) * run.distance_scale if card.total else 1.0
     if run.norm_weight:
         loss = run.norm_weight * math.sqrt(math.sqrt(card.fourth_powers))
-    else:  # Being like one item of the list is also a sign of relevance, so the nearest counts for less.
-        share = 1 / (run.n_recent + _MEAN_DAMPING)
-        loss = run.mean_weight * (share * card.total - min(share, _NEAREST_REBATE) * (1 - distance))
+    else:
+        loss = run.mean_weight * card.total / (run.n_recent + _MEAN_DAMPING)
     return loss - math.log(max(distance, 1e-6) / _NEAR) if distance < _NEAR else loss
+
+
+@inlined_strictly
+def strangeness(run: Record, card: Record) -> float:
+    """What an item loses for being like nothing in the list. Its card's tally must be up to date."""
+    shortfall = max(_AKIN - rescaled(card.nearest, run.distance_scale), 0.0)
+    return float(run.stranger_weight * min(run.n_recent, _SETTLED) * shortfall)
 
 
 @compiled
@@ -101,10 +110,11 @@ def _merits(pairs: Pairs, hits: Indices, z: Floats) -> Floats:
     run.distance_scale = 0.5 / max(1 - _mean_and_deviation(to_all)[0], 1e-4)
 
     # Hits that were fetched by these scores crowd at the low end, and the best of them resemble each other.
-    if n > 5 and _skew(z) > 0 and _correlation(z, _mean_similarities(pairs, hits, max(4, n // 6))) > _LEAST_AGREEMENT:
-        surprise = _surprise(z[1:], _mean_similarities(pairs, hits, ZERO + 1)[1:], max(2, n // 20))
-        strength, depth = min(max(surprise, _LEAST_SURPRISE), _MOST_SURPRISE), n / N_READ
+    agreement = _correlation(z, _mean_similarities(pairs, hits, max(4, n // 6))) if n > 5 and _skew(z) > 0 else 0.0
+    if agreement > _LEAST_AGREEMENT:
+        strength, depth = _second_intent(pairs, hits, z, agreement), n / N_READ
         run.mean_weight = _MEAN_WEIGHT * strength * math.sqrt(depth)
+        run.stranger_weight = _STRANGER_WEIGHT * depth
         for rank in range(n):
             to_all[rank] *= -_HUB_WEIGHT * strength * depth * run.distance_scale
         return to_all
@@ -131,20 +141,48 @@ def _find_company(pairs: Pairs, hits: Indices, highest: Floats, second: Floats) 
                     highest[own], second[own] = max(highest[own], company), max(second[own], min(highest[own], company))
 
 
-@inlined_strictly
-def _surprise(z: Floats, to_best: Floats, count: int) -> float:
-    """The mean of the `count` largest residuals, in deviations, of `z` on `to_best`, which it overwrites."""
-    (mean, deviation), (mean_to_best, deviation_to_best) = _mean_and_deviation(z), _mean_and_deviation(to_best)
-    slope, total = _correlation(z, to_best) / max(deviation_to_best, 1e-6), 0.0
-    for rank in range(len(z)):
-        to_best[rank] = (z[rank] - mean) / max(deviation, 1e-12) - slope * (to_best[rank] - mean_to_best)
-    for _ in range(count):
-        largest, top = 0, -np.inf
-        for rank in range(len(z)):
-            if to_best[rank] > top:
-                largest, top = rank, to_best[rank]
-        total, to_best[largest] = total + top, -np.inf
-    return total / count
+@compiled
+def _second_intent(pairs: Pairs, hits: Indices, z: Floats, agreement: float) -> float:
+    """The signs of one, from 0 to 1.8: some hits score above what their likeness to the best hit predicts.
+
+    Noisy scores show such surprises too, so they count only if the surprising hits are like each other, or if the
+    scores are in good `agreement` with the vectors anyway.
+    """
+    to_best, others = _mean_similarities(pairs, hits, ZERO + 1)[1:], hits[1:].copy()
+    surprises, count, total = z[1:].copy(), max(2, len(hits) // 20), 0.0
+    _standardise(to_best)
+    _regress(surprises, to_best)
+    for rank in range(count):  # The most surprising hits move to the front.
+        top, highest = rank, surprises[rank]
+        for other in range(rank, len(others)):
+            if surprises[other] > highest:
+                top, highest = other, surprises[other]
+        others[rank], others[top] = others[top], others[rank]
+        surprises[rank], surprises[top] = surprises[top], surprises[rank]
+        to_best[rank], to_best[top] = to_best[top], to_best[rank]
+        total += surprises[rank]
+    to_surprising = _mean_similarities(pairs, others, count)
+    _regress(to_surprising, to_best)
+    coherence = _correlation(surprises, to_surprising) * _mean_and_deviation(surprises)[1]
+    needed = 0.7 * len(hits) / N_READ - 0.25  # Few hits can show little of either.
+    return min(max(total / count, 0.15), _MOST_SURPRISE) * min(max(4 * (coherence + agreement - needed), 0.1), 1.0)
+
+
+@lean
+def _standardise(values: Floats) -> None:
+    mean, deviation = _mean_and_deviation(values)
+    scale = 1 / deviation if deviation > 1e-6 else 0.0
+    for k in range(len(values)):
+        values[k] = (values[k] - mean) * scale
+
+
+@lean
+def _regress(values: Floats, predictor: Floats) -> None:
+    """Standardise the values, and take off what the standardised `predictor` explains."""
+    _standardise(values)
+    slope = _correlation(values, predictor)
+    for k in range(len(values)):
+        values[k] -= slope * predictor[k]
 
 
 @inlined_strictly
@@ -214,18 +252,18 @@ def _blend_sums(pairs: Pairs, hits: Indices, count: int, sums: Floats) -> None:
                 sums[rank] += pairs.blends[blend].weight * cosines
 
 
-@lean
+@lean_vectorised
 def _mean_and_deviation(values: Floats) -> tuple[float, float]:
     total = squares = 0.0
-    for value in values:
-        total += value
+    for k in range(len(values)):
+        total += values[k]
     mean = total / max(len(values), 1)
-    for value in values:
-        squares += (value - mean) * (value - mean)
+    for k in range(len(values)):
+        squares += (values[k] - mean) * (values[k] - mean)
     return mean, math.sqrt(squares / max(len(values), 1))
 
 
-@lean
+@lean_vectorised
 def _correlation(a: Floats, b: Floats) -> float:
     """0 if either hardly varies."""
     (mean_a, deviation_a), (mean_b, deviation_b), total = _mean_and_deviation(a), _mean_and_deviation(b), 0.0

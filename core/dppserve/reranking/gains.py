@@ -22,6 +22,8 @@ COPY_SIMILARITY = math.sqrt(1 - THRESHOLD)
 _BLOCK = 32
 # Logarithms are rounded to this grid, so that gains which differ by rounding alone count as a tie.
 _GRID = 2.0**-36
+# So many temperatures below the best gain, an item's chance is under 2e-22, and is taken to be 0.
+_NEGLIGIBLE = 50.0
 # A boost moves an item within its band. At most it goes this far, and so does a quality of 0.
 _REACH = 0.2 * BAND_STEP
 
@@ -114,6 +116,8 @@ def _measure(pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains, item: int
     if needs_tally:
         tally(pairs, card, spare if run.strategy == MMR else np.inf)
     gain = _gain_so_far(run, base, card, left)
+    if run.stranger_weight:
+        gain -= run.diversity * coverage.strangeness(run, card)
     if needs_tally and run.strategy != MMR and card.nearest > COPY_SIMILARITY:
         gain -= BAND_STEP * (1 + max(ledger.bands[item], 0))  # Below the main band, or below its own if that is lower.
     gains.bounds[item] = gain
@@ -137,7 +141,7 @@ def best_item(pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains) -> int:
         stop = start + 1 if block < 0 else min(start + _BLOCK, len(bounds))
         for item in range(start, stop):
             bound = bounds[np.uint64(item)]
-            if bound < bar or item == best or (bound == bar and not wins_tie(gains, item, best)):
+            if bound < bar or item == best or (bound == top and not (run.temperature or wins_tie(gains, item, best))):
                 continue
             if not allows(pairs, ledger, item):
                 bounds[item] = bound if ledger.states[item] == OPEN else -np.inf
@@ -147,8 +151,7 @@ def best_item(pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains) -> int:
                 best, top = item, gain
             if run.temperature:
                 gains.weights[item] = gain
-            else:
-                bar = max(top, -LARGEST)
+            bar = max(top - _NEGLIGIBLE * run.temperature, -LARGEST)
         if block >= 0:
             ceilings[block] = _highest(bounds[start:stop])
     return best
@@ -171,7 +174,7 @@ def _favourite(gains: Gains) -> int:
 def draw(run: Record, gains: Gains, best: int, uniform: float) -> tuple[int, float]:
     """After `best_item`, an item of the best one's band drawn by exp(gain / temperature), and its chance."""
     weights, top, total = gains.weights, gains.weights[best], 0.0
-    lowest = -LARGEST if run.strategy == MMR else top - BAND_STEP / 2
+    lowest = max(top - _NEGLIGIBLE * run.temperature, -LARGEST if run.strategy == MMR else top - BAND_STEP / 2)
     for item in range(len(weights)):
         weights[item] = math.exp((weights[item] - top) / run.temperature) if weights[item] >= lowest else 0.0
         total += weights[item]

@@ -132,7 +132,7 @@ def _fill(
 ) -> tuple[int, int, int]:
     """`is_member` says for each place whether its item joined the basis."""
     run, early_rounds, rounds, n_broken = pairs.run, 0, 0, 0
-    has_missing, last_wanted = False, -1
+    has_missing, last_wanted = ZERO > 0, -1
     for item in range(len(ledger.states)):
         has_missing |= pairs.rows[item] < 0
     for place in range(len(wanted)):
@@ -196,7 +196,7 @@ def _choose(
 
     erase_plan(pairs, ledger)
     for cap in range(ledger.n_caps if run.slack and item >= 0 else 0):
-        ledger.rules[cap].n_missed += over_cap(pairs, ledger, cap, item, run.place) > 0
+        ledger.rules[cap].n_missed += over_cap(pairs, ledger, cap, item, run.place, run.n_entries) > 0
     run.slack = 0
     for place in range(len(wanted) - 1, run.place, -1):
         if wanted[place] != FREE:
@@ -221,7 +221,7 @@ def _place(pairs: Pairs, ledger: Ledger, gains: Gains, item: int) -> None:
     if item >= 0 and pairs.rows[item] >= 0:
         card_of(pairs, item)
         pairs.placed[pairs.run.place] = pairs.card_numbers[item]
-    pairs.run.place, pairs.run.n_ahead = pairs.run.place + 1, 0
+    pairs.run.place, pairs.run.n_ahead, pairs.run.ahead_key = pairs.run.place + 1, 0, 0
     if 0 <= item < len(ledger.states):
         ledger.states[item] = PINNED if ledger.states[item] in (RESERVED, PINNED) else TAKEN
         gains.bounds[item] = -np.inf

@@ -4,6 +4,8 @@ Items that are yet to come are pencilled in at their places while a choice is ma
 those of slots, and a plan of items that would meet the quotas. Pencilled items are erased last in, first out.
 """
 
+import numpy as np
+
 from dppserve.reranking.pairs import alike, card_of, roughly_alike
 from dppserve.reranking.state import EXCLUDED, FREE, OPEN, ZERO, Ledger, Pairs, Record
 from dppserve.runtime.compiled import inlined_strictly, lean
@@ -23,6 +25,7 @@ def enter(pairs: Pairs, ledger: Ledger, item: int, place: int) -> None:
     """Put the item at a place, and count its values. A rule without a window does not count shown items."""
     ledger.sequence[place] = item
     pairs.run.n_ahead += 1
+    pairs.run.ahead_key += _hash(item)
     for rule in range(len(ledger.rules) if item >= 0 else 0):
         if ledger.rules[rule].window or place >= pairs.run.n_shown:
             for code in ledger.codes[ledger.offsets[rule, item] : ledger.offsets[rule, item + 1]]:
@@ -36,6 +39,7 @@ def enter(pairs: Pairs, ledger: Ledger, item: int, place: int) -> None:
 @inlined_strictly
 def erase(pairs: Pairs, ledger: Ledger, place: int) -> None:
     """Undo the last `enter`, which was for this place."""
+    pairs.run.ahead_key -= _hash(ledger.sequence[place])
     ledger.sequence[place] = FREE
     pairs.run.n_ahead -= 1
     while pairs.run.n_entries and ledger.entries[pairs.run.n_entries - 1].place == place:
@@ -45,32 +49,43 @@ def erase(pairs: Pairs, ledger: Ledger, place: int) -> None:
 
 
 @inlined_strictly
+def _hash(item: int) -> np.uint64:
+    """SplitMix64's mixing, so that two sets of items all but never have the same sum."""
+    bits = np.uint64(item + 2) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits ^ (bits >> np.uint64(27))
+
+
+@inlined_strictly
 def _count(ledger: Ledger, code: int) -> int:
     return ledger.entries[ledger.latest[code]].count if ledger.latest[code] >= 0 else 0
 
 
 @inlined_strictly
-def over_cap(pairs: Pairs, ledger: Ledger, cap: int, item: int, place: int) -> int:
-    """By how much the cap would be exceeded with the item at this place; 0 if it would hold."""
+def over_cap(pairs: Pairs, ledger: Ledger, cap: int, item: int, place: int, n_entries: int) -> int:
+    """By how much the cap would be exceeded with the item at this place, by the ledger's first so many entries."""
     rule, over = ledger.rules[cap], 0
     for code in ledger.codes[ledger.offsets[cap, item] : ledger.offsets[cap, item + 1]]:
-        count = _count(ledger, code)
+        last = ledger.latest[code]
+        while last >= n_entries:
+            last = ledger.entries[last].previous
+        count = ledger.entries[last].count if last >= 0 else 0
         if rule.window and count >= rule.limit:
-            count = _most_in_a_window(ledger, code, rule.window, place, pairs.run.place)
+            count = _most_in_a_window(ledger, last, rule.window, place, pairs.run.place)
         over = max(over, count + 1 - rule.limit)
     return over
 
 
 @inlined_strictly
-def _most_in_a_window(ledger: Ledger, code: int, window: int, place: int, present: int) -> int:
-    """The most entries with this code in any window that holds `place`.
+def _most_in_a_window(ledger: Ledger, last: int, window: int, place: int, present: int) -> int:
+    """The most entries, from the `last` of a code back, in any window that holds `place`.
 
     The fullest such window ends there, or at a pencilled item. Going back, entries come pencilled ones first, in any
     order, and then those before the `present` place, latest first.
     """
-    most, end, following = 0, place, ledger.latest[code]
+    most, end, following = 0, place, last
     while True:
-        count, number = 0, ledger.latest[code]
+        count, number = 0, last
         while number >= 0 and place <= end < place + window:
             entry = ledger.entries[number]
             if entry.place < present and entry.place <= end - window:
@@ -91,7 +106,7 @@ def excess(pairs: Pairs, ledger: Ledger, item: int, place: int) -> int:
     run, worst = pairs.run, 0
     is_open = item < len(ledger.states) and ledger.states[item] == OPEN
     for cap in range(ledger.n_caps):
-        over, rule = over_cap(pairs, ledger, cap, item, place), ledger.rules[cap]
+        over, rule = over_cap(pairs, ledger, cap, item, place, run.n_entries), ledger.rules[cap]
         if over and not rule.soft:
             if is_open and not rule.window and not run.n_ahead and place >= run.n_shown:
                 ledger.states[item] = EXCLUDED
@@ -103,13 +118,15 @@ def excess(pairs: Pairs, ledger: Ledger, item: int, place: int) -> int:
     if run.max_similarity >= 1 or pairs.rows[item] < 0:
         return worst
     card = card_of(pairs, item)
-    for where in range(card.n_cleared, len(ledger.sequence) if run.n_ahead else run.place):
+    looks_ahead = run.n_ahead > 0 and card.cleared_key != run.ahead_key
+    for where in range(card.n_cleared, len(ledger.sequence) if looks_ahead else run.place):
         other = ledger.sequence[where]
         if other >= 0 and _are_too_alike(pairs, card, other):
             if is_open and where < run.place:
                 ledger.states[item] = EXCLUDED
             return BARRED
         card.n_cleared = min(where + 1, run.place)
+    card.cleared_key = run.ahead_key
     return worst
 
 
@@ -137,6 +154,9 @@ def _keeps_rules(pairs: Pairs, ledger: Ledger, item: int) -> bool:
         return True
     if n_planned == NO_QUOTAS or (n_planned == NO_PLAN and not _n_quotas_served(ledger, item)):
         return False
+    for cap in range(ledger.n_caps):  # A short cut for the many items that a cap stops whatever the plan.
+        if over_cap(pairs, ledger, cap, item, run.place, run.plan_start) > run.slack * ledger.rules[cap].soft:
+            return False
     erase_plan(pairs, ledger)  # The item clashes with that plan, but it may leave room for another.
     allowed = excess(pairs, ledger, item, run.place) <= run.slack
     if allowed:
@@ -201,7 +221,7 @@ def _lower_targets(pairs: Pairs, ledger: Ledger) -> None:
 
 @inlined_strictly
 def _enter_plan(pairs: Pairs, ledger: Ledger, n_planned: int) -> None:
-    pairs.run.n_planned = n_planned
+    pairs.run.n_planned, pairs.run.plan_start = n_planned, pairs.run.n_entries
     for step in range(n_planned):
         enter(pairs, ledger, ledger.steps[1, step].item, ledger.steps[1, step].place)
 

@@ -45,7 +45,8 @@ def _fill_in(
         size = card.length = _length(item, kind, single, double, rows, parameter)
     if can_be_rough and SHORTEST < size < LONGEST:
         card.rough_scale = 1 / size
-    card.depth, card.residual, card.tally_start, card.n_cleared = 0, 1.0 if size else 0.0, -1, 0
+    card.depth, card.residual = 0, 1.0 if size else 0.0
+    card.tally_start, card.n_cleared, card.cleared_key = -1, 0, 0
 
 
 @inlined_strictly

@@ -250,8 +250,9 @@ def _shown_and_pins(
     shown: ArrayLike | None, include: ArrayLike | None, slots: Sequence[Slot], n_scores: int, n_items: int
 ) -> tuple[Indices, Indices]:
     """The checked history, and the items of `include` followed by those of `slots`."""
-    history = np.asarray(() if shown is None else shown)
-    as_indices(history[history != state.UNKNOWN] if history.ndim == 1 else history, "shown", n_items)
+    history = _NONE if shown is None else np.asarray(shown)
+    if shown is not None:
+        as_indices(history[history != state.UNKNOWN] if history.ndim == 1 else history, "shown", n_items)
     pins = _NONE if include is None else as_indices(include, "include", n_items)
     if slots:
         pins = frozen(np.concatenate([pins, as_indices([item for item, _ in slots], "slots", n_items)]))

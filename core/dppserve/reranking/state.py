@@ -37,11 +37,14 @@ RUN = np.dtype(
         ("n_cards", "i8"),
         ("n_entries", "i8"),  # Of the `Ledger`.
         ("n_ahead", "i8"),  # Items that are pencilled in at this place or later ones.
+        ("ahead_key", "u8"),  # A hash of that set of items.
         ("slack", "i8"),  # By how much soft caps may be exceeded at this place.
         ("n_planned", "i8"),  # Items pencilled in for quotas, or one of the ledger's two codes for none.
-        ("distance_scale", "f8"),  # These three are set by `coverage.weigh`.
+        ("plan_start", "i8"),  # The first of the ledger's entries that belongs to those.
+        ("distance_scale", "f8"),  # These four are set by `coverage.weigh`.
         ("mean_weight", "f8"),
         ("norm_weight", "f8"),
+        ("stranger_weight", "f8"),
     ]
 )
 
@@ -59,7 +62,8 @@ CARD = np.dtype(
         ("nearest", "f8"),
         ("total", "f8"),
         ("fourth_powers", "f8"),
-        ("n_cleared", "i8"),  # The first so many places hold nothing above `max_similarity` to it.
+        ("n_cleared", "i8"),  # The first so many places hold nothing above `max_similarity` to it,
+        ("cleared_key", "u8"),  # and nor do the items ahead, while this is their `ahead_key`.
     ]
 )
 

@@ -16,6 +16,8 @@ from dppserve_service.schemas.query import FilterSpec
 
 # For more than one row in so many, a pass over all of them is quicker than picking those out.
 _PICKED_ONE_IN = 8
+# Below this many items, a pass over a stored index of labels is quicker than indexing even a few rows anew.
+_SMALL = 100_000
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Matcher:
                 self._indexes[name] = LabelIndex.of(Texts.of(self.own_labels[name], name))
             return self._indexes[name].having(values)[slice(None) if self.places is None else self.places]
         key = dataset.label_key(name)
-        if rows is None or (dataset.stored and _are_many(dataset, rows)):
+        if rows is None or (dataset.stored and (dataset.n_items < _SMALL or _are_many(dataset, rows))):
             found = dataset.for_each_item(lambda part: part.label_index(key).having(values))
             return found if rows is None else found[rows] & (rows >= 0)
         if name not in self._indexes:
