@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class Labels(NamedTuple):
 
     def having(self, values: Collection[Hashable]) -> NDArray[np.bool_]:
         """Whether each item has any of `values`."""
-        wanted = list(values) if self.code_of is None else [self.code_of.get(value, -1) for value in values]
+        wanted: list[Any] = [value if self.code_of is None else self.code_of.get(value, -1) for value in values]
         return np.diff(np.append(0, np.cumsum(np.isin(self.codes, wanted)))[self.offsets]) > 0
 
 

@@ -162,8 +162,8 @@ def _measure(
     # One row for each judgment, and a last one for every item that has none.
     gains, serves = np.append(gains / gains.max(), 0.0), _intents_served(query.judgments)
     row_of = np.full(similarity.n_items, len(gains) - 1)
-    rows = [row for row, judgment in enumerate(query.judgments) if judgment.item is not None]
-    items = as_indices([query.judgments[row].item for row in rows], "judgments", similarity.n_items)
+    item_at = {row: judgment.item for row, judgment in enumerate(query.judgments) if judgment.item is not None}
+    rows, items = list(item_at), as_indices(list(item_at.values()), "judgments", similarity.n_items)
     if len(np.unique(items)) < len(items):
         raise InvalidInputError("judgments names an item twice; give it one gain, and all its intents together.")
     row_of[items] = rows
