@@ -95,7 +95,7 @@ def _first_batch(sets: dict[str, Labelled]) -> Table:
         f"Test accuracy in % of logistic regression (C = 10), over {N_SPLITS} splits. The pool has 3,000 rows "
         "(CLINC150: 1,875), and tables are standardised. The peers use squared distances, and k-means gives the rows "
         "nearest its centres. The lead is over the better of apricot's facility location and k-means, with its "
-        "standard error. The method was settled before it met CLINC150 and Shuttle.",
+        "standard error. Nothing was tuned on CLINC150 or Shuttle.",
         ["data", "size", "`select`", "apricot", "k-means", "FasterPAM", "uniform", "lead"],
         rows,
     )

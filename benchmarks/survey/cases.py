@@ -166,7 +166,15 @@ CASES = [
     ),
     # Choosing items to label or keep
     *(kind("Select", "select", D96, 20_000, CENTRES, {"size": 60}) for kind in (cold, stored_cold, command)),
-    cold("Select, spread", "select", D96, 20_000, PYVERSITY, {"size": 60, "goal": "spread"}),
+    cold(
+        "Select, spread",
+        "select",
+        D96,
+        20_000,
+        PYVERSITY,
+        {"size": 60, "goal": "spread"},
+        reason="The peer stops at the greedy choice, where swaps begin",
+    ),
     *(
         kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS)
         for kind in (cold, stored_cold, command)

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from dppserve import InvalidInputError, Kernel, Similarity
-from dppserve.selection import deduplicate, duplicates
+from dppserve.selection import deduplicate, duplicates, screen
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(duplicates, "_BLOCK_ITEMS", 200)
     monkeypatch.setattr(duplicates, "_CHUNK_ITEMS", 64)
+    monkeypatch.setattr(screen, "_SKETCHED_FROM", 0)
 
 
 def with_copies(n_items, dimension, noise, seed=0):
@@ -62,7 +63,7 @@ def test_the_answer_is_that_of_the_plain_loop(small_blocks, kernel, dimension, t
 
 
 @pytest.mark.parametrize("dimension", [2, 200])
-def test_pairs_a_hair_from_the_threshold_fall_on_the_right_side(dimension):
+def test_pairs_a_hair_from_the_threshold_fall_on_the_right_side(small_blocks, dimension):
     rng = np.random.default_rng(0)
     firsts, steps = 1e4 * rng.standard_normal((2, 400, dimension))
     steps *= np.sqrt(-2 * np.log(0.95)) / np.linalg.norm(steps, axis=1, keepdims=True)

@@ -21,6 +21,7 @@ def compile_sampling() -> None:
         features = rng.standard_normal((150, 32)).astype(dtype)
         DPP.of_features(features, scores=np.arange(150.0) ** 8).sample(3, rng=0)
         DPP.of_features(features[:100], Kernel("gaussian")).law(2).inclusion_probabilities()
+        Similarity.of_features(features, Kernel("gaussian")).correlations(np.arange(150), np.arange(150))
         DPP.of_features(features[:40]).law(2).subset_probabilities([[0, 1]])
         DPP.of_matrix(np.eye(2, dtype=dtype), quality=[1.0, 1e-30]).law().log_probabilities([[0]])
         DPP.of_features(features[:40]).sample(2, include=[0], rng=0)

@@ -15,6 +15,8 @@ from dppserve.selection.space import Space, lifted, squared_lengths
 
 _WIDTHS = (14, 22, 30, 46, 62, 94, 126, 190)
 _PROBED_ITEMS = 400
+# With fewer items, finding the principal directions takes longer than it saves.
+_SKETCHED_FROM = 1200
 # Computing one similarity costs as much as this many multiply-adds in a matrix product, for each feature.
 _CONFIRMING = 40
 
@@ -41,7 +43,9 @@ class Screen:
         space = Space.with_coordinates(similarity, is_euclidean=form.kind > entries.LINEAR)
         distance = radius(form.kind, threshold) / (space.unit * form.parameter if space.is_euclidean else 1.0)
         reach = 1.001 * min(distance, 1e18) ** 2 + 1e-30
-        basis = _cheapest_basis(space.points(fixed_sample(similarity.n_items, _PROBED_ITEMS)), reach)
+        basis = None
+        if similarity.n_items >= _SKETCHED_FROM:
+            basis = _cheapest_basis(space.points(fixed_sample(similarity.n_items, _PROBED_ITEMS)), reach)
         width = form.data.shape[1] if basis is None else basis.shape[1]
         sketches = allocate((similarity.n_items, width + 2), space.dtype)
         for_blocks("sketching", _sketch_block, similarity.n_items, 16 * form.data.shape[1], space, basis, sketches)
