@@ -36,10 +36,11 @@ Step = Callable[[], object]
 _HELPER_BYTES = GIB  # Of the machine's memory, for each process that compiles.
 
 
-def warm_up(on_compiling: Callable[[], None] = lambda: None, n_workers: int = 1) -> bool:
+def warm_up(on_compiling: Callable[[], None] = lambda: None, n_workers: int = 1, niceness: int = 0) -> bool:
     """Load every loop, and return True if no step failed.
 
-    If the cache lacks one, `on_compiling` is called, and this process's share of the machine fills the cache first.
+    If the cache lacks one, `on_compiling` is called, and this process's share of the machine fills the cache first,
+    at a priority lower by `niceness`.
     """
     with _steps() as groups:
         steps = [step for group in groups.values() for step in group]
@@ -50,7 +51,7 @@ def warm_up(on_compiling: Callable[[], None] = lambda: None, n_workers: int = 1)
             on_compiling()
         if os.access(cache_folders()[-1], os.W_OK):
             n_helpers = min(max(1, machine.cores() // n_workers), machine.memory_bytes() // _HELPER_BYTES // n_workers)
-            _run_helpers(min(n_helpers, len(groups) // 2))
+            _run_helpers(min(n_helpers, len(groups) // 2), niceness)
         return _run_all(steps)
 
 
@@ -93,19 +94,19 @@ def _run_all(steps: list[Step]) -> bool:
     return succeeded
 
 
-def _run_helpers(count: int) -> None:
+def _run_helpers(count: int, niceness: int) -> None:
     """Numba compiles one loop at a time in a process. What a helper fails at is tried again, and logged, here."""
-    command = [sys.executable, "-P", "-m", __name__]
+    command = [sys.executable, "-P", "-m", __name__, str(niceness)]
     with ExitStack() as opened:
         start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
         for helper in [opened.enter_context(start()) for _ in range(count)]:
             helper.wait()
 
 
-def _help() -> None:
-    """Compile each group that no other process has taken. Requests go first, as they compile what is needed now."""
+def _help(niceness: int) -> None:
+    """Compile each group that no other process has taken."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    os.nice(19)
+    os.nice(niceness)
     gc.set_threshold(100_000)
     with _steps() as groups, ExitStack() as taken:
         for name, steps in groups.items():
@@ -142,4 +143,4 @@ def _run(context: Context, operation: Operation, body: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    _help()
+    _help(int(sys.argv[1]))

@@ -68,7 +68,8 @@ def _start_warm_up(settings: Settings) -> Start:
 
     def run() -> None:
         try:
-            warm_up(compiling, settings.workers)
+            # Below heavy work, so that what a request needs is compiled first.
+            warm_up(compiling, settings.workers, niceness=19)
             logger.info("Ready.")
         finally:
             tune_process(settings)
