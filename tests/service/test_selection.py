@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dppserve import Filter, deduplicate, select
+from dppserve import DPP, Filter, Kernel, deduplicate, rerank, select
 from tests.service.jobs import finished, submit
 
 RNG = np.random.default_rng(0)
@@ -92,3 +92,8 @@ def test_rows_of_a_table_are_no_copies_for_sharing_a_category(client):
     answer = client.post("/v1/deduplicate", json={"dataset": dataset["id"]}).json()
     assert len(answer["indices"]) > 450
     assert answer["indices"] == deduplicate(table).indices.tolist()
+    for path in ("/v1/rerank", "/v1/m-dpp/sample"):
+        assert client.post(path, json={"dataset": dataset["id"], "size": 3}).json()["kernel"]["type"] == "gaussian"
+    assert DPP.of_features(table).law(3).kernel.type == "gaussian"
+    scores = np.arange(500.0)
+    assert rerank(table, scores).novelty.tolist() == rerank(table, scores, kernel=Kernel("gaussian")).novelty.tolist()

@@ -16,11 +16,11 @@ from dppserve.coresets.problem import CoresetProblem, Shape, numbered, require_c
 from dppserve.coresets.schemes import FourierScheme, IncludingScheme, IndependentScheme, ProjectionScheme, Scheme
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
+from dppserve.kernels.frames import taking_frames
 from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Fetch, remembering
 from dppserve.samplers.spectral import draw_seconds
-from dppserve.tables import noting_frames
 
 Method = Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
 _GAUGE_KEY = "gauge"
@@ -211,7 +211,7 @@ def _require_one_size(size: int | None, target_error: float | None) -> None:
         raise InvalidInputError("Send either size, or target_error to have the size chosen.")
 
 
-@noting_frames
+@taking_frames(sets_kernel=False)
 def coreset(
     features: ArrayLike,
     size: int | None = None,

@@ -1,4 +1,5 @@
 from .conditions import Conditions
+from .frames import kernel_for_table
 from .kernel import AUTO, Kernel
 from .labels import Filter, Labels
 from .scores import higher_is_better, log_factors_of, order_notes
@@ -16,6 +17,7 @@ __all__ = [
     "cosines",
     "cosines_cost",
     "higher_is_better",
+    "kernel_for_table",
     "log_factors_of",
     "order_notes",
     "require_query_alone",

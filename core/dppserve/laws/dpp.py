@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from dppserve.kernels import AUTO, Kernel
 from dppserve.kernels.conditions import Conditions
+from dppserve.kernels.frames import read_frame
 from dppserve.kernels.labels import Filter
 from dppserve.kernels.scores import ScoreType, higher_is_better, log_factors_of
 from dppserve.kernels.search import DEFAULT_FETCH, shortlist
@@ -14,7 +15,7 @@ from dppserve.laws.items import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.laws.law import Law
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_matrix, as_vector
 from dppserve.runtime.memo import remembering
-from dppserve.tables import as_features, read_frame
+from dppserve.tables import as_features
 
 SAMPLING_DIVERSITY = 0.2
 
@@ -60,7 +61,7 @@ class DPP:
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S from `features` (n, d) and a `kernel`. Under cosine, linear and polynomial kernels it is never formed."""
-        features, query, notes = read_frame(features, query)
+        features, kernel, query, notes = read_frame(features, kernel, query)
         values = as_features(features, checked_later=query is not None)
         data, kernel, memo = _Arrays(values, quality), kernel or AUTO, remembering()
         candidates = None

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Filter, Kernel, Similarity, entries
+from dppserve.kernels.frames import taking_frames
 from dppserve.kernels.scores import ScoreType, Standardised, higher_is_better, in_bands, order_notes
 from dppserve.kernels.search import DEFAULT_FETCH
 from dppserve.reranking import state
@@ -19,7 +20,6 @@ from dppserve.reranking.shortlist import Shortlist
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_indices, as_vector, frozen
 from dppserve.runtime.blocks import report
 from dppserve.runtime.streams import key_of
-from dppserve.tables import noting_frames
 
 Strategy = Literal["dpp", "coverage", "mmr"]
 
@@ -50,7 +50,7 @@ class Reranking(NamedTuple):
     probability: Floats | None = None
 
 
-@noting_frames
+@taking_frames(sets_kernel=True)
 def rerank(
     features: ArrayLike | Similarity,
     scores: ArrayLike | None = None,

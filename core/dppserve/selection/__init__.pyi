@@ -1,4 +1,3 @@
-from .candidates import kernel_type_for
 from .choosing import Selection, select, selection_cost
 from .duplicates import Deduplication, deduplicate, deduplication_cost
 
@@ -7,7 +6,6 @@ __all__ = [
     "Selection",
     "deduplicate",
     "deduplication_cost",
-    "kernel_type_for",
     "select",
     "selection_cost",
 ]

@@ -1,24 +1,14 @@
 """The items of one call: those chosen before, then the candidates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve import tables
 from dppserve.kernels import AUTO, Filter, Kernel, Similarity
+from dppserve.kernels.frames import read_frame
 from dppserve.runtime.arrays import Indices, as_indices
-
-
-def kernel_type_for(reading: Sequence[Mapping[str, Any]] | None) -> str:
-    """What `auto` stands for on a table that was read like this.
-
-    Categories can make a table as wide as an embedding, but under the cosine all rows of one category would be alike.
-    """
-    roles = {column["role"] for column in reading or ()}
-    return "gaussian" if "category" in roles and not roles & {"vector", "text"} else "auto"
 
 
 @dataclass(frozen=True)
@@ -46,12 +36,7 @@ class Candidates:
         filter: Sequence[Filter],
     ) -> "Candidates":
         """A `Similarity` keeps its own bandwidth, unless `kernel` is the one that it was made from and names none."""
-        notes: list[str] = []
-        if hasattr(features, "columns"):
-            table = tables.encode(features)
-            features, notes = table.features, table.notes
-            if (kernel or AUTO).type == "auto":
-                kernel = replace(kernel or AUTO, type=kernel_type_for(table.reading))
+        features, kernel, _, notes = read_frame(features, kernel)
         if not isinstance(features, Similarity):
             features, kernel = Similarity.of_features(features, kernel), kernel or AUTO
         n_items, used = features.n_items, features.kernel

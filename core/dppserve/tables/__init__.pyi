@@ -11,7 +11,7 @@ from .cells import (
     strings,
 )
 from .encoding import Encoding, Feature, RawReader, fit
-from .features import as_features, noting_frames, read_frame
+from .features import as_features
 from .frames import Encoded, batch_of, column_of, encode, flat_record, pandas_index, record_names
 from .looks import head_rows, look_of, words_of
 from .rule import Choices, Roles, listed, positions, roles_of
@@ -38,12 +38,10 @@ __all__ = [
     "is_text",
     "listed",
     "look_of",
-    "noting_frames",
     "number_column",
     "pandas_index",
     "plain_columns",
     "positions",
-    "read_frame",
     "record_names",
     "roles_of",
     "row_from_zero",

@@ -13,7 +13,6 @@ from dppserve.selection import (
     Selection,
     deduplicate,
     deduplication_cost,
-    kernel_type_for,
     select,
     selection_cost,
 )
@@ -89,10 +88,6 @@ def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
 
 def _items(context: Context, dataset: Dataset, spec: KernelSpec | None) -> tuple[Items, Kernel | None]:
     """The dataset's items, and the kernel as asked."""
-    if spec is None or spec.type == "auto":
-        spec = (spec or KernelSpec()).model_copy(
-            update={"type": kernel_type_for((dataset.reading or {}).get("columns"))}
-        )
     return items_of(context, dataset, spec), asked_kernel(dataset, spec)
 
 

@@ -1,7 +1,7 @@
 """From a dataset and a request's `kernel` to the core's items."""
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import AUTO, Kernel, Similarity
+from dppserve.kernels import AUTO, Kernel, Similarity, kernel_for_table
 from dppserve.laws import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.runtime.memo import Memo
 from dppserve_service.datasets.dataset import Dataset
@@ -16,6 +16,8 @@ def asked_kernel(dataset: Dataset, spec: KernelSpec | None) -> Kernel | None:
     """The request's kernel, with every default but the bandwidth. None for data that is a matrix."""
     kernel = AUTO if spec is None else spec.to_kernel()
     if dataset.kind == "features":
+        if dataset.reading is not None and kernel.type == "auto":
+            kernel = kernel_for_table(kernel, dataset.reading.get("columns") or ())
         return kernel.for_dimension(dataset.dimension)
     if dataset.kind == "graph":
         raise InvalidInputError("This call needs features or a matrix; for a graph use /v1/graph/sample.")
