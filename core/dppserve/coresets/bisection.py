@@ -3,7 +3,7 @@
 import numpy as np
 
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.compiling import compiled, vectorised
 
 _BINS = 64
 _POWER_STEPS = 4

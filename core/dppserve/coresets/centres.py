@@ -4,7 +4,7 @@ import numpy as np
 
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiled import vectorised
+from dppserve.runtime.compiling import vectorised
 
 _SCORES_AT_ONCE = 1 << 15
 _ROWS_AT_ONCE = 128

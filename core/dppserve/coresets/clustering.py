@@ -11,7 +11,7 @@ from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import inverse
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate, map_blocks
-from dppserve.runtime.compiled import vectorised
+from dppserve.runtime.compiling import vectorised
 
 _CANCELLATION = 1e-13
 _CENTRES_AT_ONCE = 128

@@ -16,7 +16,7 @@ from dppserve.coresets.objectives import loss_of
 from dppserve.coresets.problem import REGRESSIONS, CoresetProblem
 from dppserve.linalg.algebra import inverse, leading_subspace, symmetric_power
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import vectorised
+from dppserve.runtime.compiling import vectorised
 
 _FEWEST_TRIALS, _MOST_TRIALS, _ITEMS_A_TRIAL = 32, 128, 160
 # On more items a clustering goes by position alone, so that it stays quicker than a fit to all of them.

@@ -7,7 +7,7 @@ import numpy as np
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import map_blocks
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 
 PILOT_SIZE = 4096
 _LEAST_PILOT_SIZE = 1024

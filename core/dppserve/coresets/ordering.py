@@ -16,7 +16,7 @@ from dppserve.coresets.frame import Sensitivities, pilot
 from dppserve.coresets.problem import CoresetProblem, Shape
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import allocate, for_blocks
-from dppserve.runtime.compiled import compiled, inlined_strictly
+from dppserve.runtime.compiling import compiled, inlined_strictly
 from dppserve.runtime.cost import Cost
 from dppserve.runtime.threads import one_blas_thread
 

@@ -18,7 +18,7 @@ from dppserve.kernels import Kernel
 from dppserve.laws.dpp import DPP
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
 from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.decomposition import decomposition_cost

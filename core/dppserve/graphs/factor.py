@@ -19,7 +19,7 @@ from dppserve.graphs.graph import Graph
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.compiling import compiled, vectorised
 from dppserve.runtime.cost import Budget
 
 _WORK_BETWEEN_REPORTS = 2e8

@@ -9,7 +9,7 @@ from scipy import sparse
 from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import Graph
 from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.compiled import vectorised
+from dppserve.runtime.compiling import vectorised
 from dppserve.runtime.memo import cached_property
 
 LaplacianKind = Literal["combinatorial", "normalized"]

@@ -16,7 +16,7 @@ from dppserve.graphs.factor import Elimination, Factor, eliminate
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import SCALAR_SECONDS, Budget
 
 _STEPS_BETWEEN_REPORTS = 20_000_000

@@ -13,7 +13,7 @@ from dppserve.kernels.kernel import Kernel
 from dppserve.kernels.landmarks import Landmarks
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
 from dppserve.runtime.blocks import allocate, for_blocks
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
 
 _ERROR_SAMPLE = 300

@@ -10,7 +10,7 @@ import numpy as np
 
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate
-from dppserve.runtime.compiled import compiled, inlined, inlined_strictly, lean, lean_vectorised
+from dppserve.runtime.compiling import compiled, inlined, inlined_strictly, lean, lean_vectorised
 from dppserve.runtime.cost import Cost, announce
 
 COSINE, LINEAR, GAUSSIAN, MATERN32, MATERN52, LAPLACIAN, JACCARD, POLYNOMIAL, MATRIX = range(9)

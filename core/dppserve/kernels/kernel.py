@@ -9,7 +9,7 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, fixed_sample
-from dppserve.runtime.compiled import vectorised
+from dppserve.runtime.compiling import vectorised
 from dppserve.runtime.cost import Cost
 
 WITH_BANDWIDTH = ("gaussian", "laplacian", "matern32", "matern52")

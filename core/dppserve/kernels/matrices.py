@@ -8,7 +8,7 @@ import numpy as np
 from dppserve.errors import InvalidInputError, InvalidKernelError
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
 from dppserve.runtime.arrays import Floats
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import EIGH_SECONDS, Cost, announce
 
 COARSEST_PRECISION = 5e-4

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, Indices, as_flat, frozen, require_finite
-from dppserve.runtime.compiled import compiled, lean, vectorised
+from dppserve.runtime.compiling import compiled, lean, vectorised
 
 ScoreType = Literal["similarity", "distance", "rank"]
 

@@ -12,7 +12,7 @@ from dppserve.kernels.labels import Filter
 from dppserve.kernels.scores import ScoreType
 from dppserve.runtime.arrays import Floats, Indices, as_vector, frozen, require_finite
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks
-from dppserve.runtime.compiled import lean_vectorised
+from dppserve.runtime.compiling import lean_vectorised
 from dppserve.runtime.cost import Cost, announce
 
 DEFAULT_FETCH = 200

@@ -13,7 +13,7 @@ import scipy
 from numba.extending import get_cython_function_address
 
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.threads import one_blas_thread
 
 # What remains of a unit diagonal entry below this is rounding error.

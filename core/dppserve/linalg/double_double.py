@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.extending import intrinsic
 
-from dppserve.runtime.compiled import inlined_strictly
+from dppserve.runtime.compiling import inlined_strictly
 
 Long = tuple[float, float]
 

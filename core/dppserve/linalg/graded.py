@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from dppserve.runtime.arrays import Floats, fixed_sample
-from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.compiling import compiled, vectorised
 from dppserve.runtime.cost import Cost, allocated_bytes, announce
 
 # The share of a number that is rounding error after a long chain of orthogonal steps.

@@ -22,7 +22,7 @@ from dppserve.kernels.entries import LINEAR
 from dppserve.reranking.pairs import LONGEST, SHORTEST, by_kernel, card_of, native_dot, rescaled, roughly_alike
 from dppserve.reranking.state import EXCLUDED, ZERO, Ledger, Pairs, Record
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import compiled, inlined_strictly, lean, lean_vectorised, vectorised
+from dppserve.runtime.compiling import compiled, inlined_strictly, lean, lean_vectorised, vectorised
 
 N_READ, N_WITH_COMPANY, N_COMPANIONS = 200, 100, 40
 

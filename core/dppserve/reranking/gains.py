@@ -15,7 +15,7 @@ from dppserve.reranking.novelty import THRESHOLD, residual
 from dppserve.reranking.pairs import card_of, start_tally, tally
 from dppserve.reranking.state import COVERAGE, DPP, MMR, OPEN, Basis, Gains, Ledger, Pairs, Record
 from dppserve.runtime.arrays import Floats
-from dppserve.runtime.compiled import compiled, inlined_strictly, lean
+from dppserve.runtime.compiling import compiled, inlined_strictly, lean
 
 COPY_SIMILARITY = math.sqrt(1 - THRESHOLD)
 

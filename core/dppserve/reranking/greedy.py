@@ -34,7 +34,7 @@ from dppserve.reranking.state import (
     Records,
 )
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import compiled, inlined_strictly, lean
+from dppserve.runtime.compiling import compiled, inlined_strictly, lean
 
 _NO_ROW, _ANY_ROW = ZERO - 1, ZERO + 2**62
 

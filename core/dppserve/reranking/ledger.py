@@ -8,7 +8,7 @@ import numpy as np
 
 from dppserve.reranking.pairs import alike, card_of, roughly_alike
 from dppserve.reranking.state import EXCLUDED, FREE, OPEN, ZERO, Ledger, Pairs, Record
-from dppserve.runtime.compiled import inlined_strictly, lean
+from dppserve.runtime.compiling import inlined_strictly, lean
 
 # The `excess` of an item that breaks a rule which does not give way.
 BARRED = 2**62

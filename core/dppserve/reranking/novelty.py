@@ -12,7 +12,7 @@ from dppserve.kernels.entries import HUGE, TINY, dot
 from dppserve.reranking.pairs import alike, card_of, length_of
 from dppserve.reranking.state import Basis, Pairs, Record
 from dppserve.runtime.arrays import Floats
-from dppserve.runtime.compiled import compiled, inlined, inlined_strictly, lean, lean_vectorised
+from dppserve.runtime.compiling import compiled, inlined, inlined_strictly, lean, lean_vectorised
 
 # An item whose residual is below this adds nothing to Y.
 THRESHOLD = 1e-5

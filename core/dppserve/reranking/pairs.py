@@ -7,7 +7,7 @@ import numpy as np
 from dppserve.kernels.entries import LINEAR, Form, correlation, length
 from dppserve.reranking.state import DPP, Pairs, Record
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import inlined, inlined_strictly, lean
+from dppserve.runtime.compiling import inlined, inlined_strictly, lean
 
 # Between these lengths, sums in float32 neither overflow nor lose digits to underflow.
 SHORTEST, LONGEST = 1e-12, 1e12

@@ -1,1 +1,5 @@
 """What all numerical code stands on: checked arrays, compiled loops, threads, random streams and costs."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Seed
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 
 Stream = NDArray[np.uint64]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.streams import Stream, new_stream, other_key
 from dppserve.samplers.projection import complete_projection, draw_projection

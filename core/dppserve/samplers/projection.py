@@ -13,7 +13,7 @@ import numpy as np
 
 from dppserve.kernels.entries import dot
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.compiling import compiled, vectorised
 from dppserve.runtime.streams import Stream, new_stream, uniform
 from dppserve.spectra.eigenvector_choice import select
 from dppserve.spectra.spectrum import ROWS_PER_ENTRY, Spectrum

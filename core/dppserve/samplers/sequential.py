@@ -24,7 +24,7 @@ from dppserve.kernels.novelty.pool import draw_index
 from dppserve.linalg.cholesky import factorise, pivoted_triangle
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiled import compiled, lean_vectorised
+from dppserve.runtime.compiling import compiled, lean_vectorised
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.streams import Stream, new_stream, uniform
 from dppserve.runtime.threads import one_blas_thread

@@ -11,7 +11,7 @@ from dppserve.kernels import Filter, Kernel, Similarity, entries
 from dppserve.kernels.entries import Form
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
-from dppserve.runtime.compiled import lean
+from dppserve.runtime.compiling import lean
 from dppserve.runtime.cost import Cost, workspace_budget
 from dppserve.runtime.threads import one_blas_thread
 from dppserve.selection.candidates import Candidates

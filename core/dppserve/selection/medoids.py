@@ -6,7 +6,7 @@ Item i never costs more than ceilings[i]. Both are float32.
 import numpy as np
 
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import lean, lean_vectorised
+from dppserve.runtime.compiling import lean, lean_vectorised
 
 _MOST_SWEEPS = 4
 # A swap must save this share of what the new item gains, so that rounding cannot make swaps go round in a circle.

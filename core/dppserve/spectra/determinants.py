@@ -10,7 +10,7 @@ from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
 from dppserve.linalg.graded import eliminate
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiled import compiled, inlined_strictly
+from dppserve.runtime.compiling import compiled, inlined_strictly
 from dppserve.runtime.cost import Cost, announce
 from dppserve.spectra.factors import Factor, explicit_form, explicit_width
 from dppserve.spectra.long import long_log_det

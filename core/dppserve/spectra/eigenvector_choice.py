@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.streams import Stream, uniform
 
 ANY_SIZE = -1

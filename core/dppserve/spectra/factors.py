@@ -13,7 +13,7 @@ from dppserve.kernels.similarity import entry_seconds
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
 from dppserve.runtime.blocks import allocate, for_blocks, map_blocks, report
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import DENSE_SECONDS, Cost, announce
 
 _FIRST_POOL = 800

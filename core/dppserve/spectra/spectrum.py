@@ -6,7 +6,7 @@ import numpy as np
 
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import BLOCK_BYTES, allocate, for_blocks
-from dppserve.runtime.compiled import compiled, vectorised
+from dppserve.runtime.compiling import compiled, vectorised
 from dppserve.runtime.cost import DENSE_SECONDS, Cost, allocated_bytes, announce
 
 # Stands for log ∞. Beside it every ordinary eigenvalue is nothing, yet exp(CERTAIN) is still a float.

@@ -14,7 +14,7 @@ import numpy as np
 from dppserve.kernels import Similarity
 from dppserve.linalg.cholesky import call_fortran, factorise
 from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.compiled import vectorised
+from dppserve.runtime.compiling import vectorised
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.threads import one_blas_thread
 from dppserve.spectra.eigenvector_choice import log_scale_for

@@ -3,7 +3,7 @@
 import asyncio
 from contextvars import ContextVar
 
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 
 # Work priced above this is heavy: it has threads of its own, at a lower priority.
 QUICK_SECONDS = 0.25

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.runtime.blocks import report
+from dppserve.runtime import report
 from dppserve_service.cache.codec import Entry
 from dppserve_service.disk.files import BLOCK_BYTES, Allowance, is_unchanged, note_use, remove, stamp_of, try_lock
 

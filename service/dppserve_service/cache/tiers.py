@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from blake3 import blake3
 
-from dppserve.runtime.blocks import report
+from dppserve.runtime import report
 from dppserve_service.base.metrics import CACHE_FAULTS, CACHE_FETCHES
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import leave_event_loop, on_event_loop

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.memo import cached_property
+from dppserve.runtime import cached_property
 from dppserve.tables import Choices, Roles, id_column, number_column, positions, roles_of
 from dppserve_service.ingest.reading import open_table
 from dppserve_service.ingest.upload import Upload

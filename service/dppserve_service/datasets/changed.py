@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.runtime import BLOCK_BYTES, Floats, Indices, frozen
 from dppserve_service.base.waiting import leave_event_loop
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.ids import IdIndex, Ids, find, pack

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Indices, frozen
+from dppserve.runtime import Indices, frozen
 from dppserve_service.datasets.changed import PLACES, REMOVED, ChangedDataset
 from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.dataset import Dataset

@@ -9,7 +9,7 @@ from blake3 import blake3
 from numpy.typing import NDArray
 
 from dppserve.errors import BeyondLimitsError, InvalidInputError
-from dppserve.runtime.arrays import Floats, frozen
+from dppserve.runtime import Floats, frozen
 from dppserve_service.datasets.texts import Texts
 from dppserve_service.disk.array_file import Fingerprint
 from dppserve_service.disk.sealed import hash_of

@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.blocks import BLOCK_BYTES
-from dppserve.runtime.memo import cached_property
+from dppserve.runtime import BLOCK_BYTES, Floats, Indices, cached_property, frozen
 from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content
 from dppserve_service.datasets.ids import IdIndex, Ids, find, pack
 from dppserve_service.datasets.label_index import LabelIndex

@@ -11,8 +11,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 from numpy.typing import NDArray
 
-from dppserve.runtime.arrays import Indices
-from dppserve.runtime.compiled import compiled, inlined_strictly
+from dppserve.runtime import Indices, compiled, inlined_strictly
 
 Bytes = NDArray[np.uint8]
 Slots = NDArray[np.int32]

@@ -7,7 +7,7 @@ import numpy as np
 import orjson
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Indices, frozen
+from dppserve.runtime import Indices, frozen
 from dppserve_service.datasets.hashing import (
     Bounds,
     Bytes,

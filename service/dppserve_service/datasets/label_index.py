@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.runtime.arrays import Indices, frozen
-from dppserve.runtime.cost import Cost, announce
+from dppserve.runtime import Cost, Indices, announce, frozen
 from dppserve_service.datasets.ids import IdIndex, find, pack
 from dppserve_service.datasets.texts import Texts
 

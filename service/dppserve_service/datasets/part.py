@@ -17,7 +17,7 @@ from blake3 import blake3
 from numpy.typing import NDArray
 
 from dppserve.errors import BeyondLimitsError
-from dppserve.runtime.arrays import frozen
+from dppserve.runtime import frozen
 from dppserve_service.datasets.content import PIECE_BYTES, Content, canonical_blocks, content_id, narrowed
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.hashing import slot_count

@@ -6,8 +6,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from dppserve.runtime.arrays import Indices, frozen
-from dppserve.runtime.compiled import compiled, inlined_strictly, lean
+from dppserve.runtime import Indices, compiled, frozen, inlined_strictly, lean
 from dppserve_service.datasets.hashing import Bounds, Bytes, Slots, find_word
 
 Firsts = NDArray[np.int32]

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Indices, frozen
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime import Indices, compiled, frozen
 from dppserve_service.datasets.hashing import Bytes, code_words, new_salt, slot_count
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dppserve.runtime.arrays import frozen
+from dppserve.runtime import frozen
 from dppserve_service.datasets.changed import PLACES, REMOVED, ChangedDataset
 from dppserve_service.datasets.changes import Change, version_after
 from dppserve_service.datasets.content import ATTRIBUTE, Content

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.blocks import in_order
+from dppserve.runtime import in_order
 from dppserve_service.base.errors import StorageUnavailableError
 from dppserve_service.disk.sealed import BrokenSealError, seal, unseal
 

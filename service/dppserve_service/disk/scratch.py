@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.runtime import BLOCK_BYTES
 from dppserve_service.base.errors import StorageFullError
 
 HEAP_BYTES = 128 << 20

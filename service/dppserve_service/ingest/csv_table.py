@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Indices
+from dppserve.runtime import Indices
 from dppserve.tables import Batch, is_text
 from dppserve_service.base.limits import MIB
 from dppserve_service.ingest.csv_dialect import (

@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 
 from dppserve import tables
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Floats
-from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.runtime import BLOCK_BYTES, Floats
 from dppserve.tables import Batch, Choices, Encoding, Feature, RawReader, Roles, positions, strings
 from dppserve_service.datasets.content import (
     ATTRIBUTE,

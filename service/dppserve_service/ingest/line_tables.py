@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Indices
+from dppserve.runtime import Indices
 from dppserve.tables import Batch, column_of, flat_record, record_names
 from dppserve_service.base.limits import MIB
 from dppserve_service.ingest.edges import ends_of

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import io, sparse
 
 from dppserve.errors import DppError, InvalidInputError
-from dppserve.runtime.arrays import as_vector
-from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.runtime import BLOCK_BYTES, as_vector
 from dppserve_service.base.limits import MIB
 from dppserve_service.datasets.content import Content, require_nodes, require_shape
 from dppserve_service.ingest.formats import require_relevant

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Floats
+from dppserve.runtime import Floats
 from dppserve.tables import Encoding, Feature, batch_of, listed
 from dppserve.text import TextModel
 from dppserve_service.datasets.content import CELL, Content, narrowed

@@ -11,8 +11,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Floats, require_finite
-from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.runtime import BLOCK_BYTES, Floats, require_finite
 from dppserve_service.base.errors import TooLargeError
 from dppserve_service.datasets.content import PIECE_BYTES, require_shape
 from dppserve_service.ingest.upload import MAX_DIMENSION, Upload, require_upload_size

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from dppserve.errors import DppError, InvalidInputError
-from dppserve.runtime.blocks import BLOCK_BYTES
+from dppserve.runtime import BLOCK_BYTES
 from dppserve.tables import Batch, pandas_index, plain_columns, row_from_zero
 from dppserve_service.base.limits import MIB
 from dppserve_service.ingest.table import Table

@@ -10,8 +10,7 @@ from blake3 import blake3
 from dppserve.coresets import REGRESSIONS, Coreset, CoresetProblem, CoresetSampler, Shape, coreset_cost
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
-from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.memo import cached_property
+from dppserve.runtime import Floats, Indices, cached_property
 from dppserve_service.datasets.content import ATTRIBUTE, TARGET
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context

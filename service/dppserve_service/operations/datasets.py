@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 from dppserve_service.base.errors import DamagedDataError, NotFoundError
 from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.mapped import Manifest, no_such_dataset

@@ -10,7 +10,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.kernels import cosines_cost
 from dppserve.laws import Items
 from dppserve.reranking import DIVERSITIES, STRATEGIES, JudgedQuery, Judgment, evaluate, evaluation_cost
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan

@@ -17,8 +17,7 @@ from dppserve.graphs import (
     reconstruct,
     reconstruction_cost,
 )
-from dppserve.runtime.arrays import Indices
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost, Indices
 from dppserve.samplers import Ensemble
 from dppserve.spectra import Spectrum
 from dppserve_service.datasets.dataset import Dataset

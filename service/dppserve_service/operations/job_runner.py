@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from dppserve.errors import DppError
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 from dppserve_service.base.errors import (
     DeadlineError,
     JobInterruptedError,

@@ -10,7 +10,7 @@ from blake3 import blake3
 from dppserve.errors import InvalidInputError, RankError
 from dppserve.kernels import Conditions
 from dppserve.laws import SAMPLING_DIVERSITY, Items, Law
-from dppserve.runtime.memo import Memo, within
+from dppserve.runtime import Memo, within
 from dppserve.spectra import Subsets
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context

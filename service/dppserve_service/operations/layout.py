@@ -8,8 +8,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.graphs import Graph, GraphLayout, positions_among
 from dppserve.kernels import Similarity, best
 from dppserve.linalg import Plane
-from dppserve.runtime.arrays import Floats, Indices, fixed_sample, require_finite
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost, Floats, Indices, fixed_sample, require_finite
 from dppserve_service.datasets.content import ATTRIBUTE
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context

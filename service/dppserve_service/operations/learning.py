@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.learning import Observation, fit_kernel, fitting_cost
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, choose_seed

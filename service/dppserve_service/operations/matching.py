@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dppserve.kernels import cosines
-from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.cost import Cost, announce
+from dppserve.runtime import Cost, Floats, Indices, announce
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.label_index import LabelIndex
 from dppserve_service.datasets.texts import Texts

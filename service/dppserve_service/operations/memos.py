@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from dppserve.runtime.cost import Cost, announce
+from dppserve.runtime import Cost, announce
 from dppserve.samplers import Preparation
 from dppserve.spectra import Rotation, Spectrum
 from dppserve_service.cache.tiers import Cache

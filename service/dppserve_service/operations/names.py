@@ -3,7 +3,7 @@
 from typing import Any
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 from dppserve_service.datasets.changes import Change
 from dppserve_service.datasets.content import CELL
 from dppserve_service.datasets.dataset import Dataset

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from dppserve.errors import BeyondLimitsError
-from dppserve.runtime.cost import Cost, workspace_budget
+from dppserve.runtime import Cost, workspace_budget
 from dppserve_service.base.errors import NeedsJobError
 from dppserve_service.base.settings import Settings
 

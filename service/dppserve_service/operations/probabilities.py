@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dppserve.runtime.arrays import Floats
+from dppserve.runtime import Floats
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graphs import plan_graph_probabilities
 from dppserve_service.operations.laws import ADVICE, Question, refuse_graph_fields

@@ -14,8 +14,7 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import best, higher_is_better, log_factors_of, order_notes, require_query_alone
-from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime import Floats, Indices, compiled, frozen
 from dppserve_service.base.metrics import MISSING_IDS
 from dppserve_service.base.waiting import leave_event_loop
 from dppserve_service.datasets.dataset import Dataset

@@ -9,9 +9,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity, cosines_cost
 from dppserve.laws import Items
 from dppserve.reranking import Blend, Cap, Labels, Quota, Slot, rerank, rerank_cost
-from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.blocks import report
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost, Floats, Indices, report
 from dppserve_service.datasets.content import ATTRIBUTE, TAG
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.texts import Texts

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 from dppserve_service.datasets.content import ATTRIBUTE, CELL, TAG, TARGET
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan

@@ -6,8 +6,7 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.laws import Law
-from dppserve.runtime.arrays import Indices
-from dppserve.runtime.cost import Cost, announce
+from dppserve.runtime import Cost, Indices, announce
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.laws import ADVICE, Question
 from dppserve_service.operations.plan import Plan, answer_cost, choose_seed

@@ -7,7 +7,7 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
 from dppserve.laws import Items
-from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime import Floats, Indices
 from dppserve.selection import (
     Deduplication,
     Selection,

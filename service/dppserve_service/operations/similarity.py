@@ -3,7 +3,7 @@
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import AUTO, Kernel, Similarity, kernel_for_table
 from dppserve.laws import FeatureItems, Items, MarginalItems, MatrixItems
-from dppserve.runtime.memo import Memo
+from dppserve.runtime import Memo
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo

@@ -8,7 +8,7 @@ import pybase64
 from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Floats, as_matrix, as_vector, frozen
+from dppserve.runtime import Floats, as_matrix, as_vector, frozen
 from dppserve_service.datasets.content import (
     ATTRIBUTE,
     TAG,

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.cost import workspace_budget
+from dppserve.runtime import workspace_budget
 from dppserve.text import TextModel
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan

@@ -19,7 +19,7 @@ from numba.core import event
 
 from dppserve.graphs import compile_solvers
 from dppserve.laws import compile_sampling
-from dppserve.runtime.compiled import cache_folders
+from dppserve.runtime import cache_folders
 from dppserve_service.base import machine
 from dppserve_service.base.limits import GIB
 from dppserve_service.base.settings import Settings

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.blocks import BLOCK_BYTES, Rows, Task, Workspace, in_order
+from dppserve.runtime import BLOCK_BYTES, Rows, Task, Workspace, in_order
 from dppserve_service.base.metrics import CLUSTER_STAGES
 from dppserve_service.process.parcels import Parcel, own_version, run_blocks
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dppserve.runtime.blocks import Rows, Task
+from dppserve.runtime import Rows, Task
 from dppserve_service.base.settings import Settings
 from dppserve_service.disk.array_file import STORED_AT, mapping_of, read_arrays
 from dppserve_service.disk.files import Stamp, note_use, stamp_of

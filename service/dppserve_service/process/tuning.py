@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 from threadpoolctl import ThreadpoolController
 
-from dppserve.runtime.threads import one_blas_thread, set_threads
+from dppserve.runtime import one_blas_thread, set_threads
 from dppserve_service.base.settings import Settings
 
 # Python has no wrapper for this Linux system call.

@@ -7,8 +7,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
-from dppserve.runtime.blocks import Workspace
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost, Workspace
 from dppserve_service.base.errors import DeadlineError
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import QUICK_SECONDS

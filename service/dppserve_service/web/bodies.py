@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.types import Message
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.cost import announce
+from dppserve.runtime import announce
 from dppserve_service.base.errors import ClientGoneError, OverloadedError, TooLargeError, UnsupportedEncodingError
 from dppserve_service.base.limits import MIB, Limits
 from dppserve_service.base.settings import Settings

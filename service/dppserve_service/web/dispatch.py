@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from dppserve.runtime.blocks import Workspace
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost, Workspace
 from dppserve_service.base.waiting import COMPUTES_ONLY, QUICK_SECONDS, MustWait
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import (

@@ -8,7 +8,7 @@ from time import perf_counter
 
 from starlette.types import Message, Receive, Scope, Send
 
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 
 _HEADER_LINES = b"content-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\nserver-timing: %b\r\n"
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")

@@ -16,9 +16,7 @@ from dataclasses import dataclass, field, replace
 from time import perf_counter, sleep
 from typing import Any, TypeVar
 
-from dppserve.runtime.blocks import active_workspace, report
-from dppserve.runtime.cost import Cost
-from dppserve.runtime.threads import one_blas_thread
+from dppserve.runtime import Cost, active_workspace, one_blas_thread, report
 from dppserve_service.base.errors import ClientGoneError, DeadlineError, OverloadedError
 from dppserve_service.base.metrics import QUEUE_DEPTH
 from dppserve_service.base.settings import Settings

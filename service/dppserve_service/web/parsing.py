@@ -17,7 +17,7 @@ from pydantic import BaseModel, FailFast, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.cost import Cost
+from dppserve.runtime import Cost
 from dppserve_service.base.errors import TooLargeError, invalid_input
 from dppserve_service.schemas.base import Double
 

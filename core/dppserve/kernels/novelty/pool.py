@@ -10,7 +10,7 @@ from dppserve.kernels import Similarity
 from dppserve.kernels.entries import MATRIX, Form
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate, for_blocks
-from dppserve.runtime.compiled import lean
+from dppserve.runtime.compiling import lean
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.linalg.double_double import Long, add, decay, divide, multiply, root, subtract
 from dppserve.runtime.arrays import Floats, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiled import compiled, inlined_strictly
+from dppserve.runtime.compiling import compiled, inlined_strictly
 
 # What remains of a unit diagonal entry below this is rounding error, even with 32 digits.
 LONG_ZERO = 1e-29

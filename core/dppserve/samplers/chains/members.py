@@ -12,7 +12,7 @@ import numpy as np
 from dppserve.kernels.entries import Form, correlation, length
 from dppserve.kernels.novelty.pivots import SURELY_NOVEL, rounding
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiled import inlined, lean, lean_vectorised
+from dppserve.runtime.compiling import inlined, lean, lean_vectorised
 
 # Up to this trace, M c is accurate to about ten digits.
 _WELL_CONDITIONED = 1e4

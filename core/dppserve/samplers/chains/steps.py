@@ -18,7 +18,7 @@ import numpy as np
 from dppserve.kernels.entries import Form
 from dppserve.kernels.novelty.pool import draw_index
 from dppserve.runtime.arrays import Floats
-from dppserve.runtime.compiled import inlined, lean
+from dppserve.runtime.compiling import inlined, lean
 from dppserve.runtime.streams import Stream, uniform
 from dppserve.samplers.chains.members import Members, exchange_ratio, measure, move, rebuild
 from dppserve.samplers.chains.proposal import Proposal

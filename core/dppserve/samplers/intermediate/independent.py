@@ -19,7 +19,7 @@ from dppserve.kernels.novelty.pivots import Pivots, novelty_seconds
 from dppserve.kernels.novelty.pool import Pool, cumulative_weights, draw_index
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiled import lean_vectorised
+from dppserve.runtime.compiling import lean_vectorised
 from dppserve.runtime.cost import Budget
 from dppserve.runtime.streams import Stream, new_stream, uniform
 from dppserve.spectra.eigenvector_choice import ANY_SIZE

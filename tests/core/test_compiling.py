@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dppserve
-from dppserve.runtime.compiled import compiled
+from dppserve.runtime.compiling import compiled
 
 IMPORT = f"from {compiled.__module__} import compiled\n"
 CALLER = IMPORT + "from dppserve.first import first\nfrom app.second import second\n"
