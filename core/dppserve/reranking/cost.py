@@ -2,6 +2,7 @@
 
 from dppserve.kernels import Kernel
 from dppserve.reranking import coverage
+from dppserve.reranking.ledger import MOST_TRIES
 from dppserve.reranking.novelty import ROW_BYTES
 from dppserve.reranking.ranking import DIVERSITY_STEPS
 from dppserve.runtime.cost import Cost
@@ -56,6 +57,8 @@ def rerank_cost(
     if n_rules or limits_similarity:
         check = 20 + 10 * n_rules + 0.5 * label_bytes + entry * limits_similarity * (1 + n_promised)
         one_pass += check * (n * (places if limits_similarity else size) + size * n_promised)
+        if n_promised > 2 and n_rules + limits_similarity > 1:  # Quotas may clash with other rules, and need a search.
+            one_pass += check * (size + 10) * (MOST_TRIES + n) * 2
     one_pass += size * n_promised * (size + n)
 
     passes = DIVERSITY_STEPS + 2 if seeks_diversity else 1 + with_metrics

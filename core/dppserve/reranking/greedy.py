@@ -138,7 +138,7 @@ def _fill(
     for place in range(len(wanted)):
         last_wanted = place if wanted[place] != FREE else last_wanted
     for rule in ledger.rules:
-        rule.n_missed = 0
+        rule.n_missed, rule.target = 0, rule.limit
 
     while run.place < len(wanted):
         place, item, chance, round_before = run.place, wanted[run.place], 1.0, run.round_start

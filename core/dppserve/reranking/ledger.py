@@ -14,8 +14,9 @@ from dppserve.runtime.compiling import inlined_strictly, lean
 BARRED = 2**62
 # Values of `n_planned`: the quotas ask nothing of this place, or they cannot be met without it.
 NO_QUOTAS, NO_PLAN = -1, -2
-# Meeting several quotas under caps is a packing problem. A search gives up after so many dead ends.
-_MOST_DEAD_ENDS = 200
+# Meeting several quotas under caps is a packing problem. A search gives up after so many dead ends, or once it has
+# tried so many items since its first.
+_MOST_DEAD_ENDS, MOST_TRIES = 200, 2000
 # More than the error of `roughly_alike`.
 _ROUGH = 1e-4
 
@@ -179,7 +180,8 @@ def prepare(pairs: Pairs, ledger: Ledger) -> None:
 
     n_lacking = 0
     for quota in range(ledger.n_caps, len(rules)):
-        rules[quota].target = rules[quota].limit
+        if run.slack:  # Otherwise what was out of reach at an earlier place still is.
+            rules[quota].target = rules[quota].limit
         n_lacking += lack(ledger, quota)
     if not n_lacking:
         return
@@ -263,7 +265,7 @@ def _search(pairs: Pairs, ledger: Ledger, first_place: int) -> int:
     for item in ledger.sequence[first_place:]:
         n_free += item == FREE
     depth, n_dead_ends, start, n_found = ZERO, 0, ZERO - 1, -1
-    while n_dead_ends < _MOST_DEAD_ENDS:
+    while n_dead_ends == 0 or (n_dead_ends < _MOST_DEAD_ENDS and pairs.run.n_tries < MOST_TRIES):
         quota, most_lacking = -1, 0
         for other in range(len(ledger.rules) - 1, ledger.n_caps - 1, -1):
             if lack(ledger, other):
@@ -278,7 +280,7 @@ def _search(pairs: Pairs, ledger: Ledger, first_place: int) -> int:
             if _pencil_next(pairs, ledger, steps[depth], start, first_place):
                 depth, start = depth + 1, -1
                 continue
-            n_dead_ends += 1
+            n_dead_ends, pairs.run.n_tries = n_dead_ends + 1, pairs.run.n_tries if n_dead_ends else 0
         if depth == 0:
             break
         depth -= 1
@@ -296,12 +298,13 @@ def _pencil_next(pairs: Pairs, ledger: Ledger, step: Record, start: int, first_p
     for cap in range(ledger.n_caps):
         has_window |= ledger.rules[cap].window > 0
     for item in range(start, len(ledger.states)):
-        if not _serves(ledger, step.quota, item) or ledger.bands[item] < 0:
+        if not _serves(ledger, step.quota, item) or ledger.bands[item] < 0 or ledger.states[item] != OPEN:
             continue
         for place in range(len(ledger.sequence) - 1, first_place - 1, -1):
             if ledger.sequence[place] != FREE:
                 continue
-            if ledger.states[item] == OPEN and excess(pairs, ledger, item, place) <= pairs.run.slack:
+            pairs.run.n_tries += 1
+            if excess(pairs, ledger, item, place) <= pairs.run.slack:
                 step.item, step.place = item, place
                 enter(pairs, ledger, item, place)
                 return True

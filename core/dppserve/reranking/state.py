@@ -41,6 +41,7 @@ RUN = np.dtype(
         ("slack", "i8"),  # By how much soft caps may be exceeded at this place.
         ("n_planned", "i8"),  # Items pencilled in for quotas, or one of the ledger's two codes for none.
         ("plan_start", "i8"),  # The first of the ledger's entries that belongs to those.
+        ("n_tries", "i8"),  # Of the search for those.
         ("distance_scale", "f8"),  # These four are set by `coverage.weigh`.
         ("mean_weight", "f8"),
         ("norm_weight", "f8"),
