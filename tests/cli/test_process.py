@@ -48,7 +48,7 @@ def test_commands_load_only_what_they_need(process, server):
 
 def test_it_works_in_a_pipeline_in_any_locale(process):
     process["env"]["PYTHONIOENCODING"] = "ascii"
-    pipeline = '"$@" sample - --size 3 --n-samples 20000 --seed 1 --columns x | head -2'
+    pipeline = '"$@" sample - --size 3 --n-samples 20000 --seed 1 --id-column id --columns x | head -2'
     run = subprocess.run(["bash", "-c", pipeline, "-", *COMMAND], input=ITEMS.encode(), capture_output=True, **process)
     header, first = run.stdout.decode().splitlines()
     _, index, id_, x = first.split(",")

@@ -50,6 +50,9 @@ def either_probe(request, start_server, store_url):
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call.operation_id)
 def test_every_computed_call_gives_the_same_answer_as_a_job(client, call):
     path = call.path.replace("{id}", stored(client, 0))
+    if call.path == "/v1/rows":  # Its example names a stored dataset.
+        tea = client.post("/v1/datasets", json={"features": [[1]], "ids": ["tea"]}).json()["id"]
+        client.put("/v1/names/staging", json={"dataset": tea})
     for example in call.examples:
         job = finished(client, submit(client, path, example))
         assert job["status"] == "succeeded", job
@@ -62,7 +65,9 @@ def test_every_computed_call_gives_the_same_answer_as_a_job(client, call):
 
 
 @pytest.mark.parametrize(
-    "call", [call for call in CALLS if "dataset" in call.request_model.model_fields], ids=lambda call: call.operation_id
+    "call",
+    [call for call in CALLS if "features" in call.request_model.model_fields],
+    ids=lambda call: call.operation_id,
 )
 def test_every_answer_names_the_stored_version_that_gave_it(client, call):
     example = call.examples[0]
