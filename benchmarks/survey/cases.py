@@ -175,9 +175,14 @@ CASES = [
         {"size": 60, "goal": "spread"},
         reason="The peer stops at the greedy choice, where swaps begin",
     ),
-    *(
-        kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS)
-        for kind in (cold, stored_cold, command)
+    *(kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS) for kind in (cold, stored_cold)),
+    command(
+        "Deduplicate",
+        "deduplicate",
+        inputs.with_copies(96),
+        30_000,
+        PAIRS,
+        reason="Starting, and writing each kept row with every cell checked for a spreadsheet formula",
     ),
     *(
         kind(
