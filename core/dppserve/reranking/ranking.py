@@ -129,7 +129,7 @@ def rerank(
     _check_numbers(strategy, size, diversity, window, max_similarity, temperature, min_relevance)
     n_candidates = n_items if short is None else len(short.candidates)
     scores = higher_is_better(scores, score_type, n_candidates)
-    notes = [*similarity.notes, *([_NO_SCORES] if scores is None else order_notes(scores, score_type))]
+    notes = [_NO_SCORES] if scores is None else order_notes(scores, score_type)
     scores = frozen(np.zeros(n_candidates)) if scores is None else scores
 
     exclude = _NONE if exclude is None else as_indices(exclude, "exclude", n_items)
@@ -138,11 +138,9 @@ def rerank(
         history, pins = _shown_and_pins(shown, include, slots, len(scores), n_items)
         last = max((position for _, position in slots if position < size), default=0)
         size = min(size, max(n_items, min(last, n_items + len(slots)) + 1))
-        given, n_shown = (
-            given_places(history, pins[: len(pins) - len(slots)], slots, exclude, size, notes),
-            len(history),
-        )
-    size = int(size if len(given) else min(size, n_items))
+        given = given_places(history, pins[: len(pins) - len(slots)], slots, exclude, size, notes)
+        n_shown = len(history)
+    size = int(size) if size <= n_items or len(given) else n_items
     table = rule_table(blend, caps, quotas, n_items, n_shown + size) if blend or caps or quotas else NO_RULES
     window = n_shown + size if window is None else int(min(window, n_shown + size))
 
@@ -151,24 +149,11 @@ def rerank(
     if quality is not None or boosts is not None or strategy == "mmr":
         relevance, lifts = _relevance(scores, standardised, quality, boosts, n_items, strategy, score_type)
     single, double = (data, _NO_DOUBLES) if data.itemsize == 4 else (_NO_SINGLES, data)
-    rank, most_alike = (
-        n_items if blend else _rank_bound(similarity),
-        float(1 if max_similarity is None else max_similarity),
-    )
+    rank = n_items if blend else _rank_bound(similarity)
+    most_alike = 1.0 if max_similarity is None else float(max_similarity)
     chosen, figures = np.empty(size, np.int64), np.empty((2, size))
-    task: Any = (
-        _STRATEGIES[strategy],
-        most_alike,
-        kind,
-        single,
-        double,
-        rows,
-        parameter,
-        rank,
-        scores,
-        standardised.bands,
-    )
-    task += (relevance, lifts, given, n_shown, pins, exclude, *table, chosen, figures)
+    task: Any = (_STRATEGIES[strategy], most_alike, kind, single, double, rows, parameter, rank, scores)
+    task += (standardised.bands, relevance, lifts, given, n_shown, pins, exclude, *table, chosen, figures)
     if min_relevance is not None or with_metrics:
         plain = chosen[: fill_places(0.0, 0, 0.0, *task)[0]].copy()
         worth = worth_of(scores, standardised, n_items)
@@ -196,7 +181,8 @@ def rerank(
     if with_metrics:
         metrics = Metrics(measure(similarity, worth, chosen, plain), measure(similarity, worth, plain, plain))
     chosen = chosen if short is None else short.items[chosen]
-    return Reranking(chosen, novelty, used, tuple(notes), metrics, figures[1, :count] if temperature else None)
+    probability = figures[1, :count] if temperature else None
+    return Reranking(chosen, novelty, used, (*similarity.notes, *notes), metrics, probability)
 
 
 def _rank_bound(similarity: Similarity) -> int:

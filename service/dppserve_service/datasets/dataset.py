@@ -75,7 +75,7 @@ class Dataset:
         """Whether the items came with a `quality`."""
         return "quality" in self.content.numbers
 
-    @property
+    @cached_property
     def id_bytes(self) -> float:
         """The mean length of an id, in O(1): for a version, that of its most wordy part."""
         return max(

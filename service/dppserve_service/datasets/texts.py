@@ -23,7 +23,7 @@ class Texts(NamedTuple):
         text = np.frombuffer(("\0".join(words) + "\0" if words else "").encode(), np.uint8)
         _require_zeros(text, len(words), name)
         starts = np.zeros(len(words) + 1, np.int64)
-        np.add(np.flatnonzero(text == 0), 1, out=starts[1:])
+        np.add((text == 0).nonzero()[0], 1, out=starts[1:])
         return cls(frozen(text), frozen(starts))
 
     @classmethod
@@ -36,7 +36,7 @@ class Texts(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Texts"]) -> "Texts":
         """The rows of all `parts`, one after another."""
-        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        starts = np.concatenate([[0], *(part.starts[1:] - part.starts[:-1] for part in parts)]).cumsum()
         return cls(frozen(np.concatenate([part.text for part in parts])), frozen(starts))
 
     def grouped(self, counts: NDArray[np.integer]) -> "Texts":

@@ -8,6 +8,7 @@ than the request's own length.
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -164,7 +165,7 @@ def allowed_rows(
 def known_rows(dataset: Dataset, ids: Sequence[str], name: str) -> Indices:
     """The row of each id in the request's field `name`. Refuses one that the dataset lacks."""
     rows = dataset.rows_of(ids)
-    if unknown := [ids[index] for index in np.flatnonzero(rows < 0).tolist()]:
+    if unknown := _not_found(ids, rows):
         raise InvalidInputError(f"{name} holds {name_ids(unknown)}, which the dataset lacks; send ids that it holds.")
     return rows
 
@@ -186,6 +187,11 @@ def name_ids(ids: Sequence[str]) -> str:
     """The first few of `ids`, for a message."""
     named = ", ".join(repr(id_[:80]) for id_ in ids[:_IDS_NAMED])
     return named if len(ids) <= _IDS_NAMED else f"{named} and {len(ids) - _IDS_NAMED} more"
+
+
+def _not_found(ids: Sequence[str], found: Indices) -> list[str]:
+    """Those of `ids` for which -1 was `found`."""
+    return [ids[index] for index in (found < 0).nonzero()[0].tolist()]
 
 
 def _check_score_count(n_scores: int, candidates: list[str] | None, dataset: Dataset) -> None:
@@ -289,10 +295,9 @@ def _take_excluded(query: Query, ids: list[str]) -> None:
 def _positions_or_note(query: Query, ids: list[str], name: str, verb: str) -> Indices:
     """The positions of those `ids` that are among the items. Those that are no item's at all get a note."""
     positions = query.positions_of(ids)
-    if outside := list(dict.fromkeys(ids[index] for index in np.flatnonzero(positions < 0).tolist())):
-        unknown = [outside[index] for index in np.flatnonzero(query.dataset.rows_of(outside) < 0).tolist()]
-        if unknown:
-            query.notes.append(f"{name} holds {name_ids(unknown)}, but no item has such an id, so it {verb} nothing.")
+    outside = list(dict.fromkeys(_not_found(ids, positions)))
+    if outside and (unknown := _not_found(outside, query.dataset.rows_of(outside))):
+        query.notes.append(f"{name} holds {name_ids(unknown)}, but no item has such an id, so it {verb} nothing.")
     return positions[positions >= 0]
 
 
@@ -305,41 +310,37 @@ def place_items(query: Query, request: ScoredFields, name: str, sent: Sequence[s
     if both := [id_ for id_ in ids if id_ in excluded]:
         raise InvalidInputError(f"{name} and exclude both hold {name_ids(both)}; take each out of one of them.")
     keeps_unknown = request.on_missing == "keep" and query.sent is not None
-    if added := _add_items(query, ids, name if keeps_unknown else None):
+    positions, added = _find_or_add(query, ids, name if keeps_unknown else None)
+    if added:
         where = "which candidates lacks" if request.query is None and not request.filter else "which is no candidate"
         query.notes.append(f"{name} holds {name_ids(added)}, {where}: added without a score.")
-    positions = query.positions_of(ids)
     if len(query.exclude):
         positions[np.isin(positions, query.exclude)] = -1
-    if unknown := [id_ for id_, position in zip(ids, positions.tolist(), strict=True) if position < 0]:
+    if unknown := _not_found(ids, positions):
         _report_missing(query, name, unknown, "skip" if request.on_missing == "skip" else "error")
     return positions
 
 
 def take_shown(query: Query, ids: Sequence[str], on_missing: str) -> None:
     """Set the query's `shown`, adding the items that it lacks."""
-    _add_items(query, ids)
+    positions, _ = _find_or_add(query, ids)
+    if unknown := _not_found(ids, positions):
+        _report_missing(query, "shown", unknown, on_missing)
+    query.shown = positions[positions >= 0] if on_missing == "skip" else positions
+
+
+def _find_or_add(query: Query, ids: Sequence[str], kept_for: str | None = None) -> tuple[Indices, list[str]]:
+    """Each id's position or -1, and the ids that were appended for it: unknown ones only if `kept_for` a field."""
     positions = query.positions_of(ids)
-    unknown = positions < 0
-    if unknown.any():
-        _report_missing(query, "shown", [ids[index] for index in np.flatnonzero(unknown).tolist()], on_missing)
-    query.shown = positions[~unknown] if on_missing == "skip" else positions
-
-
-def _add_items(query: Query, ids: Sequence[str], kept_for: str | None = None) -> list[str]:
-    """Append those of `ids` that the query lacks, and return them. Unknown ones only if they are `kept_for` a field."""
-    if query.rows is None:
-        return []
-    outside = list(dict.fromkeys(ids[index] for index in np.flatnonzero(query.positions_of(ids) < 0).tolist()))
-    if not outside:
-        return []
+    if query.rows is None or not (outside := list(dict.fromkeys(_not_found(ids, positions)))):
+        return positions, []
     rows = query.dataset.rows_of(outside)
     kept = (rows >= 0) | (kept_for is not None)
-    added = [outside[index] for index in np.flatnonzero(kept)]
-    if kept_for and rows.min() < 0:
-        _report_missing(query, kept_for, [outside[index] for index in np.flatnonzero(rows < 0)], "keep")
+    added = list(compress(outside, kept.tolist()))
+    if kept_for and (unknown := _not_found(outside, rows)):
+        _report_missing(query, kept_for, unknown, "keep")
     query.add(added, rows[kept])
-    return added
+    return query.positions_of(ids), added
 
 
 def _report_missing(query: Query, name: str, ids: list[str], on_missing: str) -> None:

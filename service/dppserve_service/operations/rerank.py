@@ -9,7 +9,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity, cosines_cost
 from dppserve.laws import Items
 from dppserve.reranking import Blend, Cap, Labels, Quota, Slot, rerank, rerank_cost
-from dppserve.runtime import Cost, Floats, Indices, report
+from dppserve.runtime import Cost, Floats, report
 from dppserve_service.datasets.content import ATTRIBUTE, TAG
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.texts import Texts
@@ -66,8 +66,9 @@ def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cos
         if fields.has_query:
             seconds += cosines_cost(n, dataset.dimension).seconds
             n = min(n, fields.fetch) if fields.candidates is None else n
-        size, rules = min(fields.size, n + len(fields.include or ()) + len(fields.slots or ())), _rules_of(fields)
-        n_promised = len(fields.slots or ()) + sum(quota.min for quota in fields.quotas or ())
+        n_slots, rules = len(fields.slots or ()), _rules_of(fields)
+        size = min(fields.size, n + len(fields.include or ()) + n_slots)
+        n_promised = min(n_slots + sum(quota.min for quota in fields.quotas or ()), size) if n_slots or rules else 0
         cost = rerank_cost(
             items.kernel,
             dataset.dimension,
@@ -81,7 +82,7 @@ def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cos
             n_rules=len(rules),
             label_bytes=sum(_label_bytes(dataset, rule.attribute) for rule in rules) if rules else 0,
             has_blend=bool(fields.blend),
-            n_promised=min(n_promised, size),
+            n_promised=n_promised,
             limits_similarity=fields.max_similarity is not None,
             draws=fields.temperature > 0,
             seeks_diversity=fields.min_relevance is not None,
@@ -138,11 +139,12 @@ def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[d
         with_metrics=fields.with_metrics,
         **(_labelled_rules(query, fields) if fields.caps or fields.quotas or fields.blend else {}),
     )
-    chosen, scores = ranking.indices, _scores_of(query, fields, ranking.indices)
+    chosen, indices = ranking.indices, query.indices_of(ranking.indices).tolist()
+    scores = _scores_at(query.scores, chosen.tolist()) if fields.has_query else _scores_at(fields.scores, indices)
     results = [
         {"index": index, "id": id_, "score": score, "novelty": novelty}
         for index, id_, score, novelty in zip(
-            query.indices_of(chosen).tolist(), query.ids_of(chosen), scores, ranking.novelty.tolist(), strict=True
+            indices, query.ids_of(chosen), scores, ranking.novelty.tolist(), strict=True
         )
     ]
     ranked = {"results": results, "diversity": ranking.diversity, "notes": [*query.notes, *ranking.notes]}
@@ -204,12 +206,9 @@ def _labels(query: Query, name: str, values: list[str], own: dict[str, list[str]
     return Labels(offsets[: n + 1], codes[: offsets[n]], dict(zip(values, codes[offsets[n] :].tolist(), strict=True)))
 
 
-def _scores_of(query: Query, fields: RerankQuery, chosen: Indices) -> list[float | None]:
-    """Each result's score as it was sent, or its cosine with the `query`."""
-    if fields.has_query and query.scores is not None:
-        return [float(query.scores[item]) if item < query.n_candidates else None for item in chosen.tolist()]
-    sent = fields.scores or ()
-    return [sent[index] if index < len(sent) else None for index in query.indices_of(chosen).tolist()]
+def _scores_at(scores: Floats | list[float] | None, places: list[int]) -> list[float | None]:
+    """None for an item that was added after the candidates."""
+    return [float(scores[place]) if scores is not None and place < len(scores) else None for place in places]
 
 
 def _described(answer: dict[str, Any], similarity: Similarity) -> dict[str, Any]:
