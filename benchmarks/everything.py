@@ -70,7 +70,7 @@ def _row(case: Case, interface: Library) -> list:
     speeds = theirs / ours
     gap, growth = float(case.rival.target / speeds.min()), round(math.log10(ours[2] / ours[1]), 1) + 0.0
     shown = " / ".join(f"{speed:,.0f}" if speed >= 10 else f"{speed:.2g}" for speed in speeds)
-    why = (case.reason or "MISSED") if gap > 1 else ""
+    why = (case.reason or "Not profiled") if gap > 1 else ""
     print(case.title, *map(duration, ours), shown, sep="; ", file=sys.stderr)
     return [case.title, case.n, duration(ours[2]), megabytes, growth, case.rival.name, shown, round(gap, 2), why]
 

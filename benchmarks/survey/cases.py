@@ -155,9 +155,9 @@ CASES = [
     stored("Re-rank 30 lists of n / 5", "rerank/batch", D384, 5000, PYVERSITY, {}, inputs.queries, reason=FRAMEWORK),
     cold("Re-rank", "rerank", D384, 2000, PYVERSITY, M, scores, via="JSON", reason=PARSING),
     *(
-        kind(f"Re-rank, {name}", "rerank", D384, 5000, PYVERSITY, M | {"strategy": name}, request, reason=FRAMEWORK)
+        kind(f"Re-rank, {name}", "rerank", D384, 5000, PYVERSITY, M | {"strategy": name}, request, reason=reason)
         for name in ("coverage", "mmr")
-        for kind, request in [(cold, scores), (stored, scored_hits)]
+        for kind, request, reason in [(cold, scores, ""), (stored, scored_hits, FRAMEWORK)]
     ),
     stored("Search and re-rank", "rerank", D384, 40_000, PYVERSITY, M, inputs.query_vector(384)),
     *(
