@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Kernel
-from dppserve.laws import Items
 from dppserve.runtime import Floats, Indices
 from dppserve.selection import (
     Deduplication,
@@ -20,15 +18,14 @@ from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
 from dppserve_service.operations.query import Allowed, allowed_rows, name_ids
-from dppserve_service.operations.similarity import asked_kernel, items_of
+from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
-from dppserve_service.schemas.base import KernelSpec
 from dppserve_service.schemas.selection import DeduplicateRequest, SelectRequest
 
 
 def plan_select(context: Context, request: SelectRequest) -> Plan:
     dataset = open_source(context, request)
-    items, kernel = _items(context, dataset, request.kernel)
+    items = items_of(context, dataset, request.kernel)
     allowed, have, notes = _resolve(dataset, request)
     if dataset.has_quality and request.goal == "representative":
         notes.append("The data's quality plays no part in this goal; weights say which items matter more.")
@@ -42,7 +39,7 @@ def plan_select(context: Context, request: SelectRequest) -> Plan:
             have=have,
             weights=_weights(dataset, request, allowed),
             candidates=allowed.rows,
-            kernel=kernel,
+            kernel=items.kernel,
             rng=seed,
         )
         answer = _answer(dataset, allowed, found, notes)
@@ -52,7 +49,7 @@ def plan_select(context: Context, request: SelectRequest) -> Plan:
         return answer | distances | {"weights": found.weights, "method": "k_medoids", "seed": seed}
 
     n_items = dataset.n_items if allowed.rows is None else len(allowed.rows)
-    cost = selection_cost(n_items, len(have), request.size, request.goal, kernel, dataset.dimension)
+    cost = selection_cost(n_items, len(have), request.size, request.goal, items.kernel, dataset.dimension)
     cost += items.similarity_cost(dataset.n_items)
     cost += answer_cost(min(request.size, n_items), dataset.id_bytes)
     return Plan(cost, run, "Ask for a smaller size, or send fewer candidates.")
@@ -60,13 +57,18 @@ def plan_select(context: Context, request: SelectRequest) -> Plan:
 
 def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
     dataset = open_source(context, request)
-    items, kernel = _items(context, dataset, request.kernel)
+    items = items_of(context, dataset, request.kernel)
     allowed, have, notes = _resolve(dataset, request)
 
     def run() -> dict[str, Any]:
         similarity = items.similarity()
         found = deduplicate(
-            similarity, request.max_similarity, have=have, candidates=allowed.rows, exact=request.exact, kernel=kernel
+            similarity,
+            request.max_similarity,
+            have=have,
+            candidates=allowed.rows,
+            exact=request.exact,
+            kernel=items.kernel,
         )
         pairs = dataset.ids_of(found.duplicates), dataset.ids_of(found.duplicate_of), found.similarities.tolist()
         answer = _answer(dataset, allowed, found, notes)
@@ -81,14 +83,9 @@ def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
         }
 
     n_items = dataset.n_items if allowed.rows is None else len(allowed.rows)
-    cost = deduplication_cost(n_items, len(have), request.exact, kernel, dataset.dimension)
+    cost = deduplication_cost(n_items, len(have), request.exact, items.kernel, dataset.dimension)
     cost += items.similarity_cost(dataset.n_items)
     return Plan(cost + answer_cost(4 * n_items, dataset.id_bytes), run, "Set exact to false, or send fewer candidates.")
-
-
-def _items(context: Context, dataset: Dataset, spec: KernelSpec | None) -> tuple[Items, Kernel | None]:
-    """The dataset's items, and the kernel as asked."""
-    return items_of(context, dataset, spec), asked_kernel(dataset, spec)
 
 
 def _resolve(dataset: Dataset, request: SelectRequest | DeduplicateRequest) -> tuple[Allowed, Indices, list[str]]:
