@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from numba.core.dispatcher import Dispatcher
 from pydantic import ValidationError
 
 from dppserve.errors import DppError
+from dppserve.runtime.compiling import Loop
 from dppserve_service.base.settings import Settings
 from dppserve_service.operations.context import open_context
 from dppserve_service.operations.table import OPERATIONS
@@ -60,7 +60,7 @@ def choices(model):
 
 def main(context):
     assert warm_up()
-    loops = [each for each in gc.get_objects() if isinstance(each, Dispatcher)]
+    loops = [each.dispatcher for each in gc.get_objects() if isinstance(each, Loop)]
     seen = {loop: len(loop.overloads) for loop in loops}
     late, answered = {}, 0
 

@@ -10,10 +10,10 @@ from functools import cache
 
 import numpy as np
 import scipy
-from numba.extending import get_cython_function_address
 
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.compiling import compiled
+from dppserve.runtime.machine_code import get_cython_function_address
 from dppserve.runtime.threads import one_blas_thread
 
 # What remains of a unit diagonal entry below this is rounding error.

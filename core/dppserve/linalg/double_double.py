@@ -6,9 +6,7 @@ Errors are about 1e-32 times the operands, which suits numbers of size 1 that ne
 import math
 from typing import Any
 
-from numba.extending import intrinsic
-
-from dppserve.runtime.compiling import inlined_strictly
+from dppserve.runtime.compiling import inlined_strictly, intrinsic
 
 Long = tuple[float, float]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from numba.core import event
 
+from dppserve.runtime import sparing_numba
 from dppserve_service.base.settings import Settings
 from dppserve_service.cli.progress import COMPILING, Report
 from dppserve_service.cli.source import SourceFile, naming_flags
@@ -25,7 +25,7 @@ def compute(
     settings = Settings(data_dir=folder / "data", disk_cache_bytes=0, redis_url=None, dask_scheduler=None, workers=1)
     require_samples(settings, fields.get("n_samples", 1))
     with (
-        event.install_listener("numba:compile", _Compiling(report)),
+        sparing_numba(lambda begun: report(COMPILING if begun else "working", 0, 0)),
         closing(Workspaces(settings)) as workspaces,
         workspaces.for_job(report).active(),
     ):
@@ -38,19 +38,3 @@ def compute(
             plan = operation.plan(context, request)
             require_memory(settings, plan)
             return orjson.loads(to_json(plan.run()))
-
-
-class _Compiling(event.Listener):
-    """Says why the first run after an install is slow."""
-
-    def __init__(self, report: Report) -> None:
-        self._report, self._depth = report, 0
-
-    def on_start(self, _: object) -> None:
-        self._depth += 1
-        self._report(COMPILING, 0, 0)
-
-    def on_end(self, _: object) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._report("working", 0, 0)

@@ -5,13 +5,13 @@ Words are read eight bytes at a time. Positions are unsigned, which spares a tes
 """
 
 import secrets
+from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 from numpy.typing import NDArray
 
-from dppserve.runtime import Indices, compiled, inlined_strictly
+from dppserve.runtime import Indices, compiled, inlined_strictly, intrinsic
 
 Bytes = NDArray[np.uint8]
 Slots = NDArray[np.int32]
@@ -154,6 +154,13 @@ def _eight_bytes(text: Bytes, at: uint64) -> uint64:
         for step in range(len(text) - np.int64(at)):
             value |= uint64(text[at + uint64(step)]) << uint64(8 * step)
     return value
+
+
+@intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    from numba.core.cgutils import false_bit
+
+    return bits(bits), lambda _context, builder, _signature, arguments: builder.cttz(*arguments, false_bit)
 
 
 @inlined_strictly

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import scipy
-from numba.extending import register_jitable
 
 from dppserve.errors import ImpossibleConditionError
 from dppserve.kernels import Similarity
@@ -16,6 +15,7 @@ from dppserve.kernels.novelty.stepwise import StepwiseFactor
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import map_blocks
+from dppserve.runtime.compiling import jitable
 from dppserve.runtime.cost import DENSE_SECONDS, Budget
 
 # Rounding cannot give a dependent item this much novelty, so there is no need to look closer.
@@ -35,7 +35,7 @@ def projection_seconds(n_rows: float, members: float, dimension: int) -> float:
     return n_rows * (2e-9 * dimension + members * (3e-8 + DENSE_SECONDS * (dimension + members / 2)))
 
 
-@register_jitable
+@jitable
 def rounding(squared_coefficients: Any) -> Any:
     """The novelty that rounding can give to an item that is Σ_a v_a (pivot a), from its ‖v‖²."""
     return NUMERICAL_ZERO * (10.0 + squared_coefficients)
