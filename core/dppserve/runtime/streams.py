@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime.arrays import Seed
-from dppserve.runtime.compiling import compiled
+from dppserve.runtime.arrays import Floats, Seed
+from dppserve.runtime.compiling import compiled, inlined_strictly
 
 Stream = NDArray[np.uint64]
 
@@ -53,3 +53,12 @@ def uniform(stream: Stream) -> float:
     """The stream's next number in [0, 1)."""
     stream[0] += _STEP
     return np.int64(_mix(stream[0]) >> np.uint64(11)) * 2.0**-53
+
+
+@inlined_strictly
+def first_above(sums: Floats, low: int, high: int, mark: float) -> int:
+    """The first place from `low` at which the running `sums` pass `mark`, and at most `high`: a draw by weight."""
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if sums[middle] > mark else (middle + 1, high)
+    return low
