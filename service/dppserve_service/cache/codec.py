@@ -22,7 +22,7 @@ class Entry:
 
     def __init__(self, name: str, value: Any, seconds: float = 0.0) -> None:
         """`seconds` is how long the value took to compute."""
-        self.name, self.seconds = name, seconds
+        self.name, self.value, self.seconds = name, value, seconds
         self._arrays: dict[str, NDArray[Any]] = {}
         self._described: dict[int, Any] = {}
         self._tree = json.dumps(self._describe(value))  # Unlike orjson, it keeps infinities and any integer.

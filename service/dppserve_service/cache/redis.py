@@ -1,7 +1,7 @@
 """The Redis tier: one hash a dataset, so a single command deletes all of its entries.
 
 An entry is a run of chunks, and a field that counts them, written last. After a failure Redis is left alone until
-`recover` finds that it works, so a request loses at most one timeout.
+`keep_up` finds that it works, so a request loses at most one timeout.
 """
 
 import logging
@@ -32,8 +32,10 @@ _TIMEOUT_SECONDS = 0.4
 # A read is given up once it has taken as long as computing the result did, but never sooner than this.
 _LEAST_PATIENCE_SECONDS = 1.0
 _LIFETIME_SECONDS = 7 * 24 * 3600
+# What stands in place of the count while an entry is being written.
 _COMING = b"coming"
 _OPTIONS: Any = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
+# Errors by the names under which operators know them.
 _CODES = {"ReadOnlyError": "READONLY", "NoPermissionError": "NOPERM", "MovedError": "MOVED"}
 _FAILURES = (redis.RedisError, RedisClusterException, OSError)
 
@@ -59,6 +61,7 @@ class RedisTier:
     def __init__(self, url: str, largest_entry: int, undropped: Path) -> None:
         self._url, self._largest_entry, self._undropped = url, largest_entry, undropped
         self._client: Any = connect(url)
+        # Redis Cluster shows itself by answering MOVED. `_cluster` then knows which node has which hash.
         self._is_cluster = False
         self._cluster: Any = None
         self._failure: str | None = None
@@ -102,26 +105,19 @@ class RedisTier:
                 self._node(dataset_id).hdel(_key(dataset_id), entry.name, *chunks)
                 raise
 
-    def touch(self, dataset_ids: set[str]) -> None:
-        """Count these datasets' entries as just used, so that they neither expire nor are the first evicted."""
-        for dataset_id in dataset_ids:
-            with self._tolerating(dataset_id):
-                if not self._failure:
-                    self._node(dataset_id).expire(_key(dataset_id), _LIFETIME_SECONDS)
-
     def drop(self, dataset_id: str) -> None:
         """Delete the dataset's entries now, or as soon as Redis works again."""
         with self._tolerating(dataset_id):
             if not self._failure:
                 self._node(dataset_id).unlink(_key(dataset_id))
-                return
+                return remove(self._undropped / dataset_id)
         self._drop_later(dataset_id)
 
-    def recover(self) -> None:
-        """See whether a failed Redis works again, and catch up on deletions."""
+    def keep_up(self, in_use: set[str]) -> None:
+        """Try a failed Redis again, catch up on deletions, and keep the datasets `in_use` from expiry and eviction."""
         if self._failure:
             with self._tolerating("probe"):
-                if self._is_cluster:  # Which node has which keys may have changed.
+                if self._is_cluster:
                     self._cluster = redis.RedisCluster.from_url(self._url, retry=Retry(NoBackoff(), 0), **_OPTIONS)
                 # Each command that the tier needs, rather than PING, which a replica answers and an ACL may lack.
                 (node := self._node("probe")).hget(_key("probe"), "probe")
@@ -132,11 +128,11 @@ class RedisTier:
                 logger.info("Redis works again.")
         with suppress(OSError):
             for mark in [] if self._failure else list(self._undropped.iterdir()):
-                with self._tolerating(mark.name):
-                    self._node(mark.name).unlink(_key(mark.name))
-                    remove(mark)
-                if self._failure:
-                    return
+                self.drop(mark.name)
+        for dataset_id in in_use:
+            with self._tolerating(dataset_id):
+                if not self._failure:
+                    self._node(dataset_id).expire(_key(dataset_id), _LIFETIME_SECONDS)
 
     def close(self) -> None:
         self._client.close()

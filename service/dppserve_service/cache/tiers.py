@@ -1,14 +1,16 @@
 """One cache over memory, disk and Redis. A tier that fails is a miss, never an error."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, Protocol, TypeVar
+from pathlib import Path
+from typing import IO, Any, Protocol, TypeVar
 
 from blake3 import blake3
 
@@ -17,8 +19,9 @@ from dppserve_service.base.metrics import CACHE_FAULTS, CACHE_FETCHES
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import leave_event_loop, on_event_loop
 from dppserve_service.cache.codec import Entry, decode
-from dppserve_service.cache.disk import Claim, DiskTier
-from dppserve_service.cache.memory import Key, MemoryTier
+from dppserve_service.cache.disk import DiskTier
+from dppserve_service.cache.memory import Held, MemoryTier, Place
+from dppserve_service.disk.files import note_use, remove
 from dppserve_service.disk.sealed import BrokenSealError
 from dppserve_service.process.tuning import give_way
 
@@ -50,10 +53,6 @@ class _Flight:
     value: Any = None
     settled: threading.Event = field(default_factory=threading.Event)
 
-    def deliver(self, value: Any) -> None:
-        self.value = value
-        self.settled.set()
-
 
 class Cache:
     """Values are frozen dataclasses of arrays, JSON values, tuples and other such dataclasses.
@@ -72,7 +71,7 @@ class Cache:
             from dppserve_service.cache.redis import RedisTier  # Importing redis slows every start.
 
             self._redis = RedisTier(settings.redis_url, settings.max_redis_entry_bytes, settings.data_dir / "undropped")
-        self._flights: dict[Key, _Flight] = {}
+        self._flights: dict[Place, _Flight] = {}
         self._fetches = {tier: CACHE_FETCHES.labels(tier) for tier in ("memory", "disk", "redis", "computed")}
         self._writer = ThreadPoolExecutor(1, "cache-writer", give_way)
         self._writes_behind = threading.Semaphore(_MOST_WRITES_BEHIND)
@@ -91,7 +90,7 @@ class Cache:
         value, tier = self._memory.get(place), "memory"
         if value is None and memory_only and on_event_loop():
             value, tier = compute(), "computed"
-            self._memory.put(place, value, Entry(key, value), brief=True, stored=data.stored)
+            self._memory.put(place, Held(Entry(key, value), brief=True, stored=data.stored))
         elif value is None:
             leave_event_loop()
             value, tier = self._fetch_once(data, key, cls, compute, memory_only)
@@ -109,12 +108,12 @@ class Cache:
 
     def holds(self, data: Data, key: str) -> bool:
         """Whether the value is in memory or on disk, so that an estimate need not count on computing it."""
-        return self.peek(data, key) is not None or self._disk.holds(data.id, self._name((data.id, key)))
+        return self.peek(data, key) is not None or os.access(self._path((data.id, key)), os.R_OK)
 
     def drop(self, dataset_id: str) -> None:
         """Remove a deleted dataset's entries from every tier. Other workers clear their own memory within a second."""
-        self._disk.drop(dataset_id)
-        self._memory.drop(dataset_id)
+        remove(self._disk.folder / dataset_id)
+        self._memory.remove([place for place, _ in self._memory.entries() if place[0] == dataset_id])
         if self._redis:
             self._redis.drop(dataset_id)
 
@@ -126,68 +125,61 @@ class Cache:
         if self._redis:
             self._redis.close()
 
-    def _name(self, place: Key) -> str:
-        return blake3(repr((self._version, _GENERATION, *place)).encode()).hexdigest(16)
+    def _path(self, place: Place) -> Path:
+        """An entry's file on disk. Its name is the entry's name in Redis too."""
+        name = blake3(repr((self._version, _GENERATION, *place)).encode()).hexdigest(16)
+        return self._disk.folder.joinpath(place[0], name)
 
     def _fetch_once(
         self, data: Data, key: str, cls: type, compute: Callable[[], Any], memory_only: bool
     ) -> tuple[Any, str]:
-        place = data.id, key
-        if (flight := self._join_flight(place)).value is not None:
-            return flight.value, "memory"
-        name, claim, tier, stored = self._name(place), None, "computed", self._is_stored(data.id)
+        """One thread leads the search of the slower tiers. If it fails, as on its own deadline, a waiter takes over."""
+        place, own = (data.id, key), _Flight()
+        while (flight := self._flights.setdefault(place, own)) is not own:
+            while not flight.settled.wait(0.1):
+                report("waiting for another request", 0, 1)
+            if flight.value is not None:
+                return flight.value, "memory"
+        name, claim, stored = self._path(place).name, None, self._is_stored(data.id)
         with ExitStack() as held:
             held.callback(lambda: self._flights.pop(place).settled.set())
             if stored or data.stored:
                 held.callback(self._drop_if_deleted, data.id)
-            if (value := self._memory.get(place)) is not None:
-                return value, "memory"
-            if stored and not memory_only:
-                if (value := self._from_disk(place, cls)) is None:
+            value, tier = self._memory.get(place), "memory"
+            if value is None and stored and not memory_only:
+                value, tier = self._from_disk(place, cls), "disk"
+                if value is None:
                     with _tolerating("disk"):
-                        claim = held.enter_context(closing(self._disk.claim(data.id, name)))
+                        claim = self._disk.claim(self._path(place), held)
                         value = self._from_disk(place, cls)
-                if value is not None:
-                    flight.deliver(value)
-                    return value, "disk"
+            if value is not None:
+                own.value = value
+                return value, tier
             with _tolerating("redis"):
                 if self._redis and not memory_only and (content := self._redis.read(data.id, name)) is not None:
                     value, tier = decode(name, cls, content), "redis"
             began = time.monotonic()
             if value is None:
-                value = compute()
-            entry = Entry(name, value, time.monotonic() - began)
-            flight.deliver(value)
-            self._memory.put(place, value, entry, brief=memory_only or not stored, stored=stored)
+                value, tier = compute(), "computed"
+            entry, own.value = Entry(name, value, time.monotonic() - began), value
+            own.settled.set()
+            self._memory.put(place, Held(entry, brief=memory_only or not stored, stored=stored))
             if not memory_only:
-                self._write(place, cls, entry, claim, held.pop_all(), share=tier == "computed")
+                self._write(place, entry, claim, held.pop_all(), share=tier == "computed")
         return value, tier
 
-    def _join_flight(self, place: Key) -> _Flight:
-        """A flight that has delivered its value, or else a new one, which the caller must lead and end.
-
-        If a leader fails, as on its own deadline, one of those waiting takes over.
-        """
-        own = _Flight()
-        while (flight := self._flights.setdefault(place, own)) is not own:
-            while not flight.settled.wait(0.1):
-                report("waiting for another request", 0, 1)
-            if flight.value is not None:
-                return flight
-        return own
-
-    def _from_disk(self, place: Key, cls: type) -> Any:
-        dataset_id, name = place[0], self._name(place)
+    def _from_disk(self, place: Place, cls: type) -> Any:
+        path, value = self._path(place), None
         with _tolerating("disk"):
-            if (found := self._disk.read(dataset_id, name)) is None:
-                return None
-            value = decode(name, cls, found[0])
-            self._memory.put(place, value, Entry(name, value), is_intact=found[1])
+            with suppress(FileNotFoundError):
+                content, is_intact = self._disk.read(path)
+                value = decode(path.name, cls, content)
+                self._memory.put(place, Held(Entry(path.name, value), is_intact=is_intact))
             return value
-        self._disk.drop(dataset_id, name)
+        remove(path)  # It is damaged.
         return None
 
-    def _write(self, place: Key, cls: type, entry: Entry, claim: Claim | None, held: ExitStack, *, share: bool) -> None:
+    def _write(self, place: Place, entry: Entry, claim: IO[bytes] | None, held: ExitStack, *, share: bool) -> None:
         """Write `entry`, then release `held`. A large one is written after the answer, unless writes are piling up."""
         dataset_id, redis = place[0], self._redis if share else None
         brief = not self._is_stored(dataset_id)
@@ -197,10 +189,10 @@ class Cache:
                 if redis:
                     redis.write(dataset_id, entry, brief=brief)
                 if claim:
-                    self._disk.write(claim, entry)
+                    self._disk.write(self._path(place), claim, entry)
                 if claim and entry.mapped_bytes:
-                    # Map the cache's file in place of the scratch file that the arrays were built in, and so free it.
-                    self._from_disk(place, cls)
+                    # Map the cache's file in place of the working file that the arrays were built in, and so free it.
+                    self._from_disk(place, type(entry.value))
 
         if entry.size < _WRITTEN_BEHIND_FROM_BYTES or not self._writes_behind.acquire(blocking=False):
             return write()
@@ -216,16 +208,15 @@ class Cache:
     def _keep_up(self) -> None:
         since = time.monotonic()
         while not self._closed.wait(_UPKEEP_SECONDS):
-            for dataset_id in self._memory.stored_ids():
+            for dataset_id in {place[0] for place, held in self._memory.entries() if held.stored}:
                 self._drop_if_deleted(dataset_id)
             self._memory.drop_expired()
             # The other tiers never see a hit in memory, and would take the busiest entries for the least used.
             in_use, since = self._memory.used_since(since), time.monotonic()
             for place in in_use:
-                self._disk.touch(place[0], self._name(place))
+                note_use(self._path(place))
             if self._redis:
-                self._redis.recover()
-                self._redis.touch({dataset_id for dataset_id, _ in in_use})
+                self._redis.keep_up({dataset_id for dataset_id, _ in in_use})
 
 
 @contextmanager

@@ -4,14 +4,14 @@
     snapshots/<n>        what the first n commits add up to, so that older ones can go
     objects/<id>-<size>  a large file. Each upload gets a new id, so deleting one never harms a later upload
 
-In the log, what a key becomes is a small file's text, {"object": name}, {"files": {...}} for a folder, or null.
+In the log, what a key becomes is null, a small file's text, [name] for an object, or a folder: {file name: value}.
 """
 
 import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
@@ -49,7 +49,7 @@ class Commit(NamedTuple):
     follows: str | None = None
 
     def objects(self) -> set[str]:
-        return {name for _, value in self.edits for name in objects_in(value)}
+        return objects_in(value for _, value in self.edits)
 
 
 class Bucket:
@@ -69,8 +69,8 @@ class Bucket:
         """Refuse a server that would let two writers make the same commit."""
         self.keys("snapshots")  # Unlike a put, this fails if the bucket is missing.
         self.create("format.json", seal({}))
-        marker = self._document(self.get("format.json"), "format.json")
-        if self.create("format.json", seal(marker)):
+        self._document(self.get("format.json"), "format.json")
+        if self.create("format.json", seal({})):
             raise StorageUnavailableError(f"The server of {self._url} ignores If-None-Match, so writes could be lost.")
 
     def get(self, key: str) -> bytes:
@@ -218,26 +218,21 @@ def size_of(name: str) -> int:
     return int(name.rpartition("-")[2])
 
 
-def objects_in(value: Any) -> list[str]:
-    """The objects that a key's value in the log refers to."""
-    if not isinstance(value, dict):
-        return []
-    return (
-        [value["object"]] if "object" in value else list(chain.from_iterable(map(objects_in, value["files"].values())))
-    )
+def objects_in(values: Iterable[Any]) -> set[str]:
+    """The objects that some values in the log refer to."""
+    files = (file for value in values for file in (value.values() if isinstance(value, dict) else [value]))
+    return {file[0] for file in files if isinstance(file, list)}
 
 
 def _fold(state: dict[str, Any], edits: list[tuple[str, Any]]) -> None:
-    """Do to `state` what the edits do to a folder."""
+    """Do to `state` what the edits do to a data folder. A key such as jobs/<job>/<file> is kept in its folder."""
     for key, value in edits:
         parent, _, name = key.rpartition("/")
-        within, name = (state.get(parent, {}).get("files", {}), name) if "/" in parent else (state, key)
+        within, name = (state.get(parent, {}), name) if "/" in parent else (state, key)
         if value is None:
             within.pop(name, None)
-        elif name in within and isinstance(value, dict) and "files" in value:
-            within[name]["files"].update(value["files"])
         else:
-            within[name] = value
+            within[name] = within.get(name, {}) | value if isinstance(value, dict) else value
 
 
 def _client(url: str, seconds: int) -> S3Store:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -56,10 +56,13 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[IO[bytes]]:
-    """Excludes other threads and processes alike. The system releases the lock if its holder is killed."""
+def locked(path: Path, *, wait: bool = True) -> Iterator[IO[bytes]]:
+    """Excludes other threads and processes alike. The system releases the lock if its holder is killed.
+
+    Unless it may `wait`, it raises BlockingIOError while someone else has the lock.
+    """
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield file
 
 
@@ -93,3 +96,20 @@ class Allowance:
             if (used := used + n_bytes * (take and n_bytes <= free)) != bound:
                 os.pwrite(file.fileno(), used.to_bytes(8, "little"), 0)
             return free
+
+
+def evict(files: Iterable[Path], charge: Callable[[int], int], most: int, delete: Callable[[Path], None]) -> int:
+    """Delete the files read longest ago until the `charge`s for the others' sizes add up to `most`. Returns their sum.
+
+    A file with a suffix is being written, and stays.
+    """
+    found = []
+    for path in files:
+        with suppress(FileNotFoundError):
+            found.append(((status := path.stat()).st_atime_ns, charge(status.st_size), path))
+    used = sum(charged for _, charged, _ in found)
+    for _, charged, path in sorted(found):
+        if used > most and not path.suffix:
+            used -= charged
+            delete(path)
+    return used

@@ -62,20 +62,18 @@ class Mirror(Folder):
         self.in_touch_since, self._checked_at = time.time(), -math.inf
         # The objects that this process has uploaded and no commit may refer to, with their stages and times.
         self._uncommitted: dict[str, tuple[Path, float]] = {}
-        self._closed, self._wants_snapshot = threading.Event(), threading.Event()
+        self._closed = threading.Event()
         with self._committing():
             if self._position().get("url") != self.url:
                 self._replace_all({})
         if any(settings.data_dir.glob("datasets/*")):
             logger.warning("With store_url, the data folder's own datasets are not served. See dppserve copy-to-store.")
         self._poll()
-        self._follower = threading.Thread(target=self._follow, name="bucket-follower", daemon=True)
-        self._follower.start()
-        threading.Thread(target=self._tidy, name="bucket-upkeep", daemon=True).start()
+        self._follower = self._every(_POLL_SECONDS, self._poll)
+        self._every(_SWEEP_SECONDS, self._tidy)
 
     def close(self) -> None:
         self._closed.set()
-        self._wants_snapshot.set()
         self._follower.join(1)
 
     def trouble(self) -> str | None:
@@ -169,7 +167,7 @@ class Mirror(Folder):
                 time.sleep(min(4 * took, 1))
         self._delete_objects(unused)
         if number % _COMMITS_A_SNAPSHOT == 0:
-            self._wants_snapshot.set()
+            threading.Thread(target=self._tidy, args=[False], daemon=True).start()
         return result
 
     def _as_commit(self, edits: Edits, follows: Path | None) -> Commit:
@@ -198,14 +196,19 @@ class Mirror(Folder):
                 self.bucket.delete("objects", names)
 
     def _owner_of(self, turn: str) -> bytes | None:
+        """The replica that has claimed a turn, unless its claim has lapsed."""
         with suppress(FileNotFoundError):
             if time.time() - (self.root / turn).stat().st_mtime < _TURN_SECONDS:
                 return (self.root / turn).read_bytes()
         return None
 
-    def _follow(self) -> None:
-        while not self._closed.wait(_POLL_SECONDS):
-            self._poll()
+    def _every(self, seconds: float, task: Callable[[], None]) -> threading.Thread:
+        def repeat() -> None:
+            while not self._closed.wait(seconds):
+                task()
+
+        (thread := threading.Thread(target=repeat, name="bucket-upkeep", daemon=True)).start()
+        return thread
 
     def _poll(self) -> None:
         """Catch up, and note for every other thread whether that works."""
@@ -225,6 +228,7 @@ class Mirror(Folder):
                 self.in_touch_since = time.time()
 
     def _catch_up(self) -> None:
+        """Replay the commits that the folder lacks. If the log no longer has them, build the folder again."""
         began = time.time()
         check = began - self._checked_at > _CHECK_SECONDS or not self.has(_POSITION)
         if check and not self._is_sound():
@@ -305,26 +309,17 @@ class Mirror(Folder):
                 if isinstance(error := download.exception(), StorageUnavailableError):
                     raise error
 
-    def _tidy(self) -> None:
-        due = time.monotonic() + _SWEEP_SECONDS
-        while True:
-            self._wants_snapshot.wait(due - time.monotonic())
-            self._wants_snapshot.clear()
-            if self._closed.is_set():
-                return
-            with suppress(StorageUnavailableError, OSError):
-                self.bucket.shorten_log()
-                if time.monotonic() >= due:
-                    self.objects.sweep()
-            if time.monotonic() >= due:
-                due = time.monotonic() + _SWEEP_SECONDS
+    def _tidy(self, sweep: bool = True) -> None:
+        with suppress(StorageUnavailableError, OSError):
+            self.bucket.shorten_log()
+            if sweep:
+                self.objects.sweep()
 
     def _decoded(self, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value if value is None else value.encode()
-        if "object" in value:
-            return self.objects.link(value["object"])
-        return {name: self._decoded(file) for name, file in value["files"].items()}
+        """The inverse of `_encoded`."""
+        if isinstance(value, dict):
+            return {name: self._decoded(file) for name, file in value.items()}
+        return self.objects.link(value[0]) if isinstance(value, list) else value if value is None else value.encode()
 
     def _number(self) -> int:
         if (number := self._position().get("number")) is None:
@@ -351,8 +346,9 @@ class Mirror(Folder):
 
 
 def _encoded(value: Value) -> Any:
+    """A key's value as the log holds it."""
     if isinstance(value, dict):
-        return {"files": {name: _encoded(file) for name, file in value.items()}}
+        return {name: _encoded(file) for name, file in value.items()}
     if isinstance(value, Path):  # From `keep`, a link that a reload may have removed; otherwise a dataset's part.
-        return {"object": value.name if value.parent.name == "links" else value.readlink().name}
+        return [value.name if value.parent.name == "links" else value.readlink().name]
     return value if value is None else value.decode()

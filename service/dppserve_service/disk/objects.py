@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dppserve_service.disk.bucket import Bucket, objects_in, size_of
-from dppserve_service.disk.files import BLOCK_BYTES, Allowance, locked, remove
+from dppserve_service.disk.files import BLOCK_BYTES, Allowance, evict, locked, remove
 from dppserve_service.disk.folder import Folder
 
 
@@ -68,20 +68,10 @@ class Objects:
         unused = {name for name in names if not self.n_users(name)}
         if doomed := unused & self._unused_before:
             # The folder is only a cache, so the log has the last word.
-            doomed -= {name for value in self._bucket.state()[2].values() for name in objects_in(value)}
+            doomed -= objects_in(self._bucket.state()[2].values())
             self._bucket.delete("objects", list(doomed))
             self.forget(doomed)
         self._unused_before = unused
 
     def _evict_for(self, n_bytes: int) -> int:
-        """Remove the copies used longest ago until `n_bytes` more fit. Returns the bytes still in use."""
-        copies = []
-        for name in self._folder.entries("objects"):
-            with suppress(FileNotFoundError):
-                copies.append((self.path(name).stat().st_atime_ns, name))
-        used = sum(size_of(name) + BLOCK_BYTES for _, name in copies)
-        for _, name in sorted(copies):
-            if used + n_bytes > self._allowance.limit:
-                used -= size_of(name) + BLOCK_BYTES
-                remove(self.path(name))
-        return used
+        return evict(self._copies.iterdir(), lambda size: size + BLOCK_BYTES, self._allowance.limit - n_bytes, remove)
