@@ -5,9 +5,8 @@ import pytest
 from scipy.special import expit, logsumexp
 
 from dppserve import Kernel, Observation, Similarity, fit_kernel, rerank
+from dppserve.learning.items import NamedItems
 from dppserve.learning.likelihood import SwapLikelihood
-from dppserve.learning.observations import check_observations
-from dppserve.learning.preparation import QualityModel, restrict
 from tests.slates import gaussian
 
 TOPICS = np.arange(120) // 3
@@ -80,7 +79,8 @@ def test_the_pseudo_likelihood_and_its_gradient_match_determinants():
     points, traits = rng.normal(size=(7, 3)), rng.normal(size=(7, 1))
     seen = [Observation(rng.permutation(6)[:size], rng.permutation(7)[:6], rng.normal(size=6)) for size in (1, 3, 3, 6)]
     similarity = Similarity.of_features(points, Kernel(bandwidth=1.0))
-    items, checked = restrict(similarity, QualityModel(7, None, traits), check_observations(seen, 7))
+    items = NamedItems(similarity, seen, None, traits)
+    checked = items.observations
 
     def direct(parameters):
         matrix, total = gaussian(points, np.exp(parameters[0])), 0.0
@@ -92,7 +92,7 @@ def test_the_pseudo_likelihood_and_its_gradient_match_determinants():
                     rows = one.rows[np.append(rest, other)]
                     weights[other] = logits[other] + parameters[2] * np.linalg.slogdet(matrix[np.ix_(rows, rows)])[1]
                 total += weights[item] - logsumexp(list(weights.values()))
-        return total
+        return total / len(seen)
 
     parameters = np.array([0.2, -0.3, 1.7, 0.5, 0.8])
     value, gradient = SwapLikelihood(items, checked)(parameters, with_bandwidth=True)

@@ -8,9 +8,9 @@ from scipy.special import logsumexp
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.learning.fitting import fit_kernel
-from dppserve.learning.likelihood import Likelihood
-from dppserve.learning.observations import Observation, check_observations
-from dppserve.learning.preparation import QualityModel, restrict
+from dppserve.learning.items import NamedItems
+from dppserve.learning.likelihood import DppLikelihood
+from dppserve.learning.observations import Observation
 from tests.slates import BANDWIDTH, DIVERSITY, INTERCEPT, WEIGHTS, draw_dpp, gaussian, simulate
 
 
@@ -36,7 +36,7 @@ def test_value_and_gradient_match_enumeration(seed, fixed_size):
         chosen = rng.permutation(length)[: rng.integers(1, length + 1)]
         observations.append(Observation(chosen, rng.permutation(7)[:length], rng.normal(size=length)))
     similarity = Similarity.of_features(points, Kernel(bandwidth=1.5))
-    items, checked = restrict(similarity, QualityModel(7, None, traits), check_observations(observations, 7))
+    items = NamedItems(similarity, observations, None, traits)
 
     def enumerated(parameters):
         matrix, total = gaussian(points, 1.5 * np.exp(parameters[0])), 0.0
@@ -47,13 +47,13 @@ def test_value_and_gradient_match_enumeration(seed, fixed_size):
             z = (scores - scores.mean()) / (scores.std() or 1)
             logs = log_quality[rows] + z * np.exp(parameters[1]) / 2
             total += log_probability(matrix[np.ix_(rows, rows)], logs, observation.chosen, fixed_size)
-        return total
+        return total / len(observations)
 
     parameters = rng.normal(size=6) * 0.6 + [0, seed, 0, 10 * (seed - 2), 0, 0]
-    value, gradient = Likelihood(items, checked, fixed_size)(parameters, with_bandwidth=True)
+    value, gradient = DppLikelihood(items, items.observations, fixed_size)(parameters, with_bandwidth=True)
     assert value == pytest.approx(enumerated(parameters), rel=1e-8)
     slopes = [(enumerated(parameters + step) - enumerated(parameters - step)) / 2e-5 for step in 1e-5 * np.eye(6)]
-    np.testing.assert_allclose(gradient, slopes, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(gradient, slopes, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("fixed_size", [False, True])

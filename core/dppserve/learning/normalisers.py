@@ -1,14 +1,16 @@
-"""Normalising constants of many small DPPs at once, with their derivatives.
+"""The part of a DPP's log-likelihood that is not the chosen items' determinant, for a stack of small DPPs at once.
 
 L = Q C Q, with C of unit diagonal and logits u = log q². With p = q² / (1 + q²), the matrix M = I - P + P^½ C P^½ has a
 unit diagonal at any scale of quality, and det(I + L) = det M · Π (1 + q²). An m-DPP is that DPP given its size.
+
+Both functions give Σ (log Π q² over the chosen - log normaliser), how often each item (g, n) is expected to be chosen,
+and the first's derivative as C (g, n, n) moves along `change`. They are exact, in O(g n³).
 """
 
-from dataclasses import dataclass
-
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
+from dppserve.learning.observations import Stack
 from dppserve.runtime.arrays import Floats, Indices
 
 # Eigenvalues of the marginal kernel keep 13 digits when its odds are scaled by no more than e to this power.
@@ -16,64 +18,56 @@ _SAFE_TILT = 7.0
 _MAX_TILT = 30.0
 
 
-@dataclass(frozen=True)
-class Normaliser:
-    """For g groups of n items: the log normaliser less Σ log(1 + q²), summed over each group's observations.
-
-    `logits` are the u it holds for. `counts` (g, n) is how often each item is expected to be chosen, and `slopes`
-    (g, n, n) is the derivative in C, if asked for.
-    """
-
-    logits: Floats
-    total: float
-    counts: Floats
-    slopes: Floats | None
-
-
-def any_size(correlations: Floats, logits: Floats, repeats: Floats, with_slopes: bool) -> Normaliser:
-    """For DPPs observed `repeats` (g,) times each. Exact, in O(g n³)."""
-    inside, outside, log_det, inverse = _balanced(correlations, logits)
-    counts = repeats[:, None] * (1 - outside**2 * np.diagonal(inverse, axis1=1, axis2=2))
-    slopes = repeats[:, None, None] * _scaled(inverse, inside, inside) if with_slopes else None
-    return Normaliser(logits, float(repeats @ log_det), counts, slopes)
+def any_size(stack: Stack, correlations: Floats, logits: Floats, change: Floats | None) -> tuple[float, Floats, float]:
+    """For DPPs."""
+    value, inside, outside, inverse = _balanced(stack, correlations, logits)
+    counts = stack.repeats[:, None] * (1 - outside**2 * np.diagonal(inverse, axis1=1, axis2=2))
+    if change is None:
+        return value, counts, 0.0
+    return value, counts, -float(np.vdot(_scaled(inverse, stack.repeats[:, None] * inside, inside), change))
 
 
 def given_sizes(
-    correlations: Floats, logits: Floats, groups: Indices, sizes: Indices, repeats: Floats, with_slopes: bool
-) -> Normaliser:
-    """For m-DPPs: group `groups[k]` was observed `repeats[k]` times at size `sizes[k]` >= 1. Exact, in O(g n³)."""
-    n_groups, n = logits.shape
-    totals = np.bincount(groups, repeats, n_groups)
+    stack: Stack, correlations: Floats, logits: Floats, change: Floats | None
+) -> tuple[float, Floats, float]:
+    """For m-DPPs, each at its subset's size m >= 1."""
+    (n_groups, n), totals = logits.shape, stack.repeats
+    # Group `groups[k]` was observed `repeats[k]` times at size `sizes[k]`.
+    pairs = np.concatenate([owners * (n + 1) + chosen.shape[1] for owners, chosen in stack.subsets])
+    pairs, repeats = np.unique(pairs, return_counts=True)
+    groups, sizes = np.divmod(pairs, n + 1)
     # An m-DPP ignores the scale of quality, so take one at which the DPP is about as large as the observations.
-    typical = np.rint(np.bincount(groups, repeats * sizes, n_groups) / totals).astype(np.int64)
+    typical = np.rint(stack.counts.sum(axis=1) / totals).astype(np.int64)
     logits = logits - np.sort(logits, axis=1)[np.arange(n_groups), n - typical][:, None]
-    for attempts_left in range(8, -1, -1):
-        inside, outside, log_det, inverse = _balanced(correlations, logits)
+    for _ in range(9):
+        value, inside, outside, inverse = _balanced(stack, correlations, logits)
         chances, vectors = np.linalg.eigh(np.eye(n) - _scaled(inverse, outside, outside))
         chances = np.clip(chances, 0, 1)
         tilts = _tilts(chances[groups], sizes)
         drift = np.bincount(groups, repeats * tilts, n_groups) / totals
-        if np.abs(drift).max() <= _SAFE_TILT or not attempts_left:
+        if np.abs(drift).max() <= _SAFE_TILT:
             break
         logits = logits + drift[:, None]
 
     log_chances, derivatives = _size_probabilities(chances[groups], sizes, tilts)
-    pulls = np.zeros((n_groups, n))
+    pulls, slope = np.zeros((n_groups, n)), 0.0
     np.add.at(pulls, groups, repeats[:, None] * derivatives)
     counts = np.einsum("gij,gj->gi", vectors**2, chances * (totals[:, None] + (1 - chances) * pulls))
-    slopes = None
-    if with_slopes:
+    if change is not None:
         mixed = _scaled(inverse, inside, outside) @ vectors
-        slopes = totals[:, None, None] * _scaled(inverse, inside, inside) + (mixed * pulls[:, None]) @ mixed.mT
-    return Normaliser(logits, float(totals @ log_det + repeats @ log_chances), counts, slopes)
+        slopes = _scaled(inverse, totals[:, None] * inside, inside) + (mixed * pulls[:, None]) @ mixed.mT
+        slope = -float(np.vdot(slopes, change))
+    return value - float(repeats @ log_chances), counts, slope
 
 
-def _balanced(correlations: Floats, logits: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """√p, √(1 - p), log det M and M⁻¹."""
+def _balanced(stack: Stack, correlations: Floats, logits: Floats) -> tuple[float, Floats, Floats, Floats]:
+    """The value for DPPs, √p, √(1 - p) and M⁻¹."""
     inside, outside = np.sqrt(expit(logits)), np.sqrt(expit(-logits))
     matrix = _scaled(correlations, inside, inside)
     np.einsum("gii->gi", matrix)[:] += outside**2
-    return inside, outside, np.linalg.slogdet(matrix)[1], np.linalg.inv(matrix)
+    passed_over = stack.repeats[:, None] - stack.counts
+    coins = np.vdot(stack.counts, log_expit(logits)) + np.vdot(passed_over, log_expit(-logits))
+    return float(coins - stack.repeats @ np.linalg.slogdet(matrix)[1]), inside, outside, np.linalg.inv(matrix)
 
 
 def _scaled(matrices: Floats, rows: Floats, columns: Floats) -> Floats:
@@ -81,7 +75,7 @@ def _scaled(matrices: Floats, rows: Floats, columns: Floats) -> Floats:
 
 
 def _tilts(chances: Floats, sizes: Indices) -> Floats:
-    """For each row, the log factor on the odds at which just under `sizes` of the coins come up on average."""
+    """For each row of coins, the log factor on their odds at which just under `sizes` come up on average."""
     tilts, step = np.zeros(len(sizes)), _MAX_TILT / 2
     while step > 0.01:
         raised = chances * np.exp(tilts)[:, None]
@@ -107,6 +101,5 @@ def _size_probabilities(chances: Floats, sizes: Indices, tilts: Floats) -> tuple
         coefficients += terms.real
         derivatives += (terms[:, None] * (radii * turn - 1) / factors).real
     coefficients = np.maximum(coefficients, 1e-13)
-    return np.log(coefficients / n_points) + np.log(norms).sum(axis=1) - sizes * tilts, derivatives / coefficients[
-        :, None
-    ]
+    log_chances = np.log(coefficients / n_points) + np.log(norms).sum(axis=1) - sizes * tilts
+    return log_chances, derivatives / coefficients[:, None]

@@ -1,8 +1,9 @@
-"""Observed subsets: checked, renumbered over the items that they name, and stacked by shape."""
+"""Observed subsets: checked, and stacked by shape."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,20 +40,30 @@ class Checked:
     z: Floats | None
 
 
-@dataclass(frozen=True)
 class Stack:
     """g groups of n candidates; a group is all observations with the same candidates and scores.
 
-    `counts` (g, n) is how often each was chosen in the group's `repeats` (g,) observations. `subsets` has one entry for
-    each size m: the groups (k,) and the chosen positions (k, m). `tallies` has rows (group, size, observations).
+    `counts` (g, n) is how often each candidate was chosen in its group's `repeats` (g,) observations. `subsets` has one
+    entry for each size m > 0: the groups (k,) and the chosen positions (k, m).
     """
 
-    rows: Indices
-    z: Floats
-    counts: Floats
-    repeats: Floats
-    subsets: list[tuple[Indices, Indices]]
-    tallies: Indices
+    def __init__(self, groups: list[list[Checked]]) -> None:
+        self.rows = np.stack([group[0].rows for group in groups])
+        self.z = np.stack([np.zeros(len(first.rows)) if first.z is None else first.z for first, *_ in groups])
+        self.repeats, self.counts = np.array([len(group) for group in groups]), np.zeros(self.rows.shape)
+        owners, chosen = np.repeat(np.arange(len(groups)), self.repeats), [seen.chosen for g in groups for seen in g]
+        by_size = grouped(map(len, chosen)).items()
+        self.subsets = [(owners[ks], np.stack([chosen[k] for k in ks])) for size, ks in by_size if size]
+        for numbers, positions in self.subsets:
+            np.add.at(self.counts, (numbers[:, None], positions), 1)
+
+
+def grouped(keys: Iterable[Hashable]) -> dict[Any, list[int]]:
+    """The places at which each of `keys` stands."""
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    return places
 
 
 def check_observations(observations: Sequence[Observation], n_items: int) -> list[Checked]:
@@ -77,40 +88,14 @@ def check_observations(observations: Sequence[Observation], n_items: int) -> lis
 
 def stack_observations(observations: Sequence[Checked], fixed_size: bool) -> list[Stack]:
     """Group the observations that share a normaliser, and stack the groups of equal length."""
-    groups: dict[tuple[object, ...], list[Checked]] = defaultdict(list)
-    contents: dict[int, bytes] = {}
-    for observation in observations:
-        if id(observation.rows) not in contents:
-            contents[id(observation.rows)] = observation.rows.tobytes()
-        # Scores can set items so far apart that no one scale of quality suits several sizes.
-        scored = () if observation.z is None else (observation.z.tobytes(), fixed_size and len(observation.chosen))
-        groups[contents[id(observation.rows)], *scored].append(observation)
-    by_length: dict[int, list[list[Checked]]] = defaultdict(list)
-    for group in groups.values():
-        by_length[len(group[0].rows)].append(group)
-    return [
-        _stack(alike[begin : begin + step])
-        for length, alike in by_length.items()
-        for step in [max(1, _STACK_ENTRIES // length**2)]
-        for begin in range(0, len(alike), step)
-    ]
-
-
-def _stack(groups: list[list[Checked]]) -> Stack:
-    rows = np.stack([group[0].rows for group in groups])
-    z, counts = np.zeros(rows.shape), np.zeros(rows.shape)
-    by_size: dict[int, list[tuple[int, Indices]]] = defaultdict(list)
-    for number, group in enumerate(groups):
-        if group[0].z is not None:
-            z[number] = group[0].z
-        for observation in group:
-            counts[number, observation.chosen] += 1
-            by_size[len(observation.chosen)].append((number, observation.chosen))
-    subsets = [
-        (np.array([number for number, _ in pairs]), np.stack([chosen for _, chosen in pairs]))
-        for size, pairs in by_size.items()
-        if size
-    ]
-    tally = Counter((number, size) for size, pairs in by_size.items() for number, _ in pairs)
-    tallies = np.array([(*key, count) for key, count in tally.items()])
-    return Stack(rows, z, counts, np.array([float(len(group)) for group in groups]), subsets, tallies)
+    contents = {key: rows.tobytes() for key, rows in {id(seen.rows): seen.rows for seen in observations}.items()}
+    # Scores can set items so far apart that no one scale of quality suits several sizes.
+    keys = (
+        (contents[id(seen.rows)], None if seen.z is None else (seen.z.tobytes(), fixed_size and len(seen.chosen)))
+        for seen in observations
+    )
+    groups, stacks = [[observations[number] for number in numbers] for numbers in grouped(keys).values()], []
+    for length, alike in grouped(len(group[0].rows) for group in groups).items():
+        step = max(1, _STACK_ENTRIES // length**2)
+        stacks += [Stack([groups[k] for k in alike[begin : begin + step]]) for begin in range(0, len(alike), step)]
+    return stacks
