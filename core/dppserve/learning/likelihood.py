@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dppserve.learning.items import NamedItems
-from dppserve.learning.normalisers import any_size, given_sizes
+from dppserve.learning.normalisers import any_size, given_sizes, inverted
 from dppserve.learning.observations import Checked, Stack, stack_observations
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.blocks import report
@@ -76,9 +76,10 @@ class DppLikelihood(Likelihood):
         value, expected, slope = (given_sizes if self.fixed_size else any_size)(stack, geometry, logits, change)
         for groups, chosen in stack.subsets:
             minors = groups[:, None, None], chosen[:, :, None], chosen[:, None, :]
-            value += np.linalg.slogdet(blocks := geometry[minors])[1].sum()
+            log_dets, inverses = inverted(geometry[minors])
+            value += log_dets.sum()
             if change is not None:
-                slope += np.vdot(np.linalg.inv(blocks), change[minors])
+                slope += np.vdot(inverses, change[minors])
         return value, stack.counts - expected, slope, 0.0
 
 
@@ -101,7 +102,7 @@ class SwapLikelihood(Likelihood):
         for groups, chosen in stack.subsets:
             with_all = blocks[groups[:, None], chosen]
             among = np.take_along_axis(with_all, chosen[:, None, :], axis=2)
-            inverse = np.linalg.inv(among + _LEAST_NOVELTY * np.eye(chosen.shape[1]))
+            _, inverse = inverted(among + _LEAST_NOVELTY * np.eye(chosen.shape[1]))
             solved = inverse @ with_all
             beside_all = 1 + _LEAST_NOVELTY - (solved * with_all).sum(axis=1, keepdims=True)
             novelties = beside_all + solved**2 / np.diagonal(inverse, axis1=1, axis2=2)[:, :, None]

@@ -12,10 +12,13 @@ from scipy.special import expit, log_expit
 
 from dppserve.learning.observations import Stack
 from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiling import lean_vectorised
 
 # Eigenvalues of the marginal kernel keep 13 digits when its odds are scaled by no more than e to this power.
 _SAFE_TILT = 7.0
 _MAX_TILT = 30.0
+# Up to this many rows, a plain loop inverts a matrix quicker than LAPACK does.
+_SMALL = 128
 
 
 def any_size(stack: Stack, correlations: Floats, logits: Floats, change: Floats | None) -> tuple[float, Floats, float]:
@@ -67,7 +70,32 @@ def _balanced(stack: Stack, correlations: Floats, logits: Floats) -> tuple[float
     np.einsum("gii->gi", matrix)[:] += outside**2
     passed_over = stack.repeats[:, None] - stack.counts
     coins = np.vdot(stack.counts, log_expit(logits)) + np.vdot(passed_over, log_expit(-logits))
-    return float(coins - stack.repeats @ np.linalg.slogdet(matrix)[1]), inside, outside, np.linalg.inv(matrix)
+    log_dets, inverse = inverted(matrix)
+    return float(coins - stack.repeats @ log_dets), inside, outside, inverse
+
+
+def inverted(matrices: Floats) -> tuple[Floats, Floats]:
+    """The log determinants and inverses of positive definite `matrices` (g, n, n), which may be overwritten."""
+    if matrices.shape[1] > _SMALL:
+        return np.linalg.slogdet(matrices)[1], np.linalg.inv(matrices)
+    matrices, pivots = np.ascontiguousarray(matrices), np.empty(matrices.shape[:2])
+    _gauss_jordan(matrices, pivots, np.empty(matrices.shape[1]))
+    return np.log(np.abs(pivots)).sum(axis=1), matrices
+
+
+@lean_vectorised
+def _gauss_jordan(matrices: Floats, pivots: Floats, row: Floats) -> None:
+    """Invert each matrix in place. `row` is working space."""
+    for g in range(len(matrices)):
+        for k in range(len(row)):
+            pivot = pivots[g, k] = matrices[g, k, k]
+            for j in range(len(row)):
+                row[j], matrices[g, k, j] = (1.0 if j == k else matrices[g, k, j]) / pivot, 0.0
+            for i in range(len(row)):
+                factor = -1.0 if i == k else matrices[g, i, k]
+                for j in range(len(row)):
+                    matrices[g, i, j] -= factor * row[j]
+                matrices[g, i, k] = -factor * row[k]
 
 
 def _scaled(matrices: Floats, rows: Floats, columns: Floats) -> Floats:
