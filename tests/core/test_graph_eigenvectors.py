@@ -130,7 +130,7 @@ def test_factors_solve_the_shifted_system(edges):
     wheel = tuple(np.concatenate(pair) for pair in zip(edges, graphs.star(max(edges[1]) + 1), strict=True))
     graph = Graph.of_edges(*wheel)
     signals = np.random.default_rng(0).standard_normal((graph.n_nodes, 3))
-    smoothed = Factor(Laplacian(graph, "normalized"), eliminate(graph, Budget()), 0.3).smooth(signals)
+    smoothed = Factor(Laplacian(graph, "normalized"), eliminate(graph, Budget()), 0.3).smooth(signals.T).T
     shifted = graphs.dense_laplacian(*wheel, kind="normalized") + 0.3 * np.eye(graph.n_nodes)
     np.testing.assert_allclose(shifted @ smoothed, 0.3 * signals, atol=1e-12)
 

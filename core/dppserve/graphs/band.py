@@ -67,7 +67,7 @@ class Band:
         graph.require_size(size)
         operator, exact, notes = Laplacian(graph, laplacian), size == graph.n_components, graph.notes
         if exact:
-            vectors = operator.null_space.toarray()
+            vectors = operator.null_space.T
         else:
             vectors, note = _filtered_basis(operator, size)
             notes += (note,)
@@ -144,7 +144,7 @@ def _filtered_basis(laplacian: Laplacian, size: int) -> tuple[Floats, str]:
             break
 
     basis = np.empty((n, size))
-    basis[:, :n_components], basis[:, n_components:] = laplacian.null_space.toarray(), signals[:, :count]
+    basis[:, :n_components], basis[:, n_components:] = laplacian.null_space.T, signals[:, :count]
     del signals
     _rotate(basis, np.linalg.inv(np.linalg.cholesky(basis.T @ basis)).T)
     roughest = basis[:, -1]
@@ -175,10 +175,10 @@ def _sort_by_smoothness(laplacian: Laplacian, signals: Floats) -> Floats:
     n, width = signals.shape
     matrix, null_space = laplacian.matrix.astype(np.float32), laplacian.null_space
     blocks = [slice(begin, begin + _ROWS_AT_ONCE) for begin in range(0, n, _ROWS_AT_ONCE)]
-    constant = sum(null_space[rows].T @ signals[rows] for rows in blocks)
+    constant = sum(null_space[:, rows] @ signals[rows] for rows in blocks)
     gram, energy = np.zeros((width, width)), np.zeros((width, width))
     for rows in blocks:
-        signals[rows] -= null_space[rows] @ constant
+        signals[rows] -= null_space[:, rows].T @ constant
     for rows in blocks:
         block = signals[rows].astype(np.float64)
         gram += block.T @ block

@@ -9,7 +9,7 @@ any arithmetic is done. SciPy orders only as part of factorising, which cannot b
 out to fill the whole matrix.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from dppserve.graphs.graph import Graph
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiling import compiled, vectorised
+from dppserve.runtime.compiling import compiled, lean, lean_vectorised
 from dppserve.runtime.cost import Budget
 
 _WORK_BETWEEN_REPORTS = 2e8
@@ -27,8 +27,7 @@ _WORK_BETWEEN_REPORTS = 2e8
 _HEADROOM = 2.0**940
 
 
-@dataclass(frozen=True)
-class Elimination:
+class Elimination(NamedTuple):
     """Step k removes node `order[k]`, then joined to the later steps `rows[starts[k]:starts[k + 1]]`, sorted.
 
     `work` counts the multiply-adds of one factorisation.
@@ -89,7 +88,7 @@ def _minimum_degree(
     the live nodes it is joined to directly, and the removed nodes whose cliques it is in.
     """
     n = len(lengths)
-    cliques = np.empty(len(lists) + n, np.int32)
+    cliques = np.empty(int(max_fill) + n, np.int32)
     step_of, marked, outside = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
     # Nodes of equal degree d form a ring through slot n + d.
     after, before = np.empty(2 * n + 1, np.int64), np.empty(2 * n + 1, np.int64)
@@ -109,11 +108,6 @@ def _minimum_degree(
         pivot = after[lowest]
         after[lowest], before[after[pivot]] = after[pivot], lowest
         begin = end = starts[step]
-        if begin + n > len(cliques):
-            grown = np.empty(2 * len(cliques), np.int32)
-            for place in range(begin):
-                grown[place] = cliques[place]
-            cliques = grown
 
         marked[pivot] = step
         for entry in lists[first[pivot] : first[pivot] + lengths[pivot]]:
@@ -160,7 +154,7 @@ def _minimum_degree(
     return n, cliques
 
 
-@compiled
+@lean
 def _move(after: Indices, before: Indices, node: int, slot: int) -> None:
     """Take `node` out of its ring and put it first in that of `slot`."""
     after[before[node]], before[after[node]] = after[node], before[node]
@@ -177,53 +171,41 @@ class Factor:
 
     def __init__(self, laplacian: Laplacian, elimination: Elimination, shift: float, damping: float = 0.0) -> None:
         graph, order, n = laplacian.graph, elimination.order, laplacian.n_nodes
-        shift *= _HEADROOM
-        self._elimination, self._shift = elimination, shift
-        self._root_masses = np.sqrt(laplacian.masses[order])[:, None]
         self._shares, self.pivots = np.empty(len(elimination.rows)), np.empty(n)
-        self._step_of = np.argsort(order)
-        edges = (frozen(graph.starts), frozen(graph.neighbours), graph.weights * _HEADROOM, order, self._step_of)
-        leaks = shift * laplacian.masses + damping * _HEADROOM * laplacian.degrees
-        factors = (elimination.starts, elimination.rows, self._shares, self.pivots, leaks[order])
-        scratch = (np.zeros(n), np.full(n, -1), np.full(n, -1), elimination.starts.copy())
-        done = 0
+        self._elimination, self._shift, self._roots = elimination, shift * _HEADROOM, np.sqrt(laplacian.masses[order])
+        edges = frozen(graph.starts), frozen(graph.neighbours), graph.weights * _HEADROOM, np.argsort(order)
+        leaks = (self._shift * laplacian.masses + damping * _HEADROOM * laplacian.degrees)[order]
+        done, scratch = 0, (np.zeros(n), np.full(n, -1), np.full(n, -1), elimination.starts.copy())
         while done < n:
-            done = _factorise(done, *edges, *factors, *scratch)
+            done = _factorise(done, edges, elimination, self._shares, self.pivots, leaks, scratch)
             report("factorising the Laplacian", done, n)
 
     def smooth(self, signals: Floats) -> Floats:
-        """shift · (Laplacian + shift)⁻¹ applied to `signals` (n, k)."""
-        elimination = self._elimination
-        solution = np.ascontiguousarray(signals[elimination.order] * self._root_masses)
-        _solve(elimination.starts, elimination.rows, self._shares, self._shift / self.pivots, solution)
-        solution *= self._root_masses
-        return solution[self._step_of]
+        """shift · (Laplacian + shift)⁻¹ applied to each row of `signals` (k, n)."""
+        (order, starts, rows, _), signals = self._elimination, signals.copy()
+        scales, panel = self._shift / self.pivots, np.empty((len(order), 4))
+        for begin in range(0, len(signals), 4):
+            _solve((order, starts, rows), self._shares, scales, self._roots, signals[begin : begin + 4], panel)
+        return signals
 
 
-@compiled
+@lean
 def _factorise(
     done: int,
-    edge_starts: Indices,
-    neighbours: NDArray[np.int32],
-    weights: Floats,
-    order: Indices,
-    step_of: Indices,
-    starts: Indices,
-    rows: NDArray[np.int32],
+    edges: tuple[Indices, NDArray[np.int32], Floats, Indices],
+    elimination: Elimination,
     shares: Floats,
     pivots: Floats,
     leaks: Floats,
-    column: Floats,
-    waiting: Indices,
-    next_waiting: Indices,
-    cursors: Indices,
+    scratch: tuple[Floats, Indices, Indices, Indices],
 ) -> int:
     """Compute some columns after the first `done`, and return how many are then done.
 
     A column's `shares` are its node's weights over its pivot. Each finished column waits, in a linked list, at the
     next row it has to update.
     """
-    work = 0
+    (edge_starts, neighbours, weights, step_of), (order, starts, rows, _) = edges, elimination
+    (column, waiting, next_waiting, cursors), work = scratch, 0
     for step in range(done, len(order)):
         if work > _WORK_BETWEEN_REPORTS:
             return step
@@ -254,24 +236,36 @@ def _factorise(
     return len(order)
 
 
-@vectorised
-def _solve(starts: Indices, rows: NDArray[np.int32], shares: Floats, scales: Floats, signals: Floats) -> None:
-    """Forward substitution, scaling and back substitution, in place."""
-    n, width = signals.shape
-    own = np.empty(width)
-    for step in range(n):
-        for k in range(width):
-            own[k] = signals[step, k]
-        for place in range(starts[step], starts[step + 1]):
+@lean_vectorised
+def _solve(
+    pattern: tuple[Indices, Indices, NDArray[np.int32]],
+    shares: Floats,
+    scales: Floats,
+    roots: Floats,
+    signals: Floats,
+    panel: Floats,
+) -> None:
+    """Forward substitution, scaling and back substitution, in place, on up to four signals.
+
+    `panel` (n, 4) holds them in the order of elimination. Naming all four keeps them in registers.
+    """
+    order, starts, rows = pattern
+    for step in range(len(panel)):
+        for k in range(4):
+            panel[step, k] = signals[k, np.uint64(order[step])] * roots[step] if k < len(signals) else 0.0
+    for step in range(len(panel)):
+        a, b, c, d = panel[step, 0], panel[step, 1], panel[step, 2], panel[step, 3]
+        for place in range(np.uint64(starts[step]), np.uint64(starts[step + 1])):
             share, row = shares[place], np.uint32(rows[place])
-            for k in range(width):
-                signals[row, k] += share * own[k]
-    for step in range(n - 1, -1, -1):
-        for k in range(width):
-            own[k] = signals[step, k] * scales[step]
-        for place in range(starts[step], starts[step + 1]):
+            panel[row, 0], panel[row, 1] = panel[row, 0] + share * a, panel[row, 1] + share * b
+            panel[row, 2], panel[row, 3] = panel[row, 2] + share * c, panel[row, 3] + share * d
+    for step in range(len(panel) - 1, -1, -1):
+        scale = scales[step]
+        a, b, c, d = scale * panel[step, 0], scale * panel[step, 1], scale * panel[step, 2], scale * panel[step, 3]
+        for place in range(np.uint64(starts[step]), np.uint64(starts[step + 1])):
             share, row = shares[place], np.uint32(rows[place])
-            for k in range(width):
-                own[k] += share * signals[row, k]
-        for k in range(width):
-            signals[step, k] = own[k]
+            a, b = a + share * panel[row, 0], b + share * panel[row, 1]
+            c, d = c + share * panel[row, 2], d + share * panel[row, 3]
+        panel[step, 0], panel[step, 1], panel[step, 2], panel[step, 3] = a, b, c, d
+        for k in range(len(signals)):
+            signals[k, np.uint64(order[step])] = panel[step, k] * roots[step]

@@ -99,7 +99,7 @@ class Forest:
         operator, n = Laplacian(self.graph, self.laplacian), self.graph.n_nodes
         budget = workspace_budget("Ask for the samples without probabilities.")
         budget.require("The marginal kernel of these forests", dense_cost(n).seconds, dense_cost(n).bytes)
-        null_space = operator.null_space.toarray()
+        null_space = operator.null_space.T
         if not self.rate:
             return Spectrum.projection(np.eye(n) if self.rate is None else null_space)
         elimination = eliminate(self.graph, budget)

@@ -3,40 +3,27 @@
 A Krylov space grown from b random vectors holds min(b, multiplicity) copies of each eigenvalue. So fewer than b copies
 are all there are, and b copies call for another run, from new vectors, beside the eigenvectors already found.
 
-It runs on a transform of the Laplacian, whose largest eigenvalues ("gains") belong to the Laplacian's lowest.
+It runs on a function of the Laplacian whose largest eigenvalues, its *gains*, belong to the Laplacian's lowest.
+Vectors are rows throughout.
 """
 
+import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.graphs.factor import Elimination, Factor
-from dppserve.graphs.laplacian import Laplacian, LowPass
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.blocks import report
-from dppserve.runtime.cost import (
-    DENSE_SECONDS,
-    EIGH_SECONDS,
-    SCALAR_SECONDS,
-    SPARSE_SECONDS,
-    Budget,
-    Cost,
-)
+from dppserve.runtime.compiling import lean_vectorised
+from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, Budget, Cost
 
 # Eigenvalues closer than this share of their size are tied.
 TIE = 1e-9
-# Rounding may move the eigenvalue at the cut by this share of its size, or of the gap above it.
-_ACCURACY = 5e-12
-_EPSILON = float(np.finfo(np.float64).eps)
-WIDTH = 8
-_MAX_WIDTH = 64
-# A run that fails its first check seldom converges within this many more steps, and each check is a dense `eigh`.
-_USUAL_STEPS = 10
-_RESIDUAL = 1e-13
-_ROUNDING = 2e-15
 # Gains closer than this share of their size count as copies when deciding whether to run again.
 _CLUSTER = 1e-6
+_RESIDUAL, _ROUNDING = 1e-13, 2e-15
+_WIDTH, _MAX_WIDTH = 4, 64
 
 
 class UnresolvedError(Exception):
@@ -46,24 +33,16 @@ class UnresolvedError(Exception):
         self.estimate = estimate
 
 
-class Transform(Protocol):
-    """`seconds` is the cost for one signal."""
+class Transform(NamedTuple):
+    """`apply(signals)` takes `seconds` a signal.
 
+    `eigenvalues(gains, count)` gives the Laplacian's eigenvalues for descending gains, and raises `UnresolvedError` if
+    a cut after `count` of them is unsafe.
+    """
+
+    apply: Callable[[Floats], Floats]
+    eigenvalues: Callable[[Floats, int], Floats]
     seconds: float
-
-    def __call__(self, signals: Floats) -> Floats:
-        """The function of the Laplacian, applied to `signals` (n, k)."""
-
-    def eigenvalues(self, gains: Floats, count: int) -> Floats:
-        """The Laplacian's eigenvalues for descending `gains`; `UnresolvedError` if a cut after `count` is unsafe."""
-
-
-def require_resolved(values: Floats, count: int, noise: float) -> None:
-    """Raise unless an error of `noise` in the ascending `values` is harmless to a cut after `count` of them."""
-    cut = float(values[count - 1])
-    gap = float(values[count]) - cut if count < len(values) else np.inf
-    if noise > _ACCURACY * max(cut, gap):
-        raise UnresolvedError(max(cut, noise))
 
 
 def count_within_cut(values: Floats, count: int) -> int:
@@ -71,77 +50,32 @@ def count_within_cut(values: Floats, count: int) -> int:
     return max(count, int(np.searchsorted(values, values[count - 1] * (1 + TIE), side="right")))
 
 
-class Inverse:
-    """shift / (λ + shift), by sparse factors. It resolves eigenvalues near the shift, however small they are."""
-
-    def __init__(self, laplacian: Laplacian, elimination: Elimination, shift: float, budget: Budget) -> None:
-        fill = len(elimination.rows)
-        budget.spend("Factorising this graph's Laplacian", elimination.work * SCALAR_SECONDS, 12 * fill)
-        self.seconds = 2 * (fill + 8 * laplacian.n_nodes) * SPARSE_SECONDS
-        self._factor, self._shift = Factor(laplacian, elimination, shift), shift
-
-    def __call__(self, signals: Floats) -> Floats:
-        return self._factor.smooth(signals)
-
-    def eigenvalues(self, gains: Floats, count: int) -> Floats:
-        # The null space has gain 1, and projecting it out twice still leaves about ε² of it.
-        noise = _EPSILON * max(float(gains[0]), 100 * _EPSILON)
-        gains = np.maximum(gains, noise)
-        values = self._shift * (1 / gains - 1)
-        cut, above = float(gains[count - 1]), float(gains[count]) if count < len(gains) else 0.0
-        if noise > _ACCURACY * max(cut * (1 - cut), cut - above):
-            raise UnresolvedError(max(float(values[count - 1]), self._shift * _EPSILON))
-        return values
+def lanczos_cost(n_nodes: int, count: int) -> Cost:
+    """The least seconds and bytes that `count` eigenvectors take, products with the transform aside."""
+    size = _basis_size(count + _WIDTH)
+    return Cost(2.0 * n_nodes * size**2 * DENSE_SECONDS, 8.0 * n_nodes * (size + 2 * count + 64))
 
 
-class Polynomial:
-    """A low-pass polynomial, for graphs whose factors would be dense. Its error is 1e-16 of the top eigenvalue."""
-
-    def __init__(self, laplacian: Laplacian, size: int) -> None:
-        edge = 1.1 * laplacian.bound(size + 1)
-        self._filter = LowPass(laplacian, edge, gain=300.0, max_degree=200, dtype=np.float64)
-        self._noise = _EPSILON * laplacian.ceiling
-        self.seconds = self._filter.degree * laplacian.matrix.nnz * SPARSE_SECONDS
-
-    def __call__(self, signals: Floats) -> Floats:
-        return self._filter(signals)
-
-    def eigenvalues(self, gains: Floats, count: int) -> Floats:
-        # Unconverged estimates can have gains below 1, where the polynomial has no inverse. A line keeps their order.
-        heights = np.cosh(np.arccosh(np.maximum(gains, 1)) / self._filter.degree) + np.minimum(gains - 1, 0)
-        values = self._filter.centre - self._filter.radius * heights
-        require_resolved(values, count, self._noise)
-        return values
+def suits_lanczos(n_nodes: int, count: int, width: int = _WIDTH) -> bool:
+    """Whether so few eigenvectors are wanted that a dense decomposition would cost more."""
+    return _basis_size(count, width) + count < n_nodes / 2
 
 
-def basis_size(count: int, width: int = WIDTH) -> int:
-    """How many vectors a run keeps in order to find `count` eigenvectors."""
+def _basis_size(count: int, width: int = _WIDTH) -> int:
     return 3 * count + 12 * width
 
 
-def lanczos_cost(n_nodes: int, count: int) -> Cost:
-    """The least seconds and bytes that `count` eigenvectors take, products with the transform aside."""
-    size = basis_size(count)
-    return Cost(2.0 * n_nodes * size**2 * DENSE_SECONDS, 8.0 * n_nodes * (size + 2 * count + 8 * WIDTH))
-
-
-def suits_lanczos(n_nodes: int, count: int, width: int = WIDTH) -> bool:
-    """Whether so few eigenvectors are wanted that a dense decomposition would cost more."""
-    return basis_size(count, width) + count < n_nodes / 2
-
-
 def block_lanczos(
-    laplacian: Laplacian, transform: Transform, count: int, budget: Budget, patience: float = np.inf
+    transform: Transform, null_space: Floats, count: int, budget: Budget, patience: float = np.inf
 ) -> tuple[Floats, Floats] | None:
-    """The `count` lowest non-zero eigenvalues and all tied with the last, ascending, and their vectors (n, r).
+    """The `count` lowest eigenvalues beyond `null_space` and all tied with the last, ascending, and their vectors.
 
     None if the ties are so many that a dense decomposition is the better way. `UnresolvedError` if rounding hides
     the cut, or after `patience` modelled seconds.
     """
-    n, rng = laplacian.n_nodes, np.random.default_rng(0)
-    gains: Floats = np.empty(0)
-    vectors: Floats = np.empty((0, n))
-    room, width, expected = count + WIDTH, WIDTH, count
+    (n_null, n), rng = null_space.shape, np.random.default_rng(0)
+    gains, vectors = np.empty(0), np.empty((0, n))
+    what, expected, width, room = f"Finding {count:,} eigenvectors", count, _WIDTH, count + _WIDTH
 
     def spend(seconds: float) -> None:
         nonlocal patience
@@ -149,121 +83,130 @@ def block_lanczos(
             raise UnresolvedError(0.0)
         budget.spend(what, seconds)
 
-    while suits_lanczos(n - laplacian.graph.n_components, expected, width):
-        what = f"Finding {count:,} eigenvectors"
-        if len(gains):
-            what = f"Eigenvalues repeat in this graph, so that about {expected:,} eigenvectors count; finding them"
-        least = lanczos_cost(n, expected)
-        budget.require(what, min(patience, least.seconds + basis_size(expected) * transform.seconds), least.bytes)
-        run = _Run(laplacian, transform, vectors, basis_size(room, width), width, rng)
-        new_gains, new_vectors, copies = run.converge(gains, count, room, spend)
+    def cut_of(new_gains: Floats) -> tuple[Floats, float]:
+        """The eigenvalues for these gains and those found before, and the least gain within the cut."""
+        merged = np.sort(np.concatenate([gains, new_gains]))[::-1]
+        values = transform.eigenvalues(merged, count)
+        return values, merged[count_within_cut(values, count) - 1]
 
-        merged = np.concatenate([gains, new_gains])
-        order = np.argsort(-merged, kind="stable")
-        values = transform.eigenvalues(merged[order], count) if len(new_gains) == room else run.values
-        order = order[: count_within_cut(values, count)]
-        gains, vectors = merged[order], np.concatenate([vectors, new_vectors])[order]
-        saturated = new_gains[width - 1 :] >= new_gains[: max(0, len(new_gains) - width + 1)] * (1 - _CLUSTER)
-        if len(new_gains) < room and not saturated.any():
-            return values[: len(order)], vectors.T
-        missing = max(0, round(copies) - len(new_gains))
-        expected, width = len(gains) + missing, int(np.clip(missing + WIDTH, WIDTH, _MAX_WIDTH))
+    while suits_lanczos(n - n_null, expected, width):  # Each run finds up to `room` new vectors.
+        least = lanczos_cost(n, expected)
+        budget.require(what, min(patience, least.seconds + _basis_size(expected) * transform.seconds), least.bytes)
+        space = _Krylov(transform, np.concatenate([null_space, vectors]), _basis_size(room, width), width, rng)
+        check_at = 2 * room + 13 * width  # Each check is a dense `eigh`, and few runs converge sooner.
+        while True:
+            spend(width * (transform.seconds + 3 * n * (space.used + len(space.locked) + 8 * width) * DENSE_SECONDS))
+            report("finding eigenvectors", min(space.used // 3, count), count)
+            if (is_full := space.extend()) or space.used >= check_at:
+                spend(space.used**3 * EIGH_SECONDS)
+                new_gains, mixes, residuals = space.ritz_pairs()
+                values, cut = cut_of(new_gains)
+                n_new = min(int((new_gains >= cut).sum()), room)
+                tolerance = max(_RESIDUAL * cut, _ROUNDING * max(new_gains[0], gains.max(initial=0.0)))
+                # The first vector beyond the cut only has to show that it is beyond.
+                is_bounded = n_new == room or residuals[n_new] <= tolerance + 1e-4 * (cut - new_gains[n_new])
+                if is_bounded and (residuals[:n_new] <= tolerance).all():
+                    break
+                if is_full:
+                    space.restart(new_gains, mixes[: room + (space.used - room) // 3])
+                check_at = space.used + max(2 * width, room // 4)
+
+        n_within = space.multiplicity(mixes[new_gains >= cut])
+        new_gains, new_vectors = new_gains[:n_new], space.vectors(mixes[:n_new])
+        values = cut_of(new_gains)[0] if n_new == room else values
+        gains = np.concatenate([gains, new_gains])
+        order = np.argsort(-gains, kind="stable")[: count_within_cut(values, count)]
+        gains, vectors = gains[order], np.concatenate([vectors, new_vectors])[order]
+        saturated = new_gains[width - 1 :] >= new_gains[: max(0, n_new - width + 1)] * (1 - _CLUSTER)
+        if n_new < room and not saturated.any():
+            return values[: len(order)], vectors
+        missing = max(0, n_within - n_new)
+        expected, width = len(gains) + missing, min(missing + 8, _MAX_WIDTH)
+        what = f"Eigenvalues repeat in this graph, so that about {expected:,} eigenvectors count; finding them"
         room = 2 * width
     return None
 
 
-class _Run:
-    """One Krylov space, orthogonal to the null space and to the rows of `found`. Vectors are rows."""
+class _Krylov:
+    """A space of up to `size` vectors, orthogonal to the `locked` ones, that grows from `width` random vectors."""
 
-    def __init__(
-        self, laplacian: Laplacian, transform: Transform, found: Floats, size: int, width: int, rng: np.random.Generator
-    ) -> None:
-        self._laplacian, self._transform, self._found, self._width, self._rng = laplacian, transform, found, width, rng
-        self._basis, self._projection = np.empty((size, laplacian.n_nodes)), np.zeros((size, size))
-        self._used = 0
-        self._start = self._next = self._orthonormal(rng.standard_normal((width, laplacian.n_nodes)), 0.0)[0]
-        self.values: Floats = np.empty(0)
+    def __init__(self, transform: Transform, locked: Floats, size: int, width: int, rng: np.random.Generator) -> None:
+        self._apply, self._width, self._rng, self.used = transform.apply, width, rng, 0
+        self._rows = np.empty((len(locked) + size + width, locked.shape[1]))
+        self.locked, self._basis = np.split(self._rows, [len(locked)])
+        self.locked[:], self._projection = locked, np.zeros((size + width, size))
+        self._append(rng.standard_normal((width, locked.shape[1])), 0.0)
+        self._start = self._basis[:width].copy()
 
-    def converge(
-        self, known: Floats, count: int, room: int, spend: Callable[[float], None]
-    ) -> tuple[Floats, Floats, float]:
-        """Up to `room` new gains and vectors within the cut, and an estimate of how many such vectors exist."""
-        size, n = self._basis.shape
-        width, check_at = self._width, 2 * room
-        while True:
-            dense_work = 3 * n * (self._used + len(self._found) + 8 * width)
-            spend(width * (self._transform.seconds + dense_work * DENSE_SECONDS))
-            coupling = self._extend()
-            used, full = self._used, self._used + width > size
-            if used < check_at and not full:
-                report("finding eigenvectors", 0, count)
-                continue
-            spend(used**3 * EIGH_SECONDS)
-            gains, mixes = np.linalg.eigh(self._projection[:used, :used], UPLO="U")
-            gains, mixes = gains[::-1], mixes[:, ::-1]
-            residuals = np.linalg.norm(coupling @ mixes[-width:], axis=0)
+    def extend(self) -> bool:
+        """Take in the block that follows the `used` vectors, and find the next. True if the space is then full."""
+        begin, end, width = self.used, self.used + self._width, self._width
+        images, self.used, near = self._apply(self._basis[begin:end]), end, slice(max(0, begin - width), end)
+        # Nearly all of the images lie in the last two blocks. With that part gone, one pass over the rest is enough.
+        length, recent = math.sqrt(np.vdot(images, images)), images @ self._basis[near].T
+        images -= recent @ self._basis[near]
+        self._projection[:end, begin:end] = self._append(images, 1e-17 * length).T
+        self._projection[near, begin:end] += recent.T
+        self._projection[end : end + width, begin:end] = self._basis[end : end + width] @ images.T
+        return end + width > self._projection.shape[1]
 
-            merged = np.sort(np.concatenate([known, gains]))[::-1]
-            self.values = self._transform.eigenvalues(merged, count)
-            cut = merged[count_within_cut(self.values, count) - 1]
-            wanted = min(int((gains >= cut).sum()), room)
-            tolerance = max(_RESIDUAL * cut, _ROUNDING * merged[0])
-            converged = int((residuals[:wanted] <= tolerance).sum())
-            report("finding eigenvectors", min(converged, count), count)
-            # The first vector beyond the cut only has to show that it is beyond.
-            if converged == wanted and (
-                wanted == room or residuals[wanted] <= tolerance + 1e-4 * (cut - gains[wanted])
-            ):
-                vectors = mixes[:, :wanted].T.copy() @ self._basis[:used]
-                # A random direction has weight multiplicity / dimension in an eigenspace.
-                dimension = n - len(self._found) - self._laplacian.graph.n_components
-                return gains[:wanted], vectors, float(np.square(vectors @ self._start.T).sum()) * dimension / width
-            if full:
-                self._restart(gains, mixes[:, : room + (size - room) // 3])
-            earliest = 0 if full or used > 2 * room + width else 2 * room + _USUAL_STEPS * width
-            check_at = max(self._used + max(2 * width, room // 4), earliest)
+    def ritz_pairs(self) -> tuple[Floats, Floats, Floats]:
+        """The estimated gains, descending; their vectors as mixes of the basis; and their residuals."""
+        used, width = self.used, self._width
+        gains, mixes = np.linalg.eigh(self._projection[:used, :used], UPLO="U")
+        residuals = np.linalg.norm(self._projection[used : used + width, used - width : used] @ mixes[-width:], axis=0)
+        return gains[::-1], mixes.T[::-1].copy(), residuals[::-1]
 
-    def _extend(self) -> Floats:
-        """Add a block to the basis. Returns its coupling (width, width) to the block after it."""
-        begin, end = self._used, self._used + self._width
-        self._basis[begin:end], self._used = self._next, end
-        images = np.ascontiguousarray(self._laplacian.without_null_space(self._transform(self._next.T)).T)
-        scale = float(np.linalg.norm(images))
-        recent = self._basis[max(0, begin - self._width) : end]
-        near = recent @ images.T
-        images -= near.T @ recent
-        self._next, far = self._orthonormal(images, scale)
-        far[end - len(recent) :] += near
-        self._projection[:end, begin:end] = far
-        return self._next @ images.T
+    def vectors(self, mixes: Floats) -> Floats:
+        return mixes @ self._basis[: self.used]
 
-    def _orthonormal(self, block: Floats, scale: float) -> tuple[Floats, Floats]:
-        """New orthonormal directions that span what `block` adds, and its coefficients in the basis.
+    def multiplicity(self, mixes: Floats) -> int:
+        """About how many eigenvectors share the gains of `mixes`: a random direction has equal weight on each."""
+        weight = np.square(mixes @ (self._basis[: self.used] @ self._start.T)).sum() / self._width
+        return round(weight * (self._rows.shape[1] - len(self.locked)))
 
-        Where it adds nothing above the rounding of `scale`, random directions stand in.
+    def restart(self, gains: Floats, mixes: Floats) -> None:
+        """Keep only the vectors that `mixes` give, and the block that was to follow."""
+        (kept, used), basis = mixes.shape, self._basis
+        for begin in range(0, basis.shape[1], 4096):
+            basis[:kept, begin : begin + 4096] = mixes @ basis[:used, begin : begin + 4096]
+        basis[kept : kept + self._width] = basis[used : used + self._width]
+        self._projection[:kept, :kept], self.used = np.diag(gains[:kept]), kept
+
+    def _append(self, block: Floats, noise: float) -> Floats:
+        """Write orthonormal rows for what `block` adds after the `used` ones, and return its coefficients in those.
+
+        A random direction stands in for a row that adds no more than `noise`.
         """
-        basis, coefficients = self._basis[: self._used], []
+        earlier, new = self._rows[: len(self.locked) + self.used], self._basis[self.used : self.used + self._width]
+        coefficients = shares = block @ earlier.T
         while True:
-            length = float(np.linalg.norm(block))
-            coefficients.append((block @ basis.T).T)
-            block = block - coefficients[-1].T @ basis
-            if len(self._found):
-                block -= (block @ self._found.T) @ self._found
-            columns, triangle = np.linalg.qr(self._laplacian.without_null_space(block.T))
-            least = np.linalg.svdvals(triangle)[-1]
-            if least <= 1e-17 * scale and scale > 0:
-                block += self._rng.standard_normal(block.shape) * (1e-16 * scale / np.sqrt(block.shape[1]))
-                scale = 0.0
-            elif least > 0.005 * length:
-                return np.ascontiguousarray(columns.T), coefficients[0]
-            else:
-                block, scale = columns.T, 1.0
+            # If so much has cancelled that the rounding errors show, another pass removes them.
+            if _orthonormalise(block, shares @ earlier, noise, new) > 1e-2:
+                return coefficients[:, len(self.locked) :]
+            for row in np.flatnonzero(~new.any(axis=1)):
+                new[row] = self._rng.standard_normal(new.shape[1])
+            block, shares, noise = new.copy(), new @ earlier.T, 1e-17
 
-    def _restart(self, gains: Floats, mixes: Floats) -> None:
-        """Keep only the Ritz vectors given by the columns of `mixes`."""
-        used, kept = mixes.shape
-        rotation = mixes.T.copy()
-        for begin in range(0, self._basis.shape[1], 4096):
-            self._basis[:kept, begin : begin + 4096] = rotation @ self._basis[:used, begin : begin + 4096]
-        self._projection[:kept, :kept] = np.diag(gains[:kept])
-        self._used = kept
+
+@lean_vectorised
+def _orthonormalise(block: Floats, known: Floats, noise: float, rows: Floats) -> float:
+    """Gram-Schmidt on `block` - `known`, into `rows`. A row that adds no more than `noise` becomes 0.
+
+    Returns the least share of its length that a row of `block` has kept.
+    """
+    least = 1.0
+    for i in range(len(rows)):
+        before = product = 0.0
+        for k in range(rows.shape[1]):
+            rows[i, k] = block[i, k] - known[i, k]
+            before += block[i, k] ** 2
+        for j in range(i + 1):
+            product = 0.0
+            for k in range(rows.shape[1]):
+                product += rows[i, k] * rows[j, k]
+            scale = 1 / math.sqrt(product) if j == i and product > noise**2 else 0.0
+            for k in range(rows.shape[1]):
+                rows[i, k] = rows[i, k] - product * rows[j, k] if j < i else scale * rows[i, k]
+        least = min(least, math.sqrt(product / before) if scale else 0.0)
+    return least

@@ -26,12 +26,14 @@ class Laplacian:
             raise InvalidInputError(f"laplacian is {kind!r}; it must be 'combinatorial' or 'normalized'.")
         self.graph = graph
         self.n_nodes = graph.n_nodes
-        self.degrees: Floats = graph.adjacency().sum(axis=1)
+        self.degrees: Floats = graph.adjacency() @ np.ones(self.n_nodes)
         self.masses: Floats = np.ones(self.n_nodes)
         self.unit = graph.unit
         if kind == "normalized":
             self.masses, self.unit = np.where(self.degrees > 0, self.degrees, 1.0), 1.0
         self.diagonal: Floats = self.degrees / self.masses
+        #: A smaller shift, times the least mass, would underflow in a `Factor`.
+        self.least_shift = 1e-305 * max(1.0, 1e-280 / float(self.masses.min()))
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
@@ -43,16 +45,11 @@ class Laplacian:
         return sparse.csr_array((entries, columns, graph.starts + rows), shape=(self.n_nodes, self.n_nodes))
 
     @cached_property
-    def null_space(self) -> sparse.csr_array:
-        """The orthonormal eigenvectors of eigenvalue 0, (n, components): √M on one component each."""
-        labels = self.graph.labels
-        entries = np.sqrt(self.masses / np.bincount(labels, self.masses)[labels])
-        return sparse.csr_array((entries, labels, np.arange(self.n_nodes + 1)))
-
-    @cached_property
-    def _null_rows(self) -> sparse.csc_array:
-        """The transpose. On a small graph, making it takes longer than multiplying by it."""
-        return self.null_space.T
+    def null_space(self) -> Floats:
+        """The orthonormal eigenvectors of eigenvalue 0, (components, n): √M on one component each."""
+        labels, vectors = self.graph.labels, np.zeros((self.graph.n_components, self.n_nodes))
+        vectors[labels, np.arange(self.n_nodes)] = np.sqrt(self.masses / np.bincount(labels, self.masses)[labels])
+        return vectors
 
     @cached_property
     def ceiling(self) -> float:
@@ -64,10 +61,6 @@ class Laplacian:
         """An upper bound on the `count` lowest eigenvalues, by interlacing with the nodes of least degree."""
         nodes = np.argsort(self.diagonal, kind="stable")[:count]
         return min(float(abs(self.matrix[nodes][:, nodes]).sum(axis=1).max()), self.ceiling)
-
-    def without_null_space(self, signals: Floats) -> Floats:
-        """`signals` (n, k) less their part in the null space."""
-        return signals - self.null_space @ (self._null_rows @ signals)
 
 
 class LowPass:

@@ -26,7 +26,6 @@ _SOLVED_WORK = 3e7
 _PILOT_STEPS = 4e7
 _FEWEST_PILOTS = 16
 _PILOT_ERROR = 0.003
-_LEAST_RATE = 1e-305
 
 
 def walk_seconds(steps: float, n_nodes: int) -> float:
@@ -167,7 +166,7 @@ def _by_determinants(
         return float(np.log(above / below).sum()) / 2e-4 - size
 
     high = np.log(highest) + 1
-    width, lowest = 4.0, np.log(_LEAST_RATE * max(1.0, 1e-280 / laplacian.masses.min()))
+    width, lowest = 4.0, np.log(laplacian.least_shift)
     while high > lowest:
         low = max(high - width, lowest)
         if excess(low) <= 0:
