@@ -15,13 +15,14 @@ from dppserve.samplers.spectral import Ensemble, draw_seconds
 from dppserve.spectra.spectrum import Spectrum
 
 EIGENVECTOR_ADVICE = 'Methods "polynomial" and "forest" sample without eigenvectors.'
+# Signals are filtered this many at a time.
 _PANEL = 32
 _ROWS_AT_ONCE = 8192
 # Single precision keeps three digits of the weakest signal at this gain.
 _GAIN = 1e4
 _MAX_PASSES = 8
-_FILTER_SECONDS = 12.0
-_DEGREES = (50, 2000)
+# The filters' total degree is what this many modelled seconds allow, within these bounds.
+_FILTER_SECONDS, _DEGREES = 12.0, (50, 2000)
 
 
 @dataclass(frozen=True)
@@ -172,11 +173,9 @@ def _total_degree(entries: int, width: int) -> int:
 
 def _sort_by_smoothness(laplacian: Laplacian, signals: Floats) -> Floats:
     """Turn `signals` into the orthonormal Ritz vectors of their span less the null space; return their frequencies."""
-    n, width = signals.shape
-    matrix, null_space = laplacian.matrix.astype(np.float32), laplacian.null_space
-    blocks = [slice(begin, begin + _ROWS_AT_ONCE) for begin in range(0, n, _ROWS_AT_ONCE)]
+    matrix, null_space, blocks = laplacian.matrix.astype(np.float32), laplacian.null_space, _row_blocks(signals)
     constant = sum(null_space[:, rows] @ signals[rows] for rows in blocks)
-    gram, energy = np.zeros((width, width)), np.zeros((width, width))
+    gram, energy = np.zeros((2, signals.shape[1], signals.shape[1]))
     for rows in blocks:
         signals[rows] -= null_space[:, rows].T @ constant
     for rows in blocks:
@@ -191,5 +190,10 @@ def _sort_by_smoothness(laplacian: Laplacian, signals: Floats) -> Floats:
 
 
 def _rotate(signals: Floats, rotation: Floats) -> None:
-    for begin in range(0, len(signals), _ROWS_AT_ONCE):
-        signals[begin : begin + _ROWS_AT_ONCE] = signals[begin : begin + _ROWS_AT_ONCE] @ rotation
+    for rows in _row_blocks(signals):
+        signals[rows] = signals[rows] @ rotation
+
+
+def _row_blocks(signals: Floats) -> list[slice]:
+    """Working on these one by one, no step copies all the signals."""
+    return [slice(begin, begin + _ROWS_AT_ONCE) for begin in range(0, len(signals), _ROWS_AT_ONCE)]

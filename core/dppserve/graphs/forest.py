@@ -48,9 +48,8 @@ class Forest:
         graph.require_size(size)
         operator = Laplacian(graph, laplacian)
         if size in (graph.n_components, graph.n_nodes):
-            return cls(
-                graph, laplacian, None if size == graph.n_nodes else 0.0, walk_seconds(0, graph.n_nodes), graph.notes
-            )
+            rate = None if size == graph.n_nodes else 0.0
+            return cls(graph, laplacian, rate, walk_seconds(0, graph.n_nodes), graph.notes)
         tuning = tune_rate(operator, size, workspace_budget(_ADVICE))
         estimated = f" ± {tuning.error:.2g}, as tuned on pilot forests" if tuning.error else ""
         notes = (*graph.notes, f"A forest's number of roots is random; its mean is {size:,}{estimated}.")
@@ -90,7 +89,7 @@ class Forest:
         walker, samples = Walker(operator), []
         for done in range(n_samples):
             report("growing forests", done, n_samples)
-            roots = walker.walk(self.rate, generator).roots if self.rate else _one_per_component(operator, generator)
+            roots = walker.walk(self.rate, generator)[0] if self.rate else _one_per_component(operator, generator)
             samples.append(graph.nodes[roots])
         return samples
 

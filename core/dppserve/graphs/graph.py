@@ -55,10 +55,8 @@ class Graph:
         """
         if component not in ("all", "largest"):
             raise InvalidInputError(f"component is {component!r}; it must be 'all' or 'largest'.")
-        first, second = (
-            as_indices(ends, name, MAX_NODES if n_nodes is None else n_nodes)
-            for ends, name in ((sources, "sources"), (targets, "targets"))
-        )
+        most = MAX_NODES if n_nodes is None else n_nodes
+        first, second = as_indices(sources, "sources", most), as_indices(targets, "targets", most)
         strengths = np.ones(len(first)) if weights is None else as_vector(weights, "weights", non_negative=True)
         if not len(first) == len(second) == len(strengths):
             raise InvalidInputError(
@@ -143,8 +141,5 @@ def _merge_edges(
         "Edges of weight 0 are left out": int(weightless.sum()),
         "Edges that repeat a pair of nodes, in either direction, add their weights": len(weights) - adjacency.nnz // 2,
     }
-    return (
-        adjacency,
-        unit,
-        [f"{rule} ({count:,} of {len(sources):,} edges)." for rule, count in counts.items() if count],
-    )
+    notes = [f"{rule} ({count:,} of {len(sources):,} edges)." for rule, count in counts.items() if count]
+    return adjacency, unit, notes

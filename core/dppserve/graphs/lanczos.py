@@ -74,7 +74,8 @@ def block_lanczos(
     the cut, or after `patience` modelled seconds.
     """
     (n_null, n), rng = null_space.shape, np.random.default_rng(0)
-    gains, vectors = np.empty(0), np.empty((0, n))
+    gains: Floats = np.empty(0)
+    vectors: Floats = np.empty((0, n))
     what, expected, width, room = f"Finding {count:,} eigenvectors", count, _WIDTH, count + _WIDTH
 
     def spend(seconds: float) -> None:

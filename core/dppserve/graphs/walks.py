@@ -6,8 +6,7 @@ A walk stops, and leaves a root, at the killing rate q. `tune_rate` finds the q 
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,30 +15,21 @@ from dppserve.graphs.factor import Elimination, Factor, eliminate
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiling import compiled
+from dppserve.runtime.compiling import compiled, lean
 from dppserve.runtime.cost import SCALAR_SECONDS, Budget
+from dppserve.runtime.streams import first_above
 
 _STEPS_BETWEEN_REPORTS = 20_000_000
 _IN_FOREST, _ROOT = 1, 2
-_SOLVED_NODES = 20_000
-_SOLVED_WORK = 3e7
-_PILOT_STEPS = 4e7
-_FEWEST_PILOTS = 16
-_PILOT_ERROR = 0.003
+# Up to these many nodes and multiply-adds a factorisation, the rate is solved exactly.
+_SOLVED_NODES, _SOLVED_WORK = 20_000, 3e7
+# Otherwise pilot forests are grown until they have taken these many steps, or know the mean size to this share.
+_PILOT_STEPS, _PILOT_ERROR = 4e7, 0.003
 
 
 def walk_seconds(steps: float, n_nodes: int) -> float:
     """The modelled time of one forest. The first visit to a node costs most, as it misses the processor's caches."""
     return 3e-5 + 3e-8 * steps + 1e-7 * n_nodes
-
-
-@dataclass(frozen=True)
-class Walk:
-    """One forest. `hazard` sums the chance of stopping over all `steps`; its mean is the expected number of roots."""
-
-    roots: Indices
-    steps: int
-    hazard: float
 
 
 class Walker:
@@ -51,9 +41,12 @@ class Walker:
         self._edges = (frozen(graph.starts), frozen(graph.neighbours), np.empty(len(graph.weights)))
         _accumulate(self._edges[0], frozen(graph.weights), self._edges[2])
 
-    def walk(self, rate: float, rng: np.random.Generator, watch: Callable[[int], None] | None = None) -> Walk:
-        """Exact for `rate` > 0. Takes tr((D - W + rate · M)⁻¹ (D + rate · M)) steps on average, in O(n) memory.
+    def walk(
+        self, rate: float, rng: np.random.Generator, watch: Callable[[int], None] | None = None
+    ) -> tuple[Indices, int, float]:
+        """One forest's roots, its steps, and its hazard: the chance of stopping, summed over those steps.
 
+        The hazard's mean is the expected number of roots, and the steps' is tr((D - W + rate · M)⁻¹ (D + rate · M)).
         `watch` is told the steps so far, now and then, and may raise to end the walk.
         """
         n = len(self._masses)
@@ -66,10 +59,10 @@ class Walker:
                 watch(steps)
             if start < n:
                 report("growing a forest", start, n)
-        return Walk(np.flatnonzero(states == _ROOT), steps, hazard)
+        return np.flatnonzero(states == _ROOT), steps, hazard
 
 
-@compiled
+@lean
 def _accumulate(starts: Indices, weights: Floats, sums: Floats) -> None:
     for node in range(len(starts) - 1):
         total = 0.0
@@ -109,19 +102,12 @@ def _grow(
         if mark >= degree:
             states[node] = _ROOT
             continue
-        while low < high:
-            middle = (low + high) // 2
-            if sums[middle] > mark:
-                high = middle
-            else:
-                low = middle + 1
-        successors[node] = neighbours[low]
-        node = neighbours[low]
+        successors[node] = neighbours[first_above(sums, low, high, mark)]
+        node = successors[node]
     return start, node, steps, hazard
 
 
-@dataclass(frozen=True)
-class Tuning:
+class Tuning(NamedTuple):
     """The rate, the standard error of its expected size (0 if solved exactly), and the mean steps of one forest."""
 
     rate: float
@@ -141,13 +127,12 @@ def tune_rate(laplacian: Laplacian, size: int, budget: Budget) -> Tuning:
     highest = mean * (size - graph.n_components) / (graph.n_nodes - size)
     elimination = eliminate(graph, budget, _SOLVED_WORK) if graph.n_nodes <= _SOLVED_NODES else None
     if elimination is None:
-        pilots = partial(_by_pilots, Walker(laplacian), size, graph.n_components, highest, budget)
         with suppress(_LongWalkError):
-            return pilots(_PILOT_STEPS + 20 * graph.n_nodes)
+            return _by_pilots(laplacian, size, highest, budget, _PILOT_STEPS + 20 * graph.n_nodes)
         # Walks are long on thin graphs, and those factorise cheaply.
         elimination = eliminate(graph, budget, 20 * _SOLVED_WORK)
         if elimination is None:
-            return pilots(np.inf)
+            return _by_pilots(laplacian, size, highest, budget, np.inf)
     rate = _by_determinants(laplacian, elimination, size, highest, budget)
     # The steps that follow an edge, tr((Laplacian + q)⁻¹ D), are the slope of the log determinant as D grows.
     damped, plain = (Factor(laplacian, elimination, rate, damping).pivots for damping in (1e-13, 0.0))
@@ -175,26 +160,24 @@ def _by_determinants(
     raise budget.refusal("This graph's weights are too far apart for random walks to cross it")
 
 
-def _by_pilots(walker: Walker, size: int, n_components: int, rate: float, budget: Budget, max_steps: float) -> Tuning:
+def _by_pilots(laplacian: Laplacian, size: int, rate: float, budget: Budget, max_steps: float) -> Tuning:
     """Secant steps on log(roots beyond one a component) against log q, with more pilot forests as they close in."""
+    walker, n_components = Walker(laplacian), laplacian.graph.n_components
     rng, wanted = np.random.default_rng(0), size - n_components
     n_pilots, slope, earlier = 2, 1.0, None
 
     def watch(steps: int) -> None:
         if steps > max_steps:
             raise _LongWalkError
-        # Tuning takes many forests, so it is refused as soon as one needs more than its share.
-        budget.require(
-            "Random walks stay long in parts of this graph, so tuning", _FEWEST_PILOTS * walk_seconds(steps, 0)
-        )
+        # Tuning takes 16 forests or more, so it is refused as soon as one needs more than its share.
+        budget.require("Random walks stay long in parts of this graph, so tuning", 16 * walk_seconds(steps, 0))
 
     while True:
-        hazards, steps = np.empty(n_pilots), 0
+        hazards, steps = np.empty((2, n_pilots))
         for pilot in range(n_pilots):
             report("tuning the forest", pilot, n_pilots)
-            walk = walker.walk(rate, rng, watch)
-            budget.spend("Tuning the forest", walk_seconds(walk.steps, 0))
-            hazards[pilot], steps = walk.hazard, steps + walk.steps
+            _, steps[pilot], hazards[pilot] = walker.walk(rate, rng, watch)
+            budget.spend("Tuning the forest", walk_seconds(steps[pilot], 0))
         error = float(hazards.std(ddof=1) / np.sqrt(n_pilots))
         measured = max(float(hazards.mean()) - n_components, min(error, wanted / 2), 1e-3 * wanted)
         if earlier is not None and abs(np.log(rate / earlier[0])) > 0.3:
@@ -202,7 +185,7 @@ def _by_pilots(walker: Walker, size: int, n_components: int, rate: float, budget
         earlier = (rate, measured)
         rate *= float(np.clip((wanted / measured) ** (1 / slope), 0.01, 4))
         if abs(measured - wanted) <= 3 * error + 0.02 * wanted:
-            enough = min(_PILOT_STEPS * n_pilots / steps, n_pilots * (error / (_PILOT_ERROR * size)) ** 2)
+            enough = min(_PILOT_STEPS / steps.mean(), n_pilots * (error / (_PILOT_ERROR * size)) ** 2)
             if n_pilots >= max(8, enough / 2):
-                return Tuning(rate, error, steps / n_pilots)
+                return Tuning(rate, error, float(steps.mean()))
             n_pilots = int(np.clip(enough, 8, 16 * n_pilots))

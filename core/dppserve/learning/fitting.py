@@ -100,7 +100,8 @@ def fit_kernel(
     has_bandwidth = fit_bandwidth and similarity.kernel is not None and similarity.kernel.bandwidth is not None
     has_scores = any(seen.z is not None and seen.z.any() for seen in checked)
 
-    start, free = np.zeros(SCALE + items.design.shape[1]), np.ones(SCALE + items.design.shape[1], np.bool_)
+    start: Floats = np.zeros(SCALE + items.design.shape[1])
+    free: NDArray[np.bool_] = np.ones(len(start), np.bool_)
     start[: SCALE + 1] = 0.0, _log_sharpness(diversity or _DIVERSITY_WITHOUT_SCORES), 1.0, -items.typical_offset
     free[: SCALE + 1] = has_bandwidth, has_scores and diversity is None, False, False
     default = start.copy()

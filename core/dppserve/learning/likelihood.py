@@ -130,5 +130,5 @@ class SwapLikelihood(Likelihood):
             value += float((own - top - np.log(totals)).sum())
             excess[rows] = chances.reshape(chosen.size, -1)
             np.add.at(by_item, groups, chances.sum(axis=1))
-        along_change = 0.0 if change is None else repulsion * np.vdot(excess, change)
-        return value, by_item, along_change, np.vdot(excess, geometry) + np.vdot(by_item, log_diagonal)
+        along_change = 0.0 if change is None else repulsion * float(np.vdot(excess, change))
+        return value, by_item, along_change, float(np.vdot(excess, geometry) + np.vdot(by_item, log_diagonal))
