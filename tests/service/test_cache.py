@@ -12,7 +12,7 @@ import pytest
 
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.settings import Settings
-from dppserve_service.base.waiting import MustWait
+from dppserve_service.base.waiting import PLACE, MustWait
 from dppserve_service.cache import memory
 from dppserve_service.cache.disk import MAPPED_FROM_BYTES
 from dppserve_service.cache.tiers import Cache
@@ -121,6 +121,7 @@ def test_the_event_loop_goes_no_further_than_memory(open_cache):
     tier(cache, "held")
 
     async def on_loop():
+        PLACE.set("event loop")
         with pytest.raises(MustWait):
             tier(cache)
         return tier(cache, "held"), tier(cache, memory_only=True), tier(cache, memory_only=True)

@@ -1,4 +1,7 @@
 import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,8 +10,9 @@ from hypothesis import strategies as st
 
 from dppserve.errors import DppError
 from dppserve_service.base.errors import TooLargeError
+from dppserve_service.schemas import parsing
+from dppserve_service.schemas.names import ChangeRequest
 from dppserve_service.schemas.source import SourceFields
-from dppserve_service.web import parsing
 
 ROWS = np.random.default_rng(0).normal(size=(2000, 12)).tolist()
 
@@ -52,8 +56,35 @@ def test_numbers_of_every_form_are_rounded_as_python_rounds_them():
 
 
 def test_a_middling_matrix_is_read_apart_too():
-    assert parse({"features": ROWS[:300]}).features.tolist() == ROWS[:300]
-    assert parse({"ids": list(map(str, range(300))), "features": ROWS[:300]}).features == ROWS[:300]
+    assert parse({"ids": list(map(str, range(300))), "features": ROWS[:300]}).features.tolist() == ROWS[:300]
+
+
+def test_other_threads_run_while_long_lists_are_parsed():
+    numbers = list(range(500_000))
+    fields = {"ids": numbers, "quality": np.sqrt(numbers).tolist(), "graph": {"sources": numbers, "targets": numbers}}
+    body, clocks = json.dumps(fields).encode(), []
+    parse({"features": ROWS})  # This loads the compiled code.
+    with ThreadPoolExecutor(1) as pool:
+        clock = time.pthread_getcpuclockid(pool.submit(threading.get_ident).result())
+        parsed = pool.submit(parse, body)
+        while not parsed.done():
+            clocks.append(time.clock_gettime(clock))
+            time.sleep(0.0005)
+    assert np.diff(clocks).max() < (clocks[-1] - clocks[0]) / 4
+    assert parsed.result() == SourceFields(**fields)
+
+
+@pytest.mark.parametrize("ids", [[], ["a", "7"], [7, -8], ["a", 7], [7, "a"], [2**70, 1]])
+@pytest.mark.parametrize("times", [1, 200_000])
+def test_integer_ids_stand_for_their_digits(ids, times):
+    assert parse({"ids": ids * times}).ids == list(map(str, ids)) * times
+
+
+def test_a_long_cell_and_long_base64_arrive_whole():
+    rows = [{"vector": [0.5] * 300_000, "id": 2**70}]
+    assert parsing.parse(ChangeRequest, json.dumps({"rows": rows}).encode(), 1 << 30).rows == rows
+    for slash in (b"/", b"\\/"):
+        assert parse(b'{"features_base64": "%b"}' % ((b"AAA" + slash) * 300_000)).features_base64 == "AAA/" * 300_000
 
 
 def test_a_tag_may_be_called_features():
@@ -75,22 +106,23 @@ EDITS = st.lists(st.tuples(st.integers(0, len(BODY)), st.integers(0, 3), st.samp
 
 
 @settings(max_examples=1000, derandomize=True, deadline=None)
-@given(EDITS, st.integers(1, 30))
-def test_reading_in_pieces_agrees_with_reading_whole(edits, piece_bytes):
+@given(EDITS, st.integers(1, 80), st.sampled_from([1, 20, 70]))
+def test_reading_in_pieces_agrees_with_reading_whole(edits, piece_bytes, n_spaces):
     body = BODY
     for place, removed, inserted in edits:
         body = body[:place] + inserted + body[place + removed :]
+    body = body.replace(b" ", b" " * n_spaces)  # The reader takes 64 bytes at a time.
 
     def outcome():
         try:
             request = parse(body)
-            return np.array(request.features, float).tolist() if request.features is not None else None, request.tags
+            return vars(request) | {"features": request.features is not None and np.array(request.features).tolist()}
         except ValueError:
             return "refused"
 
     whole = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parsing, "SMALL_BYTES", 0)
+        patch.setattr(parsing, "_WHOLE_BYTES", 0)
         patch.setattr(parsing, "_PIECE_BYTES", piece_bytes)
         assert outcome() == whole
 

@@ -139,6 +139,9 @@ STATUSES: dict[type[DppError], int] = {
     DppError: 422,
 }
 
+#: Where a field's type is a union of ways to read the same thing, these label them. Only the long way's faults count.
+SHORTCUT, LONG_WAY = "\0shortcut", "\0long way"
+
 _FAULTS_SHOWN = 5
 _LONGEST_DETAIL = 2000
 
@@ -165,7 +168,7 @@ def problem_of(error: Exception) -> dict[str, Any]:
 
 def invalid_input(faults: Iterable[Mapping[str, Any]]) -> InvalidInputError:
     """One error that names the place and cause of pydantic's first few `faults`, without echoing the input."""
-    listed = list(faults)
+    listed = [fault for fault in faults if SHORTCUT not in fault["loc"]]
     if listed[0]["type"] == "json_invalid":
         return MalformedJsonError(f"The body is not usable JSON: {listed[0]['ctx']['error']}.")
     sentences = [_sentence(fault) for fault in listed[:_FAULTS_SHOWN]]
@@ -175,7 +178,7 @@ def invalid_input(faults: Iterable[Mapping[str, Any]]) -> InvalidInputError:
 
 
 def _sentence(fault: Mapping[str, Any]) -> str:
-    location = fault["loc"]
+    location = [step for step in fault["loc"] if step != LONG_WAY]
     place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).removeprefix(".")
     if len(location) == 3 and isinstance(location[1], int) and isinstance(location[2], int):
         place += f" (row {location[1]}, column {location[2]})"

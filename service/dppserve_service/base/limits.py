@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from dppserve_service.base import machine
 
@@ -15,6 +15,8 @@ _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False, json_schema_extra={
 
 
 class Limits(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
     max_body_bytes: _Positive = Field(256 * MIB, description="Largest JSON body.")
     max_upload_bytes: _Positive = Field(16 * GIB, description="Largest uploaded file.")
     max_decompressed_bytes: _Positive = Field(64 * GIB, description="Most that an uploaded file may unpack to.")

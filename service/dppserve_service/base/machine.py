@@ -4,8 +4,6 @@ import math
 import os
 from pathlib import Path
 
-import psutil
-
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -14,7 +12,8 @@ def memory_bytes(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> in
     """The machine's memory, or the lowest limit of the control groups above this process."""
     files = [group / "memory.max" for group in _groups(cgroups, membership)]
     files.append(cgroups / "memory" / "memory.limit_in_bytes")
-    return min([psutil.virtual_memory().total, *(number for file in files for number in _numbers(file))])
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([total, *(number for file in files for number in _numbers(file))])
 
 
 def cores(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:

@@ -1,7 +1,7 @@
 """The request being served, and how its work leaves a place that does not suit it, such as the event loop."""
 
-import asyncio
 from contextvars import ContextVar
+from typing import Literal
 
 from dppserve.runtime import Cost
 
@@ -9,8 +9,8 @@ from dppserve.runtime import Cost
 QUICK_SECONDS = 0.25
 
 REQUEST_ID: ContextVar[bytes] = ContextVar("request_id", default=b"")
-# Whether this work is on the event loop, or in a lane whose few threads are meant for computing.
-COMPUTES_ONLY = ContextVar("computes_only", default=False)
+#: Where a request's work is, if that is a place that it must not hold up.
+PLACE: ContextVar[Literal["event loop", "computing lane"] | None] = ContextVar("place", default=None)
 
 
 class MustWait(BaseException):
@@ -21,11 +21,7 @@ class MustWait(BaseException):
 
 
 def on_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    return PLACE.get() == "event loop"
 
 
 def leave_event_loop() -> None:
@@ -36,5 +32,5 @@ def leave_event_loop() -> None:
 
 def wait_for_storage() -> None:
     """Call before waiting on the network. A request moves to the storage lane; elsewhere it does nothing."""
-    if COMPUTES_ONLY.get():
+    if PLACE.get():
         raise MustWait(for_storage=True)

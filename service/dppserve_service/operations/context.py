@@ -3,29 +3,26 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from dppserve_service.base.settings import Settings
 from dppserve_service.cache.tiers import Cache
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.datasets.store import Store
 from dppserve_service.disk.files import make_private
 from dppserve_service.disk.folder import Folder
-from dppserve_service.jobs.queue import JobQueue
 from dppserve_service.operations.plan import Plan
+
+if TYPE_CHECKING:  # A command needs neither.
+    from dppserve_service.datasets.store import Store
+    from dppserve_service.jobs.queue import JobQueue
 
 
 class DatasetSource(Protocol):
-    """Where a request's `dataset` comes from."""
-
     def open(self, reference: str) -> Dataset:
-        """The dataset with this id or name."""
-
-    def resolve(self, reference: str) -> str:
-        """The id that an id or name stands for."""
+        """The dataset that a request's `dataset` stands for."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Context:
     """All that an operation which only computes may use."""
 
@@ -34,17 +31,20 @@ class Context:
     cache: Cache
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ServerContext(Context):
     """For operations that write. `store` is also the source of datasets."""
 
-    store: Store
-    jobs: JobQueue
+    store: "Store"
+    jobs: "JobQueue"
 
 
 @contextmanager
 def open_context(settings: Settings) -> Iterator[ServerContext]:
     """Open the data folder and the cache for the `with` block."""
+    from dppserve_service.datasets.store import Store
+    from dppserve_service.jobs.queue import JobQueue
+
     with (
         closing(open_folder(settings)) as folder,
         closing(Store(folder, settings.keep_versions, settings.ready_names)) as store,
@@ -94,14 +94,12 @@ def plan_on_one_version(plan: Callable[..., Plan], context: Context, request: An
 class _OneVersion:
     """A request has one source of data, so every reference stands for the dataset that was opened first."""
 
+    dataset: Dataset | None = None
+
     def __init__(self, open: Callable[[str], Dataset]) -> None:
         self._open = open
-        self.dataset: Dataset | None = None
 
     def open(self, reference: str) -> Dataset:
         if self.dataset is None:
             self.dataset = self._open(reference)
         return self.dataset
-
-    def resolve(self, reference: str) -> str:
-        return self.open(reference).id

@@ -136,7 +136,7 @@ class Runner:
         if (operation := self._operations.get(submission.call)) is None:
             raise DppError(f"This version of dppserve has no call {submission.call}.")
         request = job.request(submission, operation.request_model)
-        plan = checked_plan(self._context, operation.plan, request, submission.parameters)
+        plan = checked_plan(self._context, operation, request, submission.parameters)
         return self._within_budget(plan.cost, lambda: to_json(plan.run()))
 
     def _listener(self, job: Job) -> Callable[[str, int, int], None]:

@@ -1,7 +1,6 @@
 """Submitting, watching and cancelling jobs."""
 
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import IO, Any
 
@@ -14,11 +13,10 @@ from dppserve_service.jobs.job import RESULT, Job, Outcome, Submission
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.datasets import writing_cost
 from dppserve_service.operations.plan import Plan, choose_seed, require_memory
+from dppserve_service.operations.table import Operation
 
 
-def plan_submit(
-    call: str, plan: Callable[..., Plan], context: ServerContext, request: BaseModel, **parameters: str
-) -> Plan:
+def plan_submit(call: Operation, context: ServerContext, request: BaseModel, **parameters: str) -> Plan:
     """Queue `call`, with its seed and its dataset's version fixed. What its `plan` would refuse is refused now."""
     fields, pinned = vars(request), dict[str, Any]()
     if "seed" in fields:
@@ -29,20 +27,18 @@ def plan_submit(
     elif fields.get("dataset") is not None:
         dataset_id = pinned["dataset"] = context.store.resolve(fields["dataset"])
     request = request.model_copy(update=pinned)
-    checked_plan(context, plan, request, parameters)
+    checked_plan(context, call, request, parameters)
 
     def run() -> dict[str, Any]:
-        job, submission = context.jobs.add(dataset_id, call, parameters, request)
+        job, submission = context.jobs.add(dataset_id, call.path, parameters, request)
         return _described(context, job, submission, None, None)
 
     return Plan(writing_cost(), run)
 
 
-def checked_plan(
-    context: ServerContext, plan: Callable[..., Plan], request: BaseModel, parameters: dict[str, str]
-) -> Plan:
+def checked_plan(context: ServerContext, call: Operation, request: BaseModel, parameters: dict[str, str]) -> Plan:
     """The plan of a job, if it is within a job's limits."""
-    planned, limit = plan(context, request, **parameters), context.settings.max_job_seconds
+    planned, limit = call.plan(context, request, **parameters), context.settings.max_job_seconds
     require_memory(context.settings, planned)
     if planned.cost.seconds > limit:
         raise BeyondLimitsError(

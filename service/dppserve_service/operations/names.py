@@ -60,11 +60,6 @@ def plan_change(context: ServerContext, request: ChangeRequest, name: str) -> Pl
     return Plan(reading + writing_cost(sent.content if sent else None), run)
 
 
-def delete(context: ServerContext, name: str) -> None:
-    """Delete a name, and the replaced versions that it keeps."""
-    context.store.unname(name)
-
-
 def describe(context: ServerContext, name: str) -> dict[str, Any]:
     return _name_info(context, name, context.store.pointer(name))
 

@@ -16,7 +16,7 @@ from dppserve_service.base.settings import Settings
 _PIECE_BYTES = 256 << 10
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Plan:
     """`run()` gives the answer as a dict, which may hold NumPy arrays and dataclasses.
 
@@ -101,8 +101,9 @@ def require_memory(settings: Settings, plan: Plan) -> None:
         )
 
 
-def require_time(settings: Settings, plan: Plan) -> None:
-    """Refuse a plan that is too long for a plain request."""
+def require_limits(settings: Settings, plan: Plan) -> None:
+    """Refuse a plan that is too large or too long for a plain request."""
+    require_memory(settings, plan)
     if plan.cost.seconds > settings.max_request_seconds:
         raise NeedsJobError(
             f"This needs about {_rounded(plan.cost.seconds)} seconds, but a plain request may take "

@@ -5,8 +5,8 @@ A row names its code, and loads it on first use, so that a command imports one c
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import cache, partial
-from importlib import import_module
+from functools import cached_property, partial  # noqa: TID251  Its one lock is held only for an import.
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -42,17 +42,22 @@ class Operation:
     status: int = 200
     writes: bool = False
 
-    @property
+    @cached_property
     def plan(self) -> Callable[..., "Plan"]:
-        return _whole_plan(self.code, self.writes)
+        """The call's own plan, within the steps that all calls share."""
+        own = _load(f"operations.{self.code.module}:{self.code.plan}")
+        plan = partial(_load("operations.texts:plan_with_texts"), own)
+        if self.writes or "dataset" not in self.answer_model.model_fields:
+            return plan
+        return partial(_load("operations.context:plan_on_one_version"), plan)
 
-    @property
+    @cached_property
     def request_model(self) -> type["BaseModel"]:
-        return _load("schemas", self.code.module, self.code.request)
+        return _load(f"schemas.{self.code.module}:{self.code.request}")
 
     @property
     def answer_model(self) -> type["BaseModel"]:
-        return _load("schemas", self.code.module, self.code.answer)
+        return _load(f"schemas.{self.code.module}:{self.code.answer}")
 
     @property
     def examples(self) -> list[dict[str, Any]]:
@@ -73,27 +78,17 @@ class JobSubmission(Operation):
         summary = f"{call.summary}, as a job"
         return cls(path, f"submit{name[0].upper()}{name[1:]}", summary, call.code, status=202, writes=True, call=call)
 
-    @property
+    @cached_property
     def plan(self) -> Callable[..., "Plan"]:
-        return partial(_load("operations", "jobs", "plan_submit"), self.call.path, self.call.plan)
+        return partial(_load("operations.jobs:plan_submit"), self.call)
 
     @property
     def answer_model(self) -> type["BaseModel"]:
-        return _load("schemas", "jobs", "job_of")(self.call.answer_model)
+        return _load("schemas.jobs:job_of")(self.call.answer_model)
 
 
-@cache
-def _load(folder: str, module: str, name: str) -> Any:
-    return getattr(import_module(f"dppserve_service.{folder}.{module}"), name)
-
-
-@cache
-def _whole_plan(code: Code, writes: bool) -> Callable[..., "Plan"]:
-    """A call's own plan, within the steps that all calls share."""
-    plan = partial(_load("operations", "texts", "plan_with_texts"), _load("operations", code.module, code.plan))
-    if writes or "dataset" not in _load("schemas", code.module, code.answer).model_fields:
-        return plan
-    return partial(_load("operations", "context", "plan_on_one_version"), plan)
+def _load(name: str) -> Any:
+    return resolve_name(f"dppserve_service.{name}")
 
 
 OPERATIONS = [

@@ -27,6 +27,7 @@ from dppserve_service.datasets.warm_up import warm_up as compile_datasets
 from dppserve_service.disk.files import try_lock
 from dppserve_service.operations.context import Context, open_context
 from dppserve_service.operations.table import OPERATIONS, Operation
+from dppserve_service.schemas.parsing import compile_parsing
 
 logger = logging.getLogger("dppserve")
 
@@ -130,7 +131,7 @@ def in_both_precisions(example: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield example | {field: values.tolist()}
 
 
-OTHER_STEPS: list[Callable[[], None]] = [compile_sampling, compile_solvers, compile_datasets]
+OTHER_STEPS: list[Callable[[], None]] = [compile_sampling, compile_solvers, compile_datasets, compile_parsing]
 
 
 def _defaults(folder: Path) -> Settings:

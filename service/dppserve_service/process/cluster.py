@@ -39,6 +39,9 @@ class Cluster:
         self._failed_at = -math.inf
         self._lock = threading.Lock()
 
+    def workspace(self, *fields: Any) -> Workspace:
+        return _ClusterWorkspace(*fields, cluster=self)
+
     def results(
         self, parcel: Parcel, ranges: Sequence[Rows], result_bytes: int, waiting: Callable[[], None]
     ) -> Iterator[Any]:
@@ -94,7 +97,7 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class ClusterWorkspace(Workspace):
+class _ClusterWorkspace(Workspace):
     """Sends a pass to the cluster only where that can gain.
 
     One that fills an array stays here, since its rows take longer to send back than to compute. So does any that takes

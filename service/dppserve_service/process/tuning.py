@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-import psutil
 from threadpoolctl import ThreadpoolController
 
 from dppserve.runtime import one_blas_thread, set_threads
@@ -67,6 +66,8 @@ def give_way(thread_id: int | None = None) -> None:
 
 def tune_process(settings: Settings) -> None:
     """Call after the warm-up, when every library is loaded."""
+    import psutil
+
     for library in ThreadpoolController().lib_controllers:
         set_threads(library, min(library.num_threads, settings.threads))
     BLAS_THREADS.park()
@@ -87,6 +88,8 @@ def trimmed_heap() -> Iterator[None]:
 
     glibc otherwise keeps tens of megabytes for each thread.
     """
+    import psutil
+
     library = ctypes.CDLL(None)
     if not hasattr(library, "malloc_trim"):
         yield

@@ -12,7 +12,6 @@ from dppserve_service.base.errors import DeadlineError
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import QUICK_SECONDS
 from dppserve_service.disk.scratch import HeapThenDisk
-from dppserve_service.process.cluster import Cluster, ClusterWorkspace
 from dppserve_service.process.tuning import give_way
 
 Listener = Callable[[str, int, int], None]
@@ -51,7 +50,11 @@ class Workspaces:
         self._spill = settings.data_dir / "staging"
         self._quick = ThreadPoolExecutor(self._threads, "quick-blocks")
         self._heavy = _HeavyThreads(self._threads)
-        self._cluster = Cluster(settings.dask_scheduler, settings.store_url) if settings.dask_scheduler else None
+        self._cluster = None
+        if settings.dask_scheduler:
+            from dppserve_service.process.cluster import Cluster  # A command has no need of it.
+
+            self._cluster = Cluster(settings.dask_scheduler, settings.store_url)
 
     def for_request(
         self, deadline: float, cost: Cost, listener: Listener | None = None, admit: Admit | None = None
@@ -87,6 +90,5 @@ class Workspaces:
     ) -> Workspace:
         threads = executor if self._threads > 1 else None
         limits = seconds, self._settings.memory_budget_bytes, 2 * self._threads, admit
-        if far and self._cluster:
-            return ClusterWorkspace(threads, HeapThenDisk(self._spill), report, *limits, cluster=self._cluster)
-        return Workspace(threads, HeapThenDisk(self._spill), report, *limits)
+        kind = self._cluster.workspace if far and self._cluster else Workspace
+        return kind(threads, HeapThenDisk(self._spill), report, *limits)

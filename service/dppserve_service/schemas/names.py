@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from dppserve_service.schemas.base import Count, Id, Model
+from dppserve_service.schemas.base import Count, Ids, Model
 from dppserve_service.schemas.datasets import DatasetInfo
 from dppserve_service.schemas.source import ItemFields, Row
 
@@ -47,13 +47,11 @@ class ChangeRequest(ItemFields):
         }
     )
 
-    ids: list[Id] | None = Field(
-        None, description="One id a row. A known id is replaced in place; a new one goes last."
-    )
+    ids: Ids | None = Field(None, description="One id a row. A known id is replaced in place; a new one goes last.")
     rows: list[Row] | None = Field(
         None, description="In place of features: whole items, with the columns of the file that the dataset came from."
     )
-    remove: list[Id] | None = Field(None, description="Ids to remove. One that is not there gives a note.")
+    remove: Ids | None = Field(None, description="Ids to remove. One that is not there gives a note.")
     if_dataset: _IfDataset = None
 
 

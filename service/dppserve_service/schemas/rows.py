@@ -2,14 +2,14 @@
 
 from pydantic import ConfigDict, Field
 
-from dppserve_service.schemas.base import Id, Model
+from dppserve_service.schemas.base import Ids, Model
 
 
 class RowsRequest(Model):
     model_config = ConfigDict(json_schema_extra={"examples": [{"dataset": "staging", "ids": ["tea"]}]})
 
     dataset: str = Field(description="The id or name of a stored dataset.")
-    ids: list[Id] = Field(description="The items to give back.")
+    ids: Ids = Field(description="The items to give back.")
 
 
 class RowsAnswer(Model):

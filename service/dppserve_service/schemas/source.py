@@ -1,15 +1,23 @@
 """The fields that carry data: inline items, or the id or name of a stored dataset."""
 
+from itertools import chain
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from dppserve_service.schemas.base import Count, Double, Id, Model, Positive
+from dppserve_service.schemas.base import Count, Double, Ids, Model, Positive
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=200)]
 MAX_NAMED_COLUMNS = 64
+
+
+def _whole_cells(row: dict[str, Any]) -> dict[str, Any]:
+    """A very long list comes from `parse` as an iterator."""
+    return {name: list(cell) if isinstance(cell, chain) else cell for name, cell in row.items()}
+
+
 #: One row of a table: a cell for each column's name.
-Row = dict[str, Any]
+Row = Annotated[dict[str, Any], AfterValidator(_whole_cells)]
 
 
 class GraphSpec(Model):
@@ -35,7 +43,7 @@ class ItemFields(Model):
     )
     texts: list[str] | None = Field(None, description="In place of `features`: n strings, for the server to embed.")
     dimension: Positive | None = Field(None, description="Numbers in a row of `features_base64`.")
-    ids: list[Id] | None = Field(None, description='One unique id an item. Default: "0", "1", ...')
+    ids: Ids | None = Field(None, description='One unique id an item. Default: "0", "1", ...')
     quality: list[Double] | None = Field(None, description="One number >= 0 an item, giving L_ij = q_i S_ij q_j.")
     attributes: dict[ColumnName, list[str]] | None = Field(
         None, max_length=MAX_NAMED_COLUMNS, description="For caps: a name, and one string an item."

@@ -6,6 +6,7 @@ import ipaddress
 import os
 import secrets
 import tempfile
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -26,7 +27,7 @@ class Access:
     def __init__(self, settings: Settings) -> None:
         self._digests = [(_digest(key.encode()), writes) for key, writes in keys_in_force(settings).items()]
         self._checks_hosts = _is_loopback(settings.host)
-        self._allowed = frozenset(_host_name(host) for host in settings.allowed_hosts) - {""}
+        self._allowed = frozenset(map(_host_name, settings.allowed_hosts)) - {""}
 
     def check(self, exchange: Exchange, writes: bool) -> None:
         """Raise unless this request may go on."""
@@ -36,14 +37,13 @@ class Access:
                 f"This request seems to come through a proxy ({sign}), but the server has no key, so whoever reaches "
                 "the proxy could read and delete its data. Set api_keys (DPPSERVE_API_KEYS) and send one of them."
             )
-        if self._checks_hosts:
-            # Any web page can make a browser call loopback, directly or by pointing its own name there.
-            for header in (b"host", b"origin"):
-                if header in headers and not _is_welcome(headers[header], self._allowed):
-                    raise ForbiddenError(
-                        f"The {header.decode().title()} header is {headers[header].decode('latin-1')!r}, which is not "
-                        "this machine. To admit a proxy's name, add it to allowed_hosts."
-                    )
+        # Any web page can make a browser call loopback, directly or by pointing its own name there.
+        for header in (b"host", b"origin") if self._checks_hosts else ():
+            if header in headers and not _is_welcome(headers[header], self._allowed):
+                raise ForbiddenError(
+                    f"The {header.decode().title()} header is {headers[header].decode('latin-1')!r}, which is not "
+                    "this machine. To admit a proxy's name, add it to allowed_hosts."
+                )
         if self._digests and path not in _PUBLIC and not path.startswith(_PUBLIC_FOLDERS):
             self._check_key(headers.get(b"authorization", b""), writes)
 
@@ -115,11 +115,8 @@ def _own_key(path: Path) -> str:
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".api-key-") as draft:
             print(key, file=draft, flush=True)
             os.fsync(draft.fileno())
-            try:
+            with suppress(FileExistsError):
                 os.link(draft.name, path)
-            except FileExistsError:
-                pass
-            else:
                 print(f"No key is configured, so one was made. It is kept in {path} and shown only now:")
                 print(f"  Authorization: Bearer {key}", flush=True)
     if not (key := path.read_text().strip()):

@@ -4,14 +4,10 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
-
-from starlette.requests import Request
-from starlette.types import Message
+from time import perf_counter
+from typing import Any
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import announce
@@ -20,83 +16,99 @@ from dppserve_service.base.limits import MIB, Limits
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import leave_event_loop
 from dppserve_service.ingest.upload import Stream, require_unpacked_size, require_upload_size
+from dppserve_service.schemas.parsing import SEND_A_FILE, parsing_cost
 from dppserve_service.web import protocol
 from dppserve_service.web.exchange import Exchange
-from dppserve_service.web.parsing import SEND_A_FILE, SMALL_BYTES, parsing_cost
+from dppserve_service.web.lanes import Memory
+
+GZIP_START = b"\x1f\x8b"  # No JSON starts like this.
 
 _LEAST_CHUNK_BYTES = 4096
-_PIECE_BYTES = 2 * MIB
+_AHEAD_BYTES = 2 * MIB
 
 
-class Body(NamedTuple):
-    """The chunks as they came. Whoever parses them joins them, which for a large body is not the event loop."""
-
-    chunks: list[bytes]
-    size: int
-
-
-class Bodies:
-    """Large bodies of unanswered requests may together take a quarter of the memory budget; queues bound the rest."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._largest, self._seconds = settings.max_body_bytes, settings.max_request_seconds
-        self._room = settings.memory_budget_bytes // 4
-        self._held: dict[Exchange, int] = {}
-        self._total = 0
-
-    async def read(self, exchange: Exchange) -> Body:
-        """The whole body. A large one counts until `release`."""
-        _is_gzip(exchange.headers.get(b"content-encoding", b"").decode("latin-1"))
-        declared = int(exchange.headers.get(b"content-length", 0))
-        if declared > self._largest:
-            raise _too_large(self._largest)
-        chunks, size = [b""], 0
-        try:
-            async with asyncio.timeout(self._seconds):
-                while (message := await _unless_silent(exchange))["type"] != "http.disconnect":
-                    chunk = message.get("body", b"")
-                    # A sender of tiny chunks must not cost an object each.
-                    chunks.append(chunks.pop() + chunk if len(chunks[-1]) < _LEAST_CHUNK_BYTES else chunk)
-                    size += len(chunk)
-                    if size > self._largest:
-                        raise _too_large(self._largest)
-                    if size > SMALL_BYTES:
-                        self._hold(exchange, size)
-                    if not message.get("more_body"):
-                        return Body(chunks, size)
-        except TimeoutError:
-            raise ClientGoneError(
-                "The body did not arrive within max_request_seconds, or its sender fell silent."
-            ) from None
-        raise ClientGoneError("The client left before it had sent the whole body.")
-
-    def release(self, exchange: Exchange) -> None:
-        self._total -= self._held.pop(exchange, 0)
-
-    def _hold(self, exchange: Exchange, size: int) -> None:
-        self._total += size - self._held.get(exchange, 0)
-        self._held[exchange] = size
-        if self._total > self._room and len(self._held) > 1:
+async def read_body(exchange: Exchange, limits: Limits, memory: Memory) -> list[bytes]:
+    """A JSON body's chunks, which `exchange` holds in `memory`. Joining many is no work for the event loop."""
+    _is_gzip(exchange)
+    _require_body_size(int(exchange.headers.get(b"content-length", 0)), limits)
+    chunks, size = [], 0
+    async for chunk in _chunks(exchange, protocol.SILENCE_SECONDS, exchange.start + limits.max_request_seconds):
+        chunks.append(chunk)
+        _require_body_size(size := size + len(chunk), limits)
+        if not memory.take(exchange, size):
             raise OverloadedError("Unanswered requests fill their share of memory_budget_bytes. Try again shortly.")
+    return chunks
 
 
-async def _unless_silent(exchange: Exchange) -> Message:
-    async with asyncio.timeout(protocol.SILENCE_SECONDS):
-        return await exchange.receive()
-
-
-def unpacked(body: bytes, largest: int) -> bytes:
-    """`body`, unpacked if it is gzipped. Its first bytes tell, since no JSON starts like them."""
-    if not body.startswith(b"\x1f\x8b"):
-        return body
+def unpacked(body: bytes, limits: Limits) -> bytes:
+    """What a gzipped JSON body holds."""
     leave_event_loop()
 
     def check(size: int) -> None:
-        if size > largest:
-            raise _too_large(largest)
+        _require_body_size(size, limits)
         announce("Reading the unpacked body", parsing_cost(size), SEND_A_FILE)
 
     return b"".join(iter(partial(_Unpacking(io.BytesIO(body), check).read, MIB), b""))
+
+
+def upload_stream(exchange: Exchange, limits: Settings) -> tuple[Stream, int | None]:
+    """An upload as a file for a thread to read, and its length if that is known."""
+    if exchange.headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
+        raise InvalidInputError("Send the file as the raw body, not as a form: with curl, --data-binary @FILE.")
+    length = int(exchange.headers[b"content-length"]) if b"content-length" in exchange.headers else None
+    require_upload_size(length or 0, limits)
+    file = io.BufferedReader(body := _Arriving(exchange, limits))
+    if _is_gzip(exchange):
+        return _Unpacking(file, lambda size: require_unpacked_size(size, body.n_received, limits)), None
+    return file, length
+
+
+async def _chunks(exchange: Exchange, patience: float, deadline: float = float("inf")) -> AsyncIterator[bytes]:
+    """The body as it comes. Tiny chunks are joined, so that they do not cost an object each."""
+    chunk, more = b"", True
+    while more:
+        try:
+            async with asyncio.timeout(min(patience, deadline - perf_counter())):
+                message = await exchange.receive()
+        except TimeoutError:
+            raise ClientGoneError("The body's sender fell silent, or took over max_request_seconds.") from None
+        if message["type"] == "http.disconnect":
+            raise ClientGoneError("The client left before it had sent the whole body.")
+        chunk, more = chunk + message.get("body", b""), message.get("more_body", False)
+        if len(chunk) >= _LEAST_CHUNK_BYTES or not more:
+            yield chunk
+            chunk = b""
+
+
+class _Arriving(io.RawIOBase):
+    """The event loop receives a few megabytes while a thread reads those before, so a slow reader slows the sender."""
+
+    def __init__(self, exchange: Exchange, limits: Settings) -> None:
+        self._limits, self.n_received = limits, 0
+        self._chunks = self._in_thread(_chunks(exchange, limits.max_request_seconds), asyncio.get_running_loop())
+        self._chunk = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (n_read := self._chunk.readinto(buffer)) and (chunk := next(self._chunks, None)) is not None:
+            self._chunk = io.BytesIO(chunk)
+        return n_read
+
+    def _in_thread(self, chunks: AsyncIterator[bytes], loop: asyncio.AbstractEventLoop) -> Iterator[bytes]:
+        async def receive_some() -> list[bytes]:
+            some, enough = [], self.n_received + _AHEAD_BYTES
+            while self.n_received < enough and (chunk := await anext(chunks, None)) is not None:
+                some.append(chunk)
+                self.n_received += len(chunk)
+                require_upload_size(self.n_received, self._limits)
+            return some
+
+        coming = asyncio.run_coroutine_threadsafe(receive_some(), loop)
+        while received := coming.result():
+            coming = asyncio.run_coroutine_threadsafe(receive_some(), loop)
+            yield from received
 
 
 class _Unpacking:
@@ -116,96 +128,14 @@ class _Unpacking:
     read1 = read
 
 
-def _is_gzip(encoding: str) -> bool:
-    """Whether a `Content-Encoding` is gzip, or else none. Any other is refused."""
-    if encoding.lower() not in ("", "identity", "gzip", "x-gzip"):
+def _is_gzip(exchange: Exchange) -> bool:
+    """Whether the `Content-Encoding` is gzip, or else none. Any other is refused."""
+    encoding = exchange.headers.get(b"content-encoding", b"").decode("latin-1").lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise UnsupportedEncodingError(f"Content-Encoding is {encoding!r}. Send the body as it is, or gzipped.")
-    return "gzip" in encoding.lower()
+    return "gzip" in encoding
 
 
-def _too_large(largest: int) -> TooLargeError:
-    return TooLargeError(f"The body is larger than {largest:,} bytes (max_body_bytes). {SEND_A_FILE}")
-
-
-class BodyStream:
-    """A body as a blocking file, for a thread that reads it while the event loop receives what comes next.
-
-    It holds at most three pieces of the body, so a slow reader slows the sender.
-    """
-
-    def __init__(self, request: Request, limits: Limits) -> None:
-        self.length = int(request.headers["content-length"]) if "content-length" in request.headers else None
-        self._request, self._limits = request, limits
-        self._loop = asyncio.get_running_loop()
-        self._pieces: asyncio.Queue[list[bytes] | Exception] = asyncio.Queue(1)
-        self._chunks: deque[memoryview] = deque()
-        self._ended = False
-        self.n_received = 0
-
-    def read(self, size: int, /) -> bytes:
-        """`size` bytes; fewer only at the end. Not for the event loop's thread."""
-        parts = []
-        while size and (part := self.read1(size)):
-            parts.append(part)
-            size -= len(part)
-        return b"".join(parts)
-
-    def read1(self, size: int, /) -> memoryview:
-        """Up to `size` bytes, without a copy; none only at the end."""
-        if not self._chunks and not self._ended:
-            piece = asyncio.run_coroutine_threadsafe(self._pieces.get(), self._loop).result()
-            if isinstance(piece, Exception):
-                raise piece
-            self._chunks, self._ended = deque(memoryview(chunk) for chunk in piece), not piece
-        chunk = self._chunks.popleft() if self._chunks else memoryview(b"")
-        if len(chunk) > size:
-            self._chunks.appendleft(chunk[size:])
-        return chunk[:size]
-
-    async def receive(self) -> None:
-        """Queue the body's pieces, then an empty one; or the error that stopped it."""
-        chunks = self._request.stream()
-        try:
-            while piece := await self._next_piece(chunks):
-                self.n_received += sum(map(len, piece))
-                require_upload_size(self.n_received, self._limits)
-                await self._pieces.put(piece)
-            await self._pieces.put([])
-        except Exception as error:
-            await self._pieces.put(error)
-
-    def abandon(self) -> None:
-        """Release a reader that still waits."""
-        if not self._pieces.empty():
-            self._pieces.get_nowait()
-        self._pieces.put_nowait(ClientGoneError("The upload was cut off."))
-
-    async def _next_piece(self, chunks: AsyncIterator[bytes]) -> list[bytes]:
-        parts, size = [], 0
-        try:
-            async with asyncio.timeout(self._limits.max_request_seconds):
-                while size < _PIECE_BYTES and (chunk := await anext(chunks, None)) is not None:
-                    parts.append(chunk)
-                    size += len(chunk)
-        except TimeoutError:
-            raise ClientGoneError("The upload stalled for longer than max_request_seconds.") from None
-        return [part for part in parts if part]
-
-
-@asynccontextmanager
-async def body_stream(request: Request, limits: Settings) -> AsyncIterator[tuple[Stream, int | None]]:
-    """An upload's file, being received during the `with` block, and its length if that is known."""
-    if request.headers.get("content-type", "").lower().startswith("multipart/"):
-        raise InvalidInputError("Send the file as the raw body, not as a form: with curl, --data-binary @FILE.")
-    packed = _is_gzip(request.headers.get("content-encoding", ""))
-    body = BodyStream(request, limits)
-    require_upload_size(body.length or 0, limits)
-    receiving = asyncio.create_task(body.receive())
-    try:
-        if packed:
-            yield _Unpacking(body, lambda size: require_unpacked_size(size, body.n_received, limits)), None
-        else:
-            yield body, body.length
-    finally:
-        receiving.cancel()
-        body.abandon()
+def _require_body_size(size: int, limits: Limits) -> None:
+    if size > limits.max_body_bytes:
+        raise TooLargeError(f"The body is larger than {limits.max_body_bytes:,} bytes (max_body_bytes). {SEND_A_FILE}")

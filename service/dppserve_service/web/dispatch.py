@@ -2,179 +2,144 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from starlette.types import Scope
 
 from dppserve.runtime import Cost, Workspace
-from dppserve_service.base.waiting import COMPUTES_ONLY, QUICK_SECONDS, MustWait
+from dppserve_service.base.waiting import PLACE, QUICK_SECONDS, MustWait
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.plan import (
-    Plan,
-    dump,
-    json_pieces,
-    require_memory,
-    require_samples,
-    require_time,
-)
+from dppserve_service.operations.plan import Plan, dump, json_pieces, require_limits, require_samples
 from dppserve_service.operations.table import Operation
 from dppserve_service.process.workspaces import Workspaces
-from dppserve_service.web.bodies import Bodies, Body, unpacked
-from dppserve_service.web.exchange import Exchange
-from dppserve_service.web.lanes import Allowance, Lanes
-from dppserve_service.web.parsing import SMALL_BYTES, parse, parsing_cost
+from dppserve_service.schemas.parsing import parse, parsing_cost
+from dppserve_service.web.bodies import GZIP_START, read_body, unpacked
+from dppserve_service.web.exchange import SMALL_BYTES, Exchange
+from dppserve_service.web.lanes import Allowance, Lanes, Memory
+
+JSON = b"application/json"
 
 # Below this, handing work to a thread and back costs a good part of the work itself.
 _LOOP_SECONDS = 0.002
 _TURN_SECONDS = 0.01
-_NOTHING = Cost()
 # Until the server is ready, a request may have to compile its loops. This sends it to the heavy lane.
 _COMPILING = Cost(1.0)
-_JSON = b"application/json"
 
 
-class Start(NamedTuple):
-    """Requests wait for `serving`. It comes with `ready`, or earlier if the warm-up finds that it has to compile."""
+class Call(Exchange):
+    """An operation's request on its way from body to answer. It is parsed and planned once, however often it starts."""
 
-    serving: asyncio.Event
-    ready: asyncio.Event
+    #: The body, once it has come.
+    chunks: list[bytes] | None = None
+    request: BaseModel | None = None
+    plan: Plan | None = None
+    #: The most that it has been found to need.
+    cost = Cost()
+    #: Whether its next step writes, or waits on the network.
+    for_storage = False
+    #: What went wrong when it was tried at once.
+    error: Exception | None = None
+
+    def __init__(self, scope: Scope, operation: Operation, parameters: dict[str, str]) -> None:
+        Exchange.__init__(self, scope)
+        self.operation, self.parameters, self.route = operation, parameters, operation.path
 
 
 class Dispatcher:
-    def __init__(self, context: Context, lanes: Lanes, workspaces: Workspaces, start: Start) -> None:
-        self._context, self._settings = context, context.settings
-        self._lanes, self._workspaces, self._start = lanes, workspaces, start
-        self._bodies = Bodies(context.settings)
-        self._loop = asyncio.get_running_loop()
-        self._allowance = Allowance(lanes.memory, _LOOP_SECONDS, _TURN_SECONDS)
-        on_loop = Workspace(
-            report=self._allowance.report,
-            seconds=self._settings.max_request_seconds,
-            bytes=self._settings.memory_budget_bytes,
-            admit=self._allowance.admit,
-        )
-        with on_loop.active():
-            self._on_loop = contextvars.copy_context()
-        self._on_loop.run(COMPUTES_ONLY.set, True)
-        self._turn_start: float | None = None
+    """Requests wait for `serving`. It comes with `ready`, or earlier if the warm-up finds that it has to compile."""
 
-    async def answer(
-        self, exchange: Exchange, operation: Operation, parameters: dict[str, str], call: "_Call | None"
-    ) -> None:
-        """`call` is what `answer_at_once` left, if it was asked."""
+    def __init__(self, context: Context, lanes: Lanes, workspaces: Workspaces) -> None:
+        self._context, self._settings, self._lanes, self._workspaces = context, context.settings, lanes, workspaces
+        self.serving, self.ready = asyncio.Event(), False
+        seconds, budget = self._settings.max_request_seconds, self._settings.memory_budget_bytes
+        self._bodies = Memory(budget // 4, SMALL_BYTES)
+        self._allowance = allowance = Allowance(lanes.memory, _LOOP_SECONDS, _TURN_SECONDS)
+        with Workspace(report=allowance.report, seconds=seconds, bytes=budget, admit=allowance.admit).active():
+            self._on_loop = contextvars.copy_context()
+        self._on_loop.run(PLACE.set, "event loop")
+        self._turn_end: float | None = None
+
+    async def answer(self, call: Call) -> None:
         try:
-            body, pieces = await self._bodies.read(exchange), None
-            await self._start.serving.wait()
-            if call is None:
-                call = _Call(self._context, exchange, operation, parameters, body)
-                if body.size > SMALL_BYTES:
-                    exchange.finish_stage(b"read")
-                elif not operation.writes and (pieces := self._try_on_loop(call)):
-                    self._workspaces.spare_a_core()
-            if not self._start.ready.is_set():
+            pieces = None
+            if call.chunks is None:
+                call.chunks = await read_body(call, self._settings, self._bodies)
+                call.cost = parsing_cost(size := sum(map(len, call.chunks)))
+                if size > SMALL_BYTES:
+                    call.finish_stage(b"read")
+                elif call.operation.writes:
+                    call.for_storage = True
+                else:
+                    pieces = self.try_on_loop(call)
+                    self.note_turn(pieces is not None)
+            await self.serving.wait()
+            if not self.ready:
                 call.cost += _COMPILING
             while pieces is None:
-                work = partial(self._try_in_thread, call)
-                pieces = await self._lanes.run(exchange, call.cost, work, storage=call.for_storage)
+                pieces = await self._lanes.run(call, call.cost, partial(self._try_in_thread, call), call.for_storage)
         finally:
-            self._bodies.release(exchange)
-        call.forget()  # A slow reader must not keep the request's data in memory too.
+            self._bodies.release(call)
+            call.request = call.plan = call.chunks = None  # Neither a slow reader nor the log may keep these in memory.
         with self._lanes.holding(sum(map(len, pieces))) if len(pieces) > 1 else nullcontext():
-            await exchange.reply(operation.status, _JSON, pieces)
+            await call.reply(call.operation.status, JSON, pieces)
 
-    def answer_at_once(
-        self, exchange: Exchange, operation: Operation, body: bytes, write: Callable[[bytes, bytes], None]
-    ) -> "_Call | None":
-        """Answer a small request on the event loop, by `write(header_lines, body)`. If it needs a lane, return it."""
-        call = _Call(self._context, exchange, operation, {}, Body([body], len(body)))
-        if (pieces := self._try_on_loop(call)) is None:
-            return call
-        write(exchange.header_lines(_JSON, len(pieces[0])), pieces[0])
-        exchange.status = 200
-        self._workspaces.spare_a_core()
-        return None
-
-    def _try_on_loop(self, call: "_Call") -> list[bytes] | None:
+    def try_on_loop(self, call: Call) -> list[bytes] | None:
+        """The answer, unless it needs a lane. Call `note_turn` afterwards."""
         now = self._allowance.start = perf_counter()
-        # Requests that arrive together share one turn of the loop. Those that do not fit in it join the quick queue.
-        if self._turn_start is None:
-            self._turn_start = now
-            self._loop.call_soon(self._end_turn)
-        if now - self._turn_start > _TURN_SECONDS or not self._start.ready.is_set():
+        if not self.ready or (self._turn_end is not None and now > self._turn_end):
             return None
-        return self._on_loop.run(call.attempt, self._allowance, _in_one_piece)
+        return self._on_loop.run(self._attempt, call, self._allowance)
 
-    def _end_turn(self) -> None:
-        self._turn_start = None
+    def note_turn(self, answered: bool) -> None:
+        """Requests that arrive together share one turn of the loop. Those that do not fit join the quick queue."""
+        if answered:
+            self._workspaces.spare_a_core()
+        if self._turn_end is None:
+            self._turn_end = self._allowance.start + _TURN_SECONDS
+            asyncio.get_running_loop().call_soon(setattr, self, "_turn_end", None)
 
-    def _try_in_thread(self, call: "_Call", allowance: Allowance) -> list[bytes] | None:
-        call.exchange.finish_stage(b"queue")
-        deadline = call.exchange.start + self._settings.max_request_seconds
+    def _try_in_thread(self, call: Call, allowance: Allowance) -> list[bytes] | None:
+        call.finish_stage(b"queue")
+        deadline = call.start + self._settings.max_request_seconds
         with self._workspaces.for_request(deadline, call.cost, allowance.report, allowance.admit).active():
-            return call.attempt(allowance, json_pieces)
+            return self._attempt(call, allowance)
 
-
-def _in_one_piece(answer: dict[str, Any]) -> list[bytes]:
-    return [dump(answer)]
-
-
-class _Call:
-    """A request on its way from body to answer. It is parsed and planned once, however often its plan is started.
-
-    `cost` is the most that it has been found to need: at first, that of parsing the body. It is `for_storage` while
-    its next step writes or waits on the network.
-    """
-
-    def __init__(
-        self, context: Context, exchange: Exchange, operation: Operation, parameters: dict[str, str], body: Body
-    ) -> None:
-        self._context, self.exchange, self._operation, self._parameters = context, exchange, operation, parameters
-        self._chunks = body.chunks
-        self._request: BaseModel | None = None
-        self._plan: Plan | None = None
-        self.cost = parsing_cost(body.size)
-        self.for_storage = operation.writes and body.size <= SMALL_BYTES
-
-    def attempt(self, allowance: Allowance, write: Callable[[dict[str, Any]], list[bytes]]) -> list[bytes] | None:
-        """The answer as JSON, or None if it takes more than `allowance`; `cost` then says how much."""
-        allowance.announced = self.exchange.estimate or _NOTHING
+    def _attempt(self, call: Call, allowance: Allowance) -> list[bytes] | None:
+        """The answer as JSON, or None if it takes more than `allowance`; `call.cost` then says how much."""
+        writes, allowance.announced = call.operation.writes, call.estimate or (0, 0)
         try:
-            if (plan := self._plan) is None:
-                plan = self._plan = self._planned()
+            if (plan := call.plan) is None:
+                plan = call.plan = self._planned(call)
                 # Parsing and planning chose this lane and workspace. The work itself may call for others.
-                if plan.cost.seconds > QUICK_SECONDS or self.for_storage != self._operation.writes:
-                    self.for_storage = self._operation.writes
+                if plan.cost.seconds > QUICK_SECONDS or call.for_storage != writes:
+                    call.for_storage = writes
                     raise MustWait
             allowance.admit(plan.cost.seconds, plan.cost.bytes)
-            allowance.restartable = not self._operation.writes
-            pieces = write(plan.run())
+            allowance.restartable = not writes
+            pieces = [dump(plan.run())] if allowance is self._allowance else json_pieces(plan.run())
         except MustWait as reason:
-            costs = self.cost, reason.cost, self._plan.cost if self._plan else _NOTHING
-            self.cost = Cost(max(cost.seconds for cost in costs), max(cost.bytes for cost in costs))
-            self.for_storage |= reason.for_storage
-            self.exchange.finish_stage(b"attempt")
-            return None
+            costs = call.cost, reason.cost, call.plan.cost if call.plan else call.cost
+            call.cost = Cost(max(cost.seconds for cost in costs), max(cost.bytes for cost in costs))
+            call.for_storage |= reason.for_storage
+            pieces = None
         finally:
-            self.exchange.estimate = allowance.announced if self._plan else None
-        self.exchange.finish_stage(b"compute")
+            call.estimate = allowance.announced if call.plan else None
+        call.finish_stage(b"compute" if pieces else b"attempt")
         return pieces
 
-    def forget(self) -> None:
-        self._request = self._plan = None
-
-    def _planned(self) -> Plan:
-        settings = self._context.settings
-        if self._request is None:
-            self._chunks[:] = [unpacked(b"".join(self._chunks), settings.max_body_bytes)]
-            self._request = parse(self._operation.request_model, self._chunks[0], settings.memory_budget_bytes)
-            self._chunks.clear()
-            self.exchange.finish_stage(b"parse")
-            require_samples(settings, vars(self._request).get("n_samples", 1))
-        plan = self._operation.plan(self._context, self._request, **self._parameters)
-        require_memory(settings, plan)
-        require_time(settings, plan)
+    def _planned(self, call: Call) -> Plan:
+        settings, chunks = self._settings, call.chunks or []
+        if call.request is None:
+            chunks[:] = [b"".join(chunks)]
+            if chunks[0].startswith(GZIP_START):
+                chunks[0] = unpacked(chunks[0], settings)
+            call.request = parse(call.operation.request_model, chunks[0], settings.memory_budget_bytes)
+            chunks.clear()
+            call.finish_stage(b"parse")
+            require_samples(settings, vars(call.request).get("n_samples", 1))
+        plan = call.operation.plan(self._context, call.request, **call.parameters)
+        require_limits(settings, plan)
         return plan

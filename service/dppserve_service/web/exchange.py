@@ -8,9 +8,10 @@ from time import perf_counter
 
 from starlette.types import Message, Receive, Scope, Send
 
-from dppserve.runtime import Cost
+#: A body up to this size may be parsed on the event loop, and is not counted against the memory budget.
+SMALL_BYTES = 256 << 10
 
-_HEADER_LINES = b"content-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\nserver-timing: %b\r\n"
+_HEADER_LINES = b"content-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\nserver-timing: %btotal;dur=%.3f\r\n"
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
 _ID_PREFIX = secrets.token_hex(6).encode()
 _numbers = itertools.count(1)
@@ -19,20 +20,16 @@ _numbers = itertools.count(1)
 class Exchange:
     """Adds the request id and `Server-Timing` to whatever is sent, and remembers what the log needs."""
 
-    __slots__ = (
-        "_mark",
-        "_send",
-        "_stages",
-        "code",
-        "estimate",
-        "headers",
-        "id",
-        "receive",
-        "route",
-        "scope",
-        "start",
-        "status",
-    )
+    # ASGI's two channels, which a request that is answered at once never gets.
+    receive: Receive
+    asgi_send: Send
+
+    route = "other"
+    status = 0
+    code: str | None = None
+    #: The seconds and bytes at which the work was priced.
+    estimate: tuple[float, float] | None = None
+    _stages = b""
 
     def __init__(self, scope: Scope) -> None:
         self.start = self._mark = perf_counter()
@@ -40,14 +37,6 @@ class Exchange:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         offered = self.headers.get(b"x-request-id")
         self.id = offered if offered and _PLAIN_ID.fullmatch(offered) else b"%b-%d" % (_ID_PREFIX, next(_numbers))
-        self.route = "other"
-        self.status = 0
-        self.code: str | None = None
-        self.estimate: Cost | None = None
-        self._stages = b""
-
-    def attach(self, receive: Receive, send: Send) -> None:
-        self.receive, self._send = receive, send
 
     def finish_stage(self, stage: bytes) -> None:
         """Report the time since the last stage as `stage`."""
@@ -55,29 +44,28 @@ class Exchange:
         self._stages += b"%b;dur=%.3f, " % (stage, (now - self._mark) * 1000)
         self._mark = now
 
-    async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            self.status = message["status"]
-            own = (b"x-request-id", self.id), (b"server-timing", self._timing())
-            message["headers"] = [*message.get("headers", ()), *own]
-        await self._send(message)
-
     def header_lines(self, media_type: bytes, length: int) -> bytes:
         """The headers of an answer that the service itself writes."""
-        lines = _HEADER_LINES % (media_type, length, self.id, self._timing())
-        if (estimate := self.estimate) is None:
+        lines = _HEADER_LINES % (media_type, length, self.id, self._stages, (perf_counter() - self.start) * 1000)
+        if self.estimate is None:
             return lines
-        return b"%bx-estimate: ms=%.3f, bytes=%d\r\n" % (lines, estimate.seconds * 1000, estimate.bytes)
+        return b"%bx-estimate: ms=%.3f, bytes=%d\r\n" % (lines, self.estimate[0] * 1000, self.estimate[1])
+
+    async def send(self, message: Message) -> None:
+        """ASGI's `send`, for an answer that FastAPI writes."""
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            message["headers"] = [*message.get("headers", ()), *self._headers(b"", 0)[2:]]
+        await self.asgi_send(message)
 
     async def reply(self, status: int, media_type: bytes, pieces: list[bytes], *extra: tuple[bytes, bytes]) -> None:
         """Send `pieces` as the body, no faster than the client reads them."""
-        self.status = status
-        headers = [line.split(b": ", 1) for line in self.header_lines(media_type, sum(map(len, pieces))).splitlines()]
-        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *extra]})
+        self.status, headers = status, self._headers(media_type, sum(map(len, pieces)))
+        await self.asgi_send({"type": "http.response.start", "status": status, "headers": [*headers, *extra]})
         for piece in pieces[:-1]:
-            await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+            await self.asgi_send({"type": "http.response.body", "body": piece, "more_body": True})
             await asyncio.sleep(0)
-        await self._send({"type": "http.response.body", "body": pieces[-1]})
+        await self.asgi_send({"type": "http.response.body", "body": pieces[-1]})
 
-    def _timing(self) -> bytes:
-        return b"%btotal;dur=%.3f" % (self._stages, (perf_counter() - self.start) * 1000)
+    def _headers(self, media_type: bytes, length: int) -> list[list[bytes]]:
+        return [line.split(b": ", 1) for line in self.header_lines(media_type, length).splitlines()]

@@ -15,15 +15,16 @@ from dppserve_service.operations.table import JOB_SUBMISSIONS, OPERATIONS, Opera
 from dppserve_service.schemas.service import Problem
 from dppserve_service.web import routes
 
-TITLE = "dppserve"
-
 _PROBLEM = {
     "description": "A problem document, whose `detail` names the cause.",
     "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
 }
 
-# By the part of the path that stands before the parameter.
-_PATH_PARAMETERS = {
+# Request models carry their own examples. These are for a query's parameters, by name, and for a path's, by the part
+# of the path before them.
+_PARAMETERS = {
+    "format": {"example": "csv"},
+    "id_column": {"example": "id"},
     "datasets": {"description": "A dataset's id or name.", "example": "catalog"},
     "names": {"description": "A name for a dataset.", "example": "catalog"},
     "jobs": {"description": "The `id` that submitting gave.", "example": "17a3c5e0b2d4f6a8c0ffee0123456789"},
@@ -38,9 +39,6 @@ _GROUPS = {
     "Jobs": ("jobs",),
     "The service": ("",),
 }
-_UPLOADED_FILE = "id,x,y\ntea,1,0\nmate,0.9,0.1\ncake,0,1\n"
-_UPLOAD_OPTIONS = {"format": "csv", "id_column": "id"}
-
 
 router = APIRouter(include_in_schema=False)
 
@@ -55,7 +53,7 @@ def serve_docs() -> Response:
     """Every address on the page is relative, so it also works under a proxy's path prefix."""
     return get_swagger_ui_html(
         openapi_url="openapi.json?for_docs=true",
-        title=TITLE,
+        title="dppserve",
         swagger_js_url="static-offline-docs/swagger-ui-bundle.js",
         swagger_css_url="static-offline-docs/swagger-ui.css",
         swagger_favicon_url="static-offline-docs/favicon.png",
@@ -66,7 +64,7 @@ def serve_docs() -> Response:
 @cache
 def openapi() -> dict[str, Any]:
     api = FastAPI(
-        title=TITLE,
+        title="dppserve",
         version=version("dppserve"),
         summary="Diverse subsets from determinantal point processes: sampling, re-ranking, coresets and graphs.",
         separate_input_output_schemas=False,
@@ -87,7 +85,10 @@ def openapi() -> dict[str, Any]:
     schema["components"]["schemas"]["Problem"] = Problem.model_json_schema()
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     schema["security"] = [{"key": []}, {}]
-    _add_examples(schema["paths"])
+    for path, calls in schema["paths"].items():
+        for parameter in (parameter for call in calls.values() for parameter in call.get("parameters", [])):
+            place = path.partition("/{")[0].rpartition("/")[2] if parameter["in"] == "path" else parameter["name"]
+            parameter |= _PARAMETERS.get(place, {})
     return schema
 
 
@@ -101,19 +102,6 @@ def _for_docs() -> dict[str, Any]:
         group = next(name for name, starts in _GROUPS.items() if path.split("/", 2)[-1].startswith(starts))
         paths[path] = {method: call | {"tags": [group]} for method, call in calls.items()}
     return openapi() | {"paths": paths, "tags": [{"name": name} for name in _GROUPS], "servers": [{"url": "./"}]}
-
-
-def _add_examples(paths: dict[str, Any]) -> None:
-    """Request models carry their own examples; this gives one to all else that a call needs."""
-    for path, calls in paths.items():
-        for parameter in (parameter for call in calls.values() for parameter in call.get("parameters", [])):
-            if parameter["in"] == "path":
-                parameter |= _PATH_PARAMETERS[path.partition(f"/{{{parameter['name']}}}")[0].rpartition("/")[2]]
-    upload = paths["/v1/datasets/upload"]["post"]
-    upload["requestBody"]["content"]["application/octet-stream"]["example"] = _UPLOADED_FILE
-    for parameter in upload["parameters"]:
-        if parameter["name"] in _UPLOAD_OPTIONS:
-            parameter["example"] = _UPLOAD_OPTIONS[parameter["name"]]
 
 
 def _stand_in(operation: Operation) -> Any:

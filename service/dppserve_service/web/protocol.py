@@ -1,4 +1,4 @@
-"""uvicorn's HTTP/1.1 connection, with what it lacks. Each class here adds one thing to the one before."""
+"""uvicorn's HTTP/1.1 connection, with what it lacks."""
 
 import asyncio
 import math
@@ -39,10 +39,6 @@ class _Impatient(HttpToolsProtocol):
         self._expecting, self._since = True, self.loop.time()
         super().on_message_begin()
 
-    def on_message_complete(self) -> None:
-        self._expecting = False
-        super().on_message_complete()
-
     def on_response_complete(self) -> None:
         self._since = self.loop.time()
         super().on_response_complete()
@@ -72,52 +68,19 @@ class _Impatient(HttpToolsProtocol):
             self.transport.abort()
 
 
-class _Direct(_Impatient):
+class Connection(_Impatient):
     """Offers a small request to the gateway as soon as it is whole, and writes the answer in one piece.
 
     ASGI's task, events and messages would take as long as re-ranking does. A request that the gateway does not answer
     at once is given to uvicorn as if it had just arrived.
-    """
 
-    app: Any
-    _held: Any = None  # The `Exchange` of a request that uvicorn has not been told of.
-
-    def on_headers_complete(self) -> None:
-        if (self.cycle is None or self.cycle.response_complete) and not self.expect_100_continue:
-            self._held, self._chunks = self.app.begin(self.parser.get_method(), self.url, self.scope), list[bytes]()
-        if self._held is None:
-            super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        if self._held is None:
-            return super().on_body(body)
-        self._chunks.append(body)
-        self._since = self.loop.time()
-
-    def on_message_complete(self) -> None:
-        if (exchange := self._held) is not None:
-            body, self._held, self._expecting = b"".join(self._chunks), None, False
-            self._chunks.clear()
-            is_plain = self.parser.get_http_version() == "1.1" and self.parser.should_keep_alive()
-            may_write = is_plain and self.deadline == math.inf and not self.flow.write_paused
-            if may_write and self.app.answer_at_once(exchange, body, self._write_answer):
-                return
-            super().on_headers_complete()
-            super().on_body(body)
-        super().on_message_complete()
-
-    def _write_answer(self, header_lines: bytes, body: bytes) -> None:
-        for header in self.server_state.default_headers:
-            header_lines += b"%b: %b\r\n" % header
-        self.transport.write(b"HTTP/1.1 200 OK\r\n%b\r\n%b" % (header_lines, body))
-
-
-class Connection(_Direct):
-    """Declines upgrades. Java's `HttpClient` and `curl --http2` send `Upgrade: h2c` with their first request.
-
+    It also declines upgrades. Java's `HttpClient` and `curl --http2` send `Upgrade: h2c` with their first request.
     httptools then takes the body for another protocol's bytes, so such a request is parsed again without the offer.
     """
 
+    app: Any
+    scope: Any
+    _held: Any = None  # The `Call` of a request that uvicorn has not been told of.
     _plain_head: bytes | None = None
 
     def data_received(self, data: bytes) -> None:
@@ -136,13 +99,37 @@ class Connection(_Direct):
                     self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's own has it.
 
     def on_headers_complete(self) -> None:
-        # CONNECT is an upgrade whatever its headers say.
-        if not self.parser.should_upgrade() or (method := self.parser.get_method()) == b"CONNECT":
-            return super().on_headers_complete()
-        start = b"%b %b HTTP/%b\r\n" % (method, self.url, self.parser.get_http_version().encode())
-        lines = (b"%b: %b\r\n" % (name, value) for name, value in self.headers if name != b"upgrade")
-        self._plain_head = b"".join([start, *lines, b"\r\n"])
+        parser, method = self.parser, self.parser.get_method()
+        if parser.should_upgrade() and method != b"CONNECT":  # That is an upgrade whatever its headers say.
+            start = b"%b %b HTTP/%b\r\n" % (method, self.url, parser.get_http_version().encode())
+            lines = (b"%b: %b\r\n" % (name, value) for name, value in self.headers if name != b"upgrade")
+            self._plain_head = b"".join([start, *lines, b"\r\n"])
+            return
+        is_plain = method == b"POST" and parser.get_http_version() == "1.1" and parser.should_keep_alive()
+        if is_plain and (self.cycle is None or self.cycle.response_complete) and not self.expect_100_continue:
+            self._held = self.app.begin(self.url, self.scope)
+        if self._held is None:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self._held is None:
+            return super().on_body(body)
+        self._held.chunks.append(body)
+        self._since = self.loop.time()
 
     def on_message_complete(self) -> None:
-        if self._plain_head is None:
-            super().on_message_complete()
+        if self._plain_head is not None:
+            return
+        call, self._held, self._expecting = self._held, None, False
+        if call is not None:
+            may_write = self.deadline == math.inf and not self.flow.write_paused
+            if may_write and self.app.answer_at_once(call, self._write_answer):
+                return
+            self.scope["call"] = call
+            super().on_headers_complete()
+        super().on_message_complete()
+
+    def _write_answer(self, header_lines: bytes, body: bytes) -> None:
+        for header in self.server_state.default_headers:
+            header_lines += b"%b: %b\r\n" % header
+        self.transport.write(b"HTTP/1.1 200 OK\r\n%b\r\n%b" % (header_lines, body))

@@ -1,18 +1,20 @@
 """The calls without a JSON body, which FastAPI serves: uploads, reading and deleting what is stored, and health."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from importlib.metadata import version
 from typing import IO, Annotated, Any
 
 import orjson
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.concurrency import run_in_threadpool
 
 from dppserve_service.base.errors import NotReadyError
-from dppserve_service.base.limits import Limits
+from dppserve_service.base.limits import MIB, Limits
 from dppserve_service.base.metrics import exposition
 from dppserve_service.operations import datasets, jobs, names
 from dppserve_service.operations.context import ServerContext
@@ -23,9 +25,13 @@ from dppserve_service.schemas.jobs import Job
 from dppserve_service.schemas.names import NameInfo, NameList
 from dppserve_service.schemas.service import Health, Info
 from dppserve_service.web.access import needs_key
-from dppserve_service.web.bodies import body_stream
+from dppserve_service.web.bodies import upload_stream
+
+# FastAPI causes this warning, and hides it only for models that are built at once.
+warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
 
 router = APIRouter()
+_delete = partial(router.delete, status_code=204)
 
 
 async def _context(request: Request) -> ServerContext:
@@ -33,12 +39,8 @@ async def _context(request: Request) -> ServerContext:
 
 
 ContextDep = Annotated[ServerContext, Depends(_context)]
-_Reference = Annotated[str, Path(description="A dataset's id or name.")]
-_Name = Annotated[str, Path(description="A name such as `catalog`.")]
-_JobId = Annotated[str, Path(description="The job's id.")]
 
-_FILE = {"required": True, "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
-_PIECE_BYTES = 1 << 20
+_FILE = {"schema": {"type": "string", "format": "binary"}, "example": "id,x,y\ntea,1,0\nmate,0.9,0.1\ncake,0,1\n"}
 _VERSION = version("dppserve")
 
 
@@ -48,11 +50,11 @@ _VERSION = version("dppserve")
     summary="Store a table, vectors or a graph from a file, sent as the raw body",
     status_code=201,
     response_model=UploadedDataset,
-    openapi_extra={"requestBody": _FILE},
+    openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": _FILE}}},
 )
 async def upload(context: ContextDep, request: Request, options: Annotated[UploadOptions, Query()]) -> dict[str, Any]:
-    async with body_stream(request, context.settings) as (body, length):
-        return await run_in_threadpool(datasets.upload, context, body, length, options)
+    body, length = upload_stream(request.scope["exchange"], context.settings)
+    return await run_in_threadpool(datasets.upload, context, body, length, options)
 
 
 @router.get("/v1/datasets", operation_id="listDatasets", summary="List datasets", response_model=DatasetPage)
@@ -65,14 +67,12 @@ def list_datasets(
 
 
 @router.get("/v1/datasets/{id}", operation_id="getDataset", summary="Describe a dataset", response_model=DatasetInfo)
-def get_dataset(context: ContextDep, id: _Reference) -> dict[str, Any]:
+def get_dataset(context: ContextDep, id: str) -> dict[str, Any]:
     return datasets.describe(context, id)
 
 
-@router.delete(
-    "/v1/datasets/{id}", operation_id="deleteDataset", summary="Delete a dataset and its caches", status_code=204
-)
-def delete_dataset(context: ContextDep, id: _Reference) -> None:
+@_delete("/v1/datasets/{id}", operation_id="deleteDataset", summary="Delete a dataset and its caches")
+def delete_dataset(context: ContextDep, id: str) -> None:
     datasets.delete(context, id)
 
 
@@ -82,26 +82,22 @@ def list_names(context: ContextDep) -> dict[str, Any]:
 
 
 @router.get("/v1/names/{name}", operation_id="getName", summary="Where a name points", response_model=NameInfo)
-def get_name(context: ContextDep, name: _Name) -> dict[str, Any]:
+def get_name(context: ContextDep, name: str) -> dict[str, Any]:
     return names.describe(context, name)
 
 
-@router.delete(
-    "/v1/names/{name}", operation_id="deleteName", summary="Delete a name and its replaced versions", status_code=204
-)
-def delete_name(context: ContextDep, name: _Name) -> None:
-    names.delete(context, name)
+@_delete("/v1/names/{name}", operation_id="deleteName", summary="Delete a name and its replaced versions")
+def delete_name(context: ContextDep, name: str) -> None:
+    context.store.unname(name)
 
 
 @router.get("/v1/jobs/{id}", operation_id="getJob", summary="A job's progress, result or error", response_model=Job)
-def get_job(context: ContextDep, id: _JobId) -> Response:
+def get_job(context: ContextDep, id: str) -> Response:
     return _job_answer(context, id, None)
 
 
-@router.delete(
-    "/v1/jobs/{id}", operation_id="deleteJob", summary="Cancel a job, or remove one that has ended", status_code=204
-)
-def delete_job(context: ContextDep, id: _JobId) -> None:
+@_delete("/v1/jobs/{id}", operation_id="deleteJob", summary="Cancel a job, or remove one that has ended")
+def delete_job(context: ContextDep, id: str) -> None:
     jobs.delete(context, id)
 
 
@@ -115,7 +111,7 @@ def _add_typed_reader(submission: JobSubmission) -> None:
         summary=f"A job of {call}, with its result typed",
         response_model=submission.answer_model,
     )
-    def get_typed_job(context: ContextDep, id: _JobId) -> Response:
+    def get_typed_job(context: ContextDep, id: str) -> Response:
         return _job_answer(context, id, call)
 
 
@@ -136,7 +132,7 @@ def _job_answer(context: ServerContext, job_id: str, call: str | None) -> Respon
 def _around(opening: bytes, result: IO[bytes]) -> Iterator[bytes]:
     with result:
         yield opening
-        yield from iter(partial(result.read, _PIECE_BYTES), b"")
+        yield from iter(partial(result.read, MIB), b"")
         yield b"}"
 
 
@@ -149,7 +145,7 @@ async def health() -> Health:
 async def ready(request: Request) -> Health:
     if request.state.server.lame_duck:
         raise NotReadyError("The server is shutting down. It serves requests until drain_seconds have passed.")
-    if not request.app.state.ready.is_set():
+    if not request.app.state.dispatcher.ready:
         raise NotReadyError("Compiled code is not warm yet. Requests sent now are answered, but slowly.")
     if reason := request.app.state.context.store.unready():
         raise NotReadyError(reason)

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from functools import cache
 
 import orjson
 
@@ -42,12 +42,10 @@ class Telemetry:
     """Request lines are written by a thread, so a slow reader of the log delays no answer."""
 
     def __init__(self, access_log: bool) -> None:
-        self._access_log = access_log
-        self._latencies: dict[tuple[str, str, int], Any] = {}
+        self._access_log, self._latency = access_log, cache(LATENCY.labels)
         self._answered: list[tuple[Exchange, float]] = []
         self._lines: deque[bytes] = deque()
-        self._dropped = 0
-        self._closed = threading.Event()
+        self._dropped, self._closed = 0, threading.Event()
         self._writer = threading.Thread(target=self._write, name="log-writer", daemon=True)
         self._writer.start()
 
@@ -62,15 +60,12 @@ class Telemetry:
         answered, self._answered = self._answered, []
         epoch = time.time() - time.perf_counter()
         for exchange, end in answered:
-            method = exchange.scope["method"]
-            labels = (method if method in _METHODS else "other", exchange.route, exchange.status)
-            if (latency := self._latencies.get(labels)) is None:
-                latency = self._latencies[labels] = LATENCY.labels(*labels)
-            latency.observe(end - exchange.start)
+            method, seconds = exchange.scope["method"], end - exchange.start
+            self._latency(method if method in _METHODS else "other", exchange.route, exchange.status).observe(seconds)
             if len(self._lines) >= _MOST_UNWRITTEN_LINES:
                 self._dropped += 1
             elif self._access_log:
-                self._lines.append(_request_line(exchange, epoch + end, end - exchange.start))
+                self._lines.append(_request_line(exchange, epoch + end, seconds))
 
     def close(self) -> None:
         self.catch_up()
@@ -78,20 +73,16 @@ class Telemetry:
         self._writer.join(1)
 
     def _write(self) -> None:
-        while not self._closed.wait(_FLUSH_SECONDS):
-            self._flush()
-        self._flush()
-
-    def _flush(self) -> None:
-        while self._lines:
-            batch = self._lines.popleft()
-            while self._lines and len(batch) + len(self._lines[0]) <= _ATOMIC_BYTES:
-                batch += self._lines.popleft()
-            with suppress(OSError):
-                os.write(2, batch)
-        if self._dropped:
-            dropped, self._dropped = self._dropped, 0
-            logging.getLogger("dppserve").warning("The log was not read in time; %d request lines are lost.", dropped)
+        while not self._closed.wait(_FLUSH_SECONDS) or self._lines:
+            while self._lines:
+                batch = self._lines.popleft()
+                while self._lines and len(batch) + len(self._lines[0]) <= _ATOMIC_BYTES:
+                    batch += self._lines.popleft()
+                with suppress(OSError):
+                    os.write(2, batch)
+            if self._dropped:
+                lost, self._dropped = self._dropped, 0
+                logging.getLogger("dppserve").warning("The log was not read in time; %d request lines are lost.", lost)
 
 
 def _request_line(exchange: Exchange, when: float, seconds: float) -> bytes:
