@@ -22,7 +22,6 @@ from dppserve_client import (
     NotFoundError,
     OverloadedError,
     ServiceError,
-    flows,
 )
 from tests.servers import Server
 from tools.write_client_types import modules
@@ -192,6 +191,8 @@ def test_large_uploads_are_binary_and_short_columns_are_refused(server, connect)
         client.upload(values, ids=range(1, 300))
     with pytest.raises(InvalidRequestError, match="exactly one source"):
         client.upload(POINTS, kernel_matrix=np.eye(2))
+    with pytest.raises(InvalidRequestError, match="exactly one source"):
+        client.upload(POINTS[:2], texts=["a", "b"])
 
 
 def test_files_are_uploaded_with_progress_and_a_known_npy_is_skipped(server, connect, tmp_path):
@@ -273,16 +274,20 @@ def test_an_interruption_cancels_a_job_that_the_client_started_itself(strict, co
     assert (replies[-1].request.method, replies[-1].status_code) == ("DELETE", 204)
 
 
-def test_what_a_proxy_may_answer():
-    def next_step(status, **headers):
-        flow = flows.exchange(flows.Request("GET", "/"), 60)
-        next(flow)
-        return flow.send(httpx.Response(status, headers=headers, text="<p>", request=httpx.Request("GET", "/")))
+def test_what_a_proxy_may_answer(monkeypatch):
+    def ask(*replies):
+        replies = (httpx.Response(status, headers={"Retry-After": asked}, text="<p>") for status, asked in replies)
+        with Client(
+            "http://127.0.0.1", retry_seconds=60, transport=httpx.MockTransport(lambda _: next(replies))
+        ) as client:
+            client.cancel("job")
 
-    assert 18 < next_step(503, **{"Retry-After": formatdate(time.time() + 20, usegmt=True)}) < 21
-    for status, asked in [(200, ""), (502, "1"), (503, "soon"), (429, "61")]:
+    monkeypatch.setattr(time, "sleep", (pauses := []).append)
+    ask((503, formatdate(time.time() + 20, usegmt=True)), (204, ""))
+    assert any(18 < pause < 21 for pause in pauses)
+    for reply in [(200, ""), (502, "1"), (503, "soon"), (429, "61")]:
         with pytest.raises(ServiceError, match="does not come from dppserve"):
-            next_step(status, **{"Retry-After": asked})
+            ask(reply)
 
 
 def test_the_types_are_those_of_the_service():

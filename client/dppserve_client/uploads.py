@@ -1,8 +1,11 @@
-"""A matrix and its columns on their way to being stored: the id they will have, and their binary form."""
+"""Uploads. A matrix and its columns go in binary form, and not at all if the server has them already."""
 
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from itertools import chain
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -10,19 +13,61 @@ import orjson
 from blake3 import blake3
 from numpy.typing import NDArray
 
-from dppserve_client.encoding import exact_type, row_blocks
+from dppserve_client.connection import Connection
+from dppserve_client.encoding import as_rows, body_of, exact_type, row_blocks
+from dppserve_client.errors import ConflictError, NotFoundError
 from dppserve_client.fields import ItemFields
 
+_MATRICES = ("features", "kernel_matrix", "marginal_kernel")
+_UPLOAD = "/v1/datasets/upload"
 # Loading Arrow takes longer than sending this much as JSON.
 _PARQUET_FROM_BYTES = 1 << 20
 _ROW_GROUP_BYTES = 32 << 20
 
 
-class Items:
+async def upload(server: Connection, features: Any, fields: Mapping[str, Any]) -> Any:
+    sent = {name: value for name, value in [("features", features), *fields.items()] if value is not None}
+    # Anything but one matrix and its columns goes as JSON, for the server to judge.
+    kind, *others = [name for name in sent if name not in ItemFields.__annotations__ or name == "texts"] or [""]
+    if kind in _MATRICES and not others and len(sent[kind]):
+        items = await server.work(_Items, kind, sent[kind], sent)
+        if stored := await _stored(server, items):
+            return stored
+        with tempfile.TemporaryFile() as file:
+            if options := await server.work(items.write, file):
+                return await server.ask("POST", _UPLOAD, file, options)
+    return await server.ask("POST", "/v1/datasets", await server.work(body_of, features, fields))
+
+
+async def upload_file(server: Connection, path: Path, options: Mapping[str, Any]) -> Any:
+    """What a table holds is known only once the server has read it, so only a plain .npy file can be skipped."""
+    params = {"filename": path.name} | {name: value for name, value in options.items() if value is not None}
+    kind, items = params.get("kind", "features"), None
+    is_array = params.get("format", path.suffix.lower()[1:]) == "npy"
+    if is_array and kind in _MATRICES and params.keys() <= {"format", "filename", "kind"}:
+        with suppress(Exception):  # NumPy's parser fails in many ways. The server will say what is wrong with the file.
+            values = await server.work(np.lib.format.open_memmap, path, "r")
+            if values.offset + values.nbytes == path.stat().st_size:
+                items = await server.work(_Items, kind, values, {})
+    if items and (stored := await _stored(server, items)):
+        return stored | {"columns": None, "means": None, "scales": None, "notes": []}
+    with path.open("rb") as file:
+        return await server.ask("POST", _UPLOAD, file, params)
+
+
+async def _stored(server: Connection, items: "_Items") -> dict[str, Any] | None:
+    """The server's copy, unless it is missing or damaged: uploading mends both."""
+    with suppress(NotFoundError, ConflictError):
+        return await server.ask("GET", f"/v1/datasets/{await server.work(items.content_id)}")
+    return None
+
+
+class _Items:
     """`values` of shape (n, d) of a `kind`, with ids, quality and named columns."""
 
-    def __init__(self, kind: str, values: NDArray[Any], columns: ItemFields) -> None:
-        self._kind, self._values, self._type = kind, values, exact_type(values)
+    def __init__(self, kind: str, values: Any, columns: Mapping[str, Any]) -> None:
+        self._kind, self._values = kind, as_rows(values)
+        self._type = exact_type(self._values)
         ids, quality = columns.get("ids"), columns.get("quality")
         self._ids = None if ids is None else [_id_text(id_) for id_ in ids]
         self._quality = None if quality is None else np.asarray(quality, np.float64)
@@ -44,13 +89,11 @@ class Items:
             texts[f"tag:{name}"] = text, starts[np.cumsum([0, *map(len, rows)])]
         if self._ids is not None and self._ids != list(map(str, range(len(self._values)))):
             texts["ids"] = _text_arrays(self._ids)
-        prints = [_fingerprint("values/numbers", self._values, self._type)]
-        prints += [_fingerprint(f"{key}/numbers", column, column.dtype) for key, column in numbers.items()]
+        arrays = {f"{key}/numbers": column for key, column in numbers.items()}
         for key, (text, starts) in texts.items():
-            prints += [
-                _fingerprint(f"{key}/text", text, text.dtype),
-                _fingerprint(f"{key}/starts", starts, starts.dtype),
-            ]
+            arrays |= {f"{key}/text": text, f"{key}/starts": starts}
+        prints = [_fingerprint(name, array, array.dtype) for name, array in arrays.items()]
+        prints.append(_fingerprint("values/numbers", self._values, self._type))
         return blake3(orjson.dumps([self._kind, len(self._values), sorted(prints)])).hexdigest()
 
     def write(self, file: IO[bytes]) -> dict[str, Any] | None:
