@@ -1,9 +1,8 @@
 """Embedding many texts: in batches on all cores, and each distinct text once."""
 
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 _BATCH_TOKENS = 512
+_MOST_THREADS_A_BATCH = 4
 # Texts are tokenised this many at a time, which bounds the memory that their tokens take.
 _TEXTS_AT_A_TIME = 8192
 # No more of a text is read than this, for each token that the model can take.
@@ -84,7 +84,7 @@ class TextModel:
         cost = Cost(2e-6 * len(texts), 3 * _ENTRY_BYTES * len(texts))
         if new:
             cost += Cost(n_tokens * _TOKEN_SECONDS * size / _DEFAULT_BYTES, 5e4 * min(n_tokens, 2 * _BATCH_TOKENS))
-        return cost if network else cost + Cost(_LOADING_SECONDS, size)
+        return cost if network else cost + Cost(_LOADING_SECONDS, 2 * size)
 
     def _network(self) -> "Network":
         with self._loading:
@@ -125,23 +125,26 @@ def _key(text: str, limit: int) -> bytes:
 
 
 def _embed_in_batches(network: "Network", texts: dict[bytes, str], limit: int) -> Iterator[dict[bytes, _Embedded]]:
-    """A batch holds texts with equally many tokens, so that no time goes on padding."""
-    tokens, cut, most_characters = {}, set(), limit * _CHARACTERS_PER_TOKEN
+    """A batch holds texts with equally many tokens, so that no time goes on padding.
+
+    Batches run side by side, on one thread each. A lone batch, such as a query, gets several threads.
+    """
+    by_length, most_characters = defaultdict(list), limit * _CHARACTERS_PER_TOKEN
     for key, text in texts.items():
         whole = network.tokens(text[:most_characters])
-        tokens[key] = whole if len(whole) <= limit else [*whole[: limit - 1], whole[-1]]
-        if len(whole) > limit or len(text) > most_characters:
-            cut.add(key)
-    keys, batches, start = sorted(tokens, key=lambda key: len(tokens[key])), [], 0
-    for length, run in groupby(len(tokens[key]) for key in keys):
-        stop, step = start + len(list(run)), max(1, _BATCH_TOKENS // length)
-        batches += [(first, min(first + step, stop)) for first in range(start, stop, step)]
-        start = stop
+        tokens = whole if len(whole) <= limit else [*whole[: limit - 1], whole[-1]]
+        by_length[len(tokens)].append((key, tokens, len(whole) > limit or len(text) > most_characters))
+    batches, workspace = [], active_workspace()
+    for length, alike in sorted(by_length.items()):
+        step = max(1, _BATCH_TOKENS // length)
+        batches += [alike[begin : begin + step] for begin in range(0, len(alike), step)]
 
-    def embed_batch(first: int, last: int) -> dict[bytes, _Embedded]:
-        batch = keys[first:last]
-        vectors = network.vectors(np.array([tokens[key] for key in batch], np.int64))
-        return {key: _Embedded(vector.tobytes(), key in cut) for key, vector in zip(batch, vectors, strict=True)}
+    def embed_batch(number: int, _: int = 0, n_threads: int = 1) -> dict[bytes, _Embedded]:
+        keys, tokens, cuts = zip(*batches[number], strict=True)
+        vectors = network.vectors(np.array(tokens, np.int64), n_threads)
+        return {key: _Embedded(vector.tobytes(), cut) for key, vector, cut in zip(keys, vectors, cuts, strict=True)}
 
+    if len(batches) == 1 and workspace.executor:  # A workspace has two blocks in flight for each of its threads.
+        return iter([embed_batch(0, n_threads=min(max(1, workspace.in_flight // 2), _MOST_THREADS_A_BATCH))])
     # The base class's method runs on this process's threads, where the network is, even if there is a cluster.
-    return Workspace.results(active_workspace(), Task(embed_batch, ()), batches, lambda: None)
+    return Workspace.results(workspace, Task(embed_batch, ()), [(k, k + 1) for k in range(len(batches))], lambda: None)

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,9 @@ class Network:
         # tokenizers 1.0 added this step, and the libraries that users install beside us still need older versions.
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # Batches run side by side instead.
-        self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
-        self._inputs = [each.name for each in self._session.get_inputs()]
-        outputs = [each.name for each in self._session.get_outputs()]
+        self._session, self._running = cache(partial(_session, weights)), list[None]()
+        self._inputs = [each.name for each in self._session(1).get_inputs()]
+        outputs = [each.name for each in self._session(1).get_outputs()]
         self._output = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
         self.dimension: int = self.vectors(np.array([self.tokens("a")])).shape[1]
 
@@ -59,13 +58,26 @@ class Network:
         """All of the text's tokens, with the marks that open and close it."""
         return self._tokenizer.encode(text).ids
 
-    def vectors(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Unit vectors (n, d) for n texts of equal length (n, t)."""
+    def vectors(self, tokens: NDArray[np.int64], n_threads: int = 1) -> NDArray[np.float32]:
+        """Unit vectors (n, d) for n texts of equal length (n, t). `n_threads` work on them if no other call is."""
         given = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
-        [states] = self._session.run([self._output], {name: given[name] for name in self._inputs})
+        self._running.append(None)
+        try:
+            session = self._session(n_threads if len(self._running) == 1 else 1)
+            [states] = session.run([self._output], {name: given[name] for name in self._inputs})
+        finally:
+            self._running.pop()
         if states.ndim == 3:
             states = states[:, 0] if self._pools_first_token else states.mean(axis=1)
         return (states / np.linalg.norm(states, axis=1, keepdims=True)).astype(np.float32)
+
+
+def _session(weights: Path, n_threads: int) -> Any:
+    """A session's number of threads is fixed, so each number has a copy of the weights. All give the same vectors."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = n_threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Its threads sleep between calls.
+    return onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
 
 
 def _download(name: str) -> Path:
