@@ -93,7 +93,7 @@ def test_ids_are_found_as_a_dict_finds_them(ids, wanted):
     for dataset, own in [(listed, ids), (numbered, [str(row) for row in range(len(ids))])]:
         rows = {id: row for row, id in enumerate(own)}
         for asked in (wanted, own[::-1], [id for id in wanted if isinstance(id, int)]):
-            assert dataset.rows_of(asked).tolist() == [rows.get(str(id), -1) for id in asked]
+            assert dataset.rows_of(list(map(str, asked))).tolist() == [rows.get(str(id), -1) for id in asked]
         assert dataset.ids_of(np.arange(len(ids))[::-1]) == own[::-1]
 
 

@@ -148,11 +148,11 @@ def test_replaced_versions_go_with_their_name(context):
     *_, shared, cached, current = (add_item(context, str(step)) for step in range(6))
     point(context, "other", shared)
     context.cache.fetch(Data(cached), "key", Cached, lambda: Cached(1))
-    names.delete(context, "shop")
+    context.store.unname("shop")
     assert context.store.ids() == sorted([original, shared, current])
     assert not context.cache.holds(Data(cached), "key")
     point(context, "other", original)
-    names.delete(context, "other")
+    context.store.unname("other")
     for dataset in (current, original):
         datasets.delete(context, dataset)
     assert not [
@@ -165,7 +165,7 @@ def test_a_version_that_a_job_holds_outlives_its_name_only_until_the_job_goes(co
     version = add_item(context, "a")
     job = jobs.plan_submit("/v1/datasets/{id}/prepare", plan_prepare, context, PrepareRequest(), id="shop").run()["id"]
     add_item(context, "b")
-    names.delete(context, "shop")
+    context.store.unname("shop")
     jobs.delete(context, job)  # This cancels it.
     assert context.store.exists(version)
     jobs.delete(context, job)

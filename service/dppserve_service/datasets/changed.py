@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from dppserve.runtime import BLOCK_BYTES, Floats, Indices, frozen
 from dppserve_service.base.waiting import leave_event_loop
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.datasets.ids import IdIndex, Ids, find, pack
-from dppserve_service.datasets.places import Sorted, find_lacking, matches, own_positions, places_of_rows, to_rows
+from dppserve_service.datasets.ids import IdIndex, find
+from dppserve_service.datasets.places import Sorted, find_lacking, matches, places_of_rows, to_rows
 from dppserve_service.datasets.texts import Texts
 
 #: A layer's two extra columns, each sorted: one place an item, and the places removed.
@@ -34,7 +34,7 @@ class _Patch(NamedTuple):
 
 
 def _table_of(layer: Dataset) -> tuple[Any, ...]:
-    """A layer's hash table. One whose ids happen to be its row numbers was stored without."""
+    """A layer's hash table. One whose ids happen to be its row numbers was stored without one."""
     index = layer.index or IdIndex.of(layer.texts("ids", np.arange(layer.n_items)))
     return *index.ids, index.slots, index.salt
 
@@ -78,7 +78,7 @@ class ChangedDataset(Dataset):
         places, patches = self._locate(rows)
         if not patches and self._base.dtype == self._dtype:
             return self._base.values, places
-        return frozen(self._patched("values", places, patches)), own_positions(places)
+        return frozen(self._patched("values", places, patches)), np.where(places < 0, -1, np.arange(len(places)))
 
     def ids_of(self, rows: Indices | list[int]) -> list[str]:
         places, patches = self._locate(np.asarray(rows, np.int64))
@@ -88,13 +88,13 @@ class ChangedDataset(Dataset):
                 ids[position] = id
         return ids
 
-    def rows_of(self, ids: Ids) -> Indices:
+    def rows_of(self, ids: Sequence[str]) -> Indices:
         # A replaced item keeps its place, so the layers are asked only for the ids that the base lacks or has lost.
-        rows, bounds = find(self.index, self._base.n_items, wanted := pack(ids), len(ids))
+        rows, wanted, work = find(self.index, self._base.n_items, ids)
         n_lacking = to_rows(*self._removed, rows)
         for table, filled in self._tables:
             if n_lacking:
-                n_lacking = find_lacking(table, filled, self._removed[:], wanted, bounds, rows)
+                n_lacking = find_lacking(table, filled, self._removed[:], wanted, work, rows)
         return rows
 
     def numbers(self, key: str, rows: Indices) -> NDArray[Any]:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import BLOCK_BYTES, Floats, Indices, cached_property, frozen
 from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content
-from dppserve_service.datasets.ids import IdIndex, Ids, find, pack
-from dppserve_service.datasets.label_index import LabelIndex
+from dppserve_service.datasets.ids import IdIndex, LabelIndex, find
 from dppserve_service.datasets.texts import Texts
 
 
@@ -98,15 +97,15 @@ class Dataset:
         quality[known] = self.numbers("quality", rows[known])
         return frozen(quality)
 
-    def rows_of(self, ids: Ids) -> Indices:
+    def rows_of(self, ids: Sequence[str]) -> Indices:
         """The row of each id, or -1 where the dataset lacks it."""
-        return find(self.index, self.n_items, pack(ids), len(ids))[0]
+        return find(self.index, self.n_items, ids)[0]
 
     def ids_of(self, rows: Indices | list[int]) -> list[str]:
         """The id of each row; none may be -1."""
         if self.index is None:
             return list(map(str, rows.tolist() if isinstance(rows, np.ndarray) else rows))
-        return self.texts("ids", np.asarray(rows, np.int64)).words()
+        return self.content.texts["ids"].take(np.asarray(rows, np.int64)).words()
 
     def labels(self, name: str, rows: Indices | None = None) -> tuple[Indices, Indices]:
         """(offsets, codes): `rows[i]` has the values `codes[offsets[i] : offsets[i + 1]]` of an attribute or a tag.

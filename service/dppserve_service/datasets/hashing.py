@@ -11,11 +11,12 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from dppserve.runtime import Indices, compiled, inlined_strictly, intrinsic
+from dppserve.runtime import Indices, compiled, inlined_strictly, intrinsic, lean
 
 Bytes = NDArray[np.uint8]
 Slots = NDArray[np.int32]
-Bounds = NDArray[np.uint64]
+#: Five rows, each one longer than the words that are sought.
+Work = NDArray[np.uint64]
 
 _ONE, _EIGHT, _HALF = uint64(1), uint64(8), uint64(32)
 _MIXER = uint64(0x9E3779B97F4A7C15)
@@ -49,28 +50,25 @@ def insert_words(text: Bytes, starts: Indices, slots: Slots, salt: int) -> tuple
         for k in range(count):
             seen[k] = text[seen[k]]
         for row in range(first, first + count):
-            start, stop, slot = uint64(starts[row]), uint64(starts[row + 1]), homes[row - first]
-            while slots[slot]:
-                if same(text, start, stop, text, uint64(starts[slots[slot] - 1])):
-                    return slots[slot] - 1, row
-                slot = slot + 1 if slot + 1 < len(slots) else 0
+            slot = probe(text, starts, slots, homes[row - first], text, uint64(starts[row]), uint64(starts[row + 1]))
+            if slots[slot]:
+                return slots[slot] - 1, row
             slots[slot] = row + 1
     return -1, -1
 
 
-@compiled
-def find_words(text: Bytes, starts: Indices, slots: Slots, salt: int, wanted: Bytes, rows: Indices) -> Bounds:
-    """Set `rows[i]` to the row of the i-th word of `wanted`, or -1. Returns where the words start and end.
+@lean
+def find_words(text: Bytes, starts: Indices, slots: Slots, salt: int, wanted: Bytes, rows: Indices, work: Work) -> None:
+    """Set `rows[i]` to the row of the i-th word of `wanted`, or -1, and `work[0]` to where the words start and end.
 
-    Each round takes one step for every word still sought, in short loops without branches, so that the
-    processor waits for many reads from a large table at once.
+    Each round takes one step for every word still sought, in short loops without branches, so that the processor
+    waits for many reads from a large table at once. On a million ids that is two to three times quicker than `probe`.
     """
     n_sought, start = len(rows), uint64(0)
-    work = np.empty((5, n_sought + 1), np.uint64)
     bounds, sought, places, found_at, heads = work[0], work[1], work[2], work[3], work[4]
     bounds[0] = start
     for i in range(n_sought):
-        stop = end_of_word(wanted, start)
+        stop = _end_of_word(wanted, start)
         sought[i], places[i], bounds[i + 1] = i, home(wanted, start, stop, salt, len(slots)), stop
         start = stop
     while n_sought:
@@ -83,26 +81,16 @@ def find_words(text: Bytes, starts: Indices, slots: Slots, salt: int, wanted: By
         n_left = uint64(0)
         for k in range(n_sought):
             word, following = sought[k], places[k] + _ONE
-            equal = same(wanted, bounds[word], bounds[word + _ONE], text, found_at[k])
+            equal = _same(wanted, bounds[word], bounds[word + _ONE], text, found_at[k])
             sought[n_left], places[n_left] = word, following if following < uint64(len(slots)) else uint64(0)
             n_left += uint64((rows[word] >= 0) & (not equal))
         n_sought = int(np.int64(n_left))
-    return bounds
 
 
-@inlined_strictly
-def find_word(text: Bytes, starts: Indices, slots: Slots, salt: int, wanted: Bytes, start: uint64, stop: uint64) -> int:
-    """The row of the word `wanted[start:stop]`, or -1."""
-    slot = home(wanted, start, stop, salt, len(slots))
-    while slots[slot] and not same(wanted, start, stop, text, uint64(starts[slots[slot] - 1])):
-        slot = slot + 1 if slot + 1 < len(slots) else 0
-    return slots[slot] - 1
-
-
-@compiled
-def find_numbers(n_items: int, wanted: Bytes, rows: Indices) -> Bounds:
+@lean
+def find_numbers(n_items: int, wanted: Bytes, rows: Indices, work: Work) -> None:
     """`find_words` among "0", "1", ... below `n_items`; "007" is not among them."""
-    at, bounds = uint64(0), np.zeros(len(rows) + 1, np.uint64)
+    at = work[0, 0] = uint64(0)
     for i in range(len(rows)):
         start, number, highest = at, uint64(0), uint64(0)
         while wanted[at]:
@@ -111,29 +99,22 @@ def find_numbers(n_items: int, wanted: Bytes, rows: Indices) -> Bounds:
             at += _ONE
         plain = at - start == _ONE or (_ONE < at - start < uint64(19) and wanted[start] != 48)
         rows[i] = np.int64(number) if plain and highest < uint64(10) and number < uint64(n_items) else -1
-        at += _ONE
-        bounds[i + 1] = at
-    return bounds
+        at = work[0, i + 1] = at + _ONE
 
 
 @compiled
 def code_words(text: Bytes, starts: Indices, slots: Slots, salt: int) -> tuple[Indices, Indices]:
     """Number the distinct words in order of appearance, and list each row's distinct numbers: (offsets, codes)."""
-    offsets = np.zeros(len(starts), np.int64)
-    codes = np.zeros(len(slots) // 2, np.int64)
-    first_start, last_row = np.zeros(len(codes), np.uint64), np.zeros(len(codes), np.int64)
-    n_codes = n_found = 0
-    start = uint64(0)
+    offsets, codes = np.zeros(len(starts), np.int64), np.zeros(len(slots) // 2, np.int64)
+    first_start, last_row = np.zeros(len(codes), np.int64), np.zeros(len(codes), np.int64)
+    n_codes, n_found, start = 0, 0, uint64(0)
     for row in range(1, len(starts)):
         while start < uint64(starts[row]):
-            stop = end_of_word(text, start)
-            slot = home(text, start, stop, salt, len(slots))
-            while slots[slot] and not same(text, start, stop, text, first_start[slots[slot] - 1]):
-                slot = slot + 1 if slot + 1 < len(slots) else 0
+            stop = _end_of_word(text, start)
+            slot = probe(text, first_start, slots, home(text, start, stop, salt, len(slots)), text, start, stop)
             if not slots[slot]:
                 first_start[n_codes] = start
-                n_codes += 1
-                slots[slot] = n_codes
+                slots[slot] = n_codes = n_codes + 1
             code = slots[slot] - 1
             if last_row[code] != row:
                 last_row[code], codes[n_found] = row, code
@@ -141,6 +122,14 @@ def code_words(text: Bytes, starts: Indices, slots: Slots, salt: int) -> tuple[I
             start = stop
         offsets[row] = n_found
     return offsets, codes[:n_found]
+
+
+@inlined_strictly
+def probe(text: Bytes, starts: Indices, slots: Slots, slot: int, wanted: Bytes, start: uint64, stop: uint64) -> int:
+    """The first slot from `slot` on that holds the word `wanted[start:stop]`, or is free."""
+    while slots[slot] and not _same(wanted, start, stop, text, uint64(starts[slots[slot] - 1])):
+        slot = slot + 1 if slot + 1 < len(slots) else 0
+    return slot
 
 
 @inlined_strictly
@@ -157,20 +146,20 @@ def _eight_bytes(text: Bytes, at: uint64) -> uint64:
 
 
 @intrinsic
-def trailing_zeros(_: Any, bits: Any) -> Any:
+def _trailing_zeros(_: Any, bits: Any) -> Any:
     from numba.core.cgutils import false_bit
 
     return bits(bits), lambda _context, builder, _signature, arguments: builder.cttz(*arguments, false_bit)
 
 
 @inlined_strictly
-def end_of_word(text: Bytes, at: uint64) -> uint64:
+def _end_of_word(text: Bytes, at: uint64) -> uint64:
     """The position after the first zero byte from `at` on."""
     while True:
         eight = _eight_bytes(text, at)
         zeros = (eight - _LOW_BITS) & ~eight & _HIGH_BITS
         if zeros:
-            return at + uint64(trailing_zeros(zeros)) // _EIGHT + _ONE
+            return at + uint64(_trailing_zeros(zeros)) // _EIGHT + _ONE
         at += _EIGHT
 
 
@@ -193,7 +182,7 @@ def home(text: Bytes, start: uint64, stop: uint64, salt: int, n_slots: int) -> i
 
 
 @inlined_strictly
-def same(text: Bytes, start: uint64, stop: uint64, other: Bytes, other_start: uint64) -> bool:
+def _same(text: Bytes, start: uint64, stop: uint64, other: Bytes, other_start: uint64) -> bool:
     """Whether `other` has the word `text[start:stop]`, with its terminator, at `other_start`."""
     difference = uint64(0)
     while start + _EIGHT < stop:

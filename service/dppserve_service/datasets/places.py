@@ -7,9 +7,12 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from dppserve.runtime import Indices, compiled, frozen, inlined_strictly, lean
-from dppserve_service.datasets.hashing import Bounds, Bytes, Slots, find_word
+from dppserve_service.datasets.hashing import Bytes, Slots, Work, home, probe
 
 Firsts = NDArray[np.int32]
+# A `Sorted` and an `IdIndex` as plain tuples, which Numba takes more quickly.
+Keys = tuple[Indices, Firsts, int]
+Table = tuple[Bytes, Indices, Slots, int]
 
 _BUCKETS_A_KEY, _MOST_BUCKETS = 16, 1 << 16
 
@@ -51,20 +54,14 @@ def to_rows(removed: Indices, firsts: Firsts, shift: int, places: Indices) -> in
 
 
 @lean
-def find_lacking(
-    table: tuple[Bytes, Indices, Slots, int],
-    filled: Indices,
-    removed: tuple[Indices, Firsts, int],
-    wanted: Bytes,
-    bounds: Bounds,
-    rows: Indices,
-) -> int:
+def find_lacking(table: Table, filled: Indices, removed: Keys, wanted: Bytes, work: Work, rows: Indices) -> int:
     """Look up each id whose row is -1 in the `table` of a layer with the places `filled`. Returns how many stay -1."""
-    n_lacking = 0
+    (text, starts, slots, salt), n_lacking = table, 0
     for i in range(len(rows)):
         if rows[i] < 0:
-            found = find_word(table[0], table[1], table[2], table[3], wanted, bounds[i], bounds[i + 1])
-            rows[i] = _row_at(removed[0], removed[1], removed[2], filled[found]) if found >= 0 else -1
+            start, stop = work[0, i], work[0, i + 1]
+            found = slots[probe(text, starts, slots, home(wanted, start, stop, salt, len(slots)), wanted, start, stop)]
+            rows[i] = _row_at(removed[0], removed[1], removed[2], filled[found - 1]) if found else -1
             n_lacking += rows[i] < 0
     return n_lacking
 
@@ -78,15 +75,6 @@ def matches(filled: Indices, firsts: Firsts, shift: int, places: Indices) -> tup
         positions[n_found], rows[n_found] = i, row
         n_found += row >= 0 and filled[row] == places[i]
     return positions[:n_found], rows[:n_found]
-
-
-@compiled
-def own_positions(places: Indices) -> Indices:
-    """0, 1, 2, ..., but -1 where the place is."""
-    positions = np.empty(len(places), np.int64)
-    for i in range(len(places)):
-        positions[i] = -1 if places[i] < 0 else i
-    return positions
 
 
 @lean

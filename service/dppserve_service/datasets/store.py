@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dppserve.errors import DppError
 from dppserve_service.base.errors import ConflictError, DamagedDataError, NotFoundError
@@ -22,15 +22,6 @@ from dppserve_service.disk.scratch import Scratch
 
 _DATASET_ID = re.compile(r"[0-9a-f]{64}")
 _KEEP_OPEN_SECONDS = 0.5
-
-
-class _Staged(NamedTuple):
-    """A dataset that is ready to be committed. While `dataset` is held, its new part need not be checksummed."""
-
-    dataset: Dataset
-    manifest: Manifest
-    files: dict[str, File]
-    repairs: bool
 
 
 class Store:
@@ -106,8 +97,7 @@ class Store:
             with suppress(NotFoundError, DamagedDataError):
                 if self.exists(part.stem):
                     return self.manifest(self.open(part.stem).id)
-            staged = self._staged(part.stem, part, None, (), reading)
-            return self._opened(self._folder.commit(partial(self._publish, staged)))
+            return self._publish(part.stem, part, reading)
 
     def add_blocks(self, blocks: Iterable[Content]) -> Manifest:
         return self.add(lambda scratch: (write_part(scratch, blocks), None))
@@ -167,18 +157,7 @@ class Store:
                 if version.blocks is None:
                     return self.manifest(parent.id), version
                 part = write_part(Scratch(stage, self._folder.require_room), version.blocks)
-                staged = self._staged(version.id, part, parent.id, version.kept, parent.reading)
-                follows = self._folder.root / "datasets" / parent.id / f"{parent.parts[-1].id}.part"
-                return self._opened(self._folder.commit(partial(decide, staged), follows=follows)), version
-
-        def decide(staged: _Staged, edits: Edits) -> Manifest:
-            if (now := self.names.find(name)) is None or now.dataset != staged.manifest.parent:
-                raise OvertakenError
-            if not self.exists(staged.dataset.id):  # If a crash comes before the name has moved, the version goes.
-                edits.append((f"expiring/{staged.dataset.id}", b""))
-            manifest = self._publish(staged, edits)
-            self._move(edits, name, manifest.id)
-            return manifest
+                return self._publish(version.id, part, parent.reading, parent, version.kept, name), version
 
         if not NAME.fullmatch(name):
             raise _no_such_name(name)
@@ -208,39 +187,47 @@ class Store:
                         self._awaited[name] = str(error)
             self._closed.wait(_KEEP_OPEN_SECONDS)
 
-    def _staged(
-        self, dataset_id: str, part: Path, parent: str | None, kept: Sequence[Dataset], reading: dict[str, Any] | None
-    ) -> _Staged:
-        """The dataset that is made of the parts `kept` from its parent, and then `part`."""
+    def _publish(
+        self,
+        dataset_id: str,
+        part: Path,
+        reading: dict[str, Any] | None,
+        parent: Dataset | None = None,
+        kept: Sequence[Dataset] = (),
+        name: str | None = None,
+    ) -> Manifest:
+        """Commit the dataset that the parts `kept` from a `parent` and a new `part` make, and move `name` to it."""
+        # While this is held, opening the dataset need not checksum its new part.
         dataset = self._mapped.assemble(dataset_id, [*kept, self._mapped.part(part, verify=False)], reading)
-        manifest = Manifest.of(dataset, parent)
-        files: dict[str, File] = {name: self._folder.root / f"datasets/{parent}/{name}" for name in manifest.parts[:-1]}
+        manifest, repairs = Manifest.of(dataset, parent.id if parent else None), self._is_damaged(dataset_id)
+        shared = self._folder.root / f"datasets/{manifest.parent}"
+        files: dict[str, File] = {file: shared / file for file in manifest.parts[:-1]}
         if part.name not in files:
             files[part.name] = self._folder.keep(part)
-        return _Staged(dataset, manifest, files | {MANIFEST: manifest.sealed()}, self._is_damaged(dataset_id))
+
+        def decide(edits: Edits) -> Manifest:
+            if name and getattr(self.names.find(name), "dataset", None) != manifest.parent:
+                raise OvertakenError
+            if is_new := not self.exists(dataset_id):
+                self._folder.require_room(dataset.parts[-1].file_bytes + 2 * BLOCK_BYTES, take=True)
+                if name:  # If a crash comes before the name has moved, the version goes.
+                    edits.append((f"expiring/{dataset_id}", b""))
+            if is_new or repairs:
+                edits.append((f"datasets/{dataset_id}", files | {MANIFEST: manifest.sealed()}))
+            if name:
+                self._move(edits, name, dataset_id)
+            return manifest if is_new or repairs else self.manifest(dataset_id)
+
+        stored = self._folder.commit(decide, follows=shared / f"{parent.parts[-1].id}.part" if parent else None)
+        with suppress(DppError):  # Another process may have deleted it already.
+            self.open(dataset_id)
+        return stored
 
     def _is_damaged(self, dataset_id: str) -> bool:
         try:
-            with suppress(NotFoundError):
-                if self.exists(dataset_id):
-                    self.open(dataset_id)
-        except DamagedDataError:
-            return True
-        return False
-
-    def _publish(self, staged: _Staged, edits: Edits) -> Manifest:
-        if not self.exists(staged.manifest.id):
-            self._folder.require_room(staged.dataset.parts[-1].file_bytes + 2 * BLOCK_BYTES, take=True)
-        elif not staged.repairs:
-            return self.manifest(staged.manifest.id)
-        edits.append((f"datasets/{staged.manifest.id}", staged.files))
-        return staged.manifest
-
-    def _opened(self, manifest: Manifest) -> Manifest:
-        """Open a new dataset now, while that is cheap. Another process may have deleted it already."""
-        with suppress(DppError):
-            self.open(manifest.id)
-        return manifest
+            return self.exists(dataset_id) and not self.open(dataset_id)
+        except (NotFoundError, DamagedDataError) as error:
+            return isinstance(error, DamagedDataError)
 
     def _move(self, edits: Edits, name: str, dataset_id: str) -> Pointer:
         """Point `name` at `dataset_id`. It keeps the last few versions that it had, but never an upload."""

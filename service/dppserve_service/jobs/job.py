@@ -14,13 +14,10 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from hashlib import file_digest
-from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
-import numpy as np
 import orjson
 from blake3 import blake3
-from pydantic import BaseModel
 
 from dppserve_service.base.errors import DamagedJobError, NotFoundError
 from dppserve_service.disk.files import try_lock
@@ -47,20 +44,6 @@ class Submission:
     digests: dict[str, str]
 
     FILE = "job.json"
-
-    @classmethod
-    def save(cls, call: str, parameters: dict[str, str], request: BaseModel, stage: Path) -> "Submission":
-        """Write the fields that were sent. A matrix that was parsed into an array is saved as one."""
-        matrix = next((name for name, value in vars(request).items() if isinstance(value, np.ndarray)), None)
-        if matrix is not None:
-            np.save(stage / MATRIX, getattr(request, matrix), allow_pickle=False)
-            request = request.model_copy(update={matrix: [[0.0]]})
-        (stage / REQUEST).write_bytes(request.model_dump_json(exclude_unset=True, warnings=False).encode())
-        digests = {}
-        for name in (REQUEST, MATRIX) if matrix else (REQUEST,):
-            with (stage / name).open("rb") as file:
-                digests[name] = _digest_of(file)
-        return cls(call, parameters, getattr(request, "seed", None), time.time(), matrix, digests)
 
 
 @dataclass(frozen=True)
@@ -103,14 +86,6 @@ class Job:
 
     def submission(self) -> Submission:
         return self._read(Submission)
-
-    def request(self, submission: Submission, model: type[BaseModel]) -> BaseModel:
-        with self.open(REQUEST, submission.digests[REQUEST]) as file:
-            request = model.model_validate_json(file.read())
-        if submission.matrix is None:
-            return request
-        with self.open(MATRIX, submission.digests[MATRIX]) as file:
-            return request.model_copy(update={submission.matrix: np.load(file, allow_pickle=False)})
 
     def run(self) -> Run:
         with suppress(DamagedJobError, NotFoundError):
@@ -172,7 +147,7 @@ class Job:
             file = (self.path / name).open("rb")
         except FileNotFoundError:
             raise (self._damaged(f"{name} is missing") if self.path.exists() else no_such_job(self.id)) from None
-        if digest is not None and _digest_of(file) != digest:
+        if digest is not None and digest_of(file) != digest:
             file.close()
             self._folder.fetch(self.path / name, again=True)  # The next try may find a sound copy.
             raise self._damaged(f"{name} does not match its checksum")
@@ -202,9 +177,8 @@ def no_such_job(job_id: str) -> NotFoundError:
     )
 
 
-def _digest_of(file: Any) -> str:
+def digest_of(file: Any) -> str:
     """The hash of an open file, which is left at its start."""
-    hasher: Any = blake3
-    digest = file_digest(file, hasher).hexdigest()
+    digest = file_digest(file, cast(Any, blake3)).hexdigest()
     file.seek(0)
     return digest

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from blake3 import blake3
-from pydantic import BaseModel
 
 from dppserve_service.base.errors import OverloadedError, StorageFullError
 from dppserve_service.base.limits import Limits
@@ -18,7 +18,18 @@ from dppserve_service.datasets.mapped import no_such_dataset
 from dppserve_service.disk.files import try_lock
 from dppserve_service.disk.folder import Edits, File, Folder
 from dppserve_service.disk.sealed import seal
-from dppserve_service.jobs.job import LOCK, RESULT, Job, Outcome, Run, Submission, no_such_job
+from dppserve_service.jobs.job import (
+    LOCK,
+    MATRIX,
+    REQUEST,
+    RESULT,
+    Job,
+    Outcome,
+    Run,
+    Submission,
+    digest_of,
+    no_such_job,
+)
 
 # Each job counts as at least this share of max_job_bytes, which bounds their number and so the cost of a listing.
 _MOST_JOBS = 10_000
@@ -38,14 +49,20 @@ class JobQueue:
         self._ended: dict[str, _Ended] = {}
         self.arrived = threading.Event()
 
-    def add(
-        self, dataset_id: str | None, call: str, parameters: dict[str, str], request: BaseModel
-    ) -> tuple[Job, Submission]:
+    def add(self, dataset_id: str | None, submission: Submission, body: list[bytes], matrix: Any = None) -> Job:
+        """Queue a request, which is the pieces of `body` and perhaps an array. This fills in its `digests`."""
         self._require_place()
         with self._folder.stage() as stage:
-            submission = Submission.save(call, parameters, request, stage)
-            size = sum((stage / name).stat().st_size for name in submission.digests)
-            files: dict[str, File] = {name: self._folder.keep(stage / name) for name in submission.digests}
+            with (stage / REQUEST).open("wb") as file:
+                file.writelines(body)
+            if matrix is not None:
+                np.save(stage / MATRIX, matrix, allow_pickle=False)
+            size, files = 0, dict[str, File]()
+            for name in (REQUEST,) if matrix is None else (REQUEST, MATRIX):
+                with (stage / name).open("rb") as written:
+                    submission.digests[name] = digest_of(written)
+                size += (stage / name).stat().st_size
+                files[name] = self._folder.keep(stage / name)
             job_id = f"{time.time_ns():016x}{secrets.token_hex(8)}"  # Ids sort in the order of the queue.
             job = Job(self._folder, f"{job_id}.{dataset_id}" if dataset_id else job_id)
 
@@ -58,7 +75,7 @@ class JobQueue:
 
             self._folder.commit(decide)
         self.arrived.set()
-        return job, submission
+        return job
 
     def find(self, job_id: str) -> Job:
         if (job := self._find(job_id)) is None:
@@ -102,25 +119,20 @@ class JobQueue:
         self._rewrite_run(job, lambda run: Run())
 
     def succeed(self, job: Job, result: bytes) -> bool:
-        """End a job with its result. False if it has ended already, or is gone."""
+        """`end` a job with its result."""
         with self._folder.stage() as stage:
             (stage / RESULT).write_bytes(result)
-            kept, digest = self._folder.keep(stage / RESULT), blake3(result).hexdigest()
+            outcome = Outcome("succeeded", time.time(), digest=blake3(result).hexdigest())
+            return self.end(job, outcome, self._folder.keep(stage / RESULT), len(result))
 
-            def decide(edits: Edits) -> bool:
-                if is_open := job.is_open():
-                    self._require_room(len(result) - job.size())
-                    edits.append((f"{job.key}/{RESULT}", kept))
-                    job.end(edits, Outcome("succeeded", time.time(), digest=digest))
-                return is_open
-
-            return self._folder.commit(decide)
-
-    def end(self, job: Job, outcome: Outcome) -> bool:
-        """End a job without a result. False if it has ended already, or is gone."""
+    def end(self, job: Job, outcome: Outcome, result: File | None = None, n_bytes: int = 0) -> bool:
+        """False if the job has ended already, or is gone."""
 
         def decide(edits: Edits) -> bool:
             if is_open := job.is_open():
+                if result:
+                    self._require_room(n_bytes - job.size())
+                    edits.append((f"{job.key}/{RESULT}", result))
                 job.end(edits, outcome)
             return is_open
 

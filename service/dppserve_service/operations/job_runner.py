@@ -7,31 +7,32 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from dppserve.errors import DppError
 from dppserve.runtime import Cost
-from dppserve_service.base.errors import (
-    DeadlineError,
-    JobInterruptedError,
-    OverloadedError,
-    StorageUnavailableError,
-    problem_of,
-)
+from dppserve_service.base import errors
 from dppserve_service.base.metrics import JOBS
 from dppserve_service.base.waiting import REQUEST_ID
-from dppserve_service.jobs.job import LEASE_SECONDS, Job, Outcome, Run
+from dppserve_service.jobs.job import LEASE_SECONDS, MATRIX, REQUEST, Job, Outcome
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.jobs import checked_plan
 from dppserve_service.operations.plan import to_json
 from dppserve_service.operations.table import OPERATIONS
 from dppserve_service.process.tuning import give_way
 from dppserve_service.process.workspaces import Workspaces
+from dppserve_service.schemas.parsing import parse
 
 MOST_RUNS = 3
 
+_INTERRUPTED = (
+    f"The server died {MOST_RUNS} times while it ran this job, so it is not run again. If memory ran out, lower "
+    "memory_budget_bytes or ask for less; otherwise submit it again."
+)
 _POLL_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 3.0
-_STORAGE_FAILURES = (OSError, StorageUnavailableError, OverloadedError)
+_STORAGE_FAILURES = (OSError, errors.StorageUnavailableError, errors.OverloadedError)
 
 logger = logging.getLogger("dppserve")
 
@@ -103,7 +104,8 @@ class Runner:
             try:
                 report = self._listener(job)
                 report("starting", 0, 1)
-                _require_few_deaths(run)
+                if run.number > MOST_RUNS:  # A job that brings its server down must not do so for ever.
+                    raise errors.JobInterruptedError(_INTERRUPTED)
                 with self._workspaces.for_job(report).active():
                     result = self._through_outages(job, lambda: self._run(job))
                 JOBS.labels("succeeded").inc(self._through_outages(job, lambda: self._jobs.succeed(job, result)))
@@ -111,14 +113,14 @@ class Runner:
                 pass
             except Exception as error:
                 if not self._is_over(job):
-                    self._fail(job, problem_of(error))
+                    self._fail(job, errors.problem_of(error))
             self._running = None
         return True
 
     def _through_outages(self, job: Job, step: Callable[[], Any]) -> Any:
         """`step()`, tried again for as long as the storage is away: that is no fault of the job's."""
         while not self._is_over(job):
-            with suppress(StorageUnavailableError, OverloadedError):
+            with suppress(errors.StorageUnavailableError, errors.OverloadedError):
                 return step()
             self._closed.wait(_POLL_SECONDS)
         raise _Stopped
@@ -135,8 +137,12 @@ class Runner:
         submission = job.submission()
         if (operation := self._operations.get(submission.call)) is None:
             raise DppError(f"This version of dppserve has no call {submission.call}.")
-        request = job.request(submission, operation.request_model)
-        plan = checked_plan(self._context, operation, request, submission.parameters)
+        with job.open(REQUEST, submission.digests[REQUEST]) as file:
+            request = parse(operation.request_model, file.read(), self._settings.memory_budget_bytes)
+        if submission.matrix:
+            with job.open(MATRIX, submission.digests[MATRIX]) as file:
+                request = request.model_copy(update={submission.matrix: np.load(file, allow_pickle=False)})
+        plan = checked_plan(self._context, operation.plan, request, submission.parameters)
         return self._within_budget(plan.cost, lambda: to_json(plan.run()))
 
     def _listener(self, job: Job) -> Callable[[str, int, int], None]:
@@ -150,7 +156,7 @@ class Runner:
             if self._is_over(job):
                 raise _Stopped
             if now > deadline:
-                raise DeadlineError(f"This job was stopped after {seconds:g} seconds (max_job_seconds). Ask for less.")
+                raise errors.DeadlineError(f"This job passed {seconds:g} seconds (max_job_seconds). Ask for less.")
             job.note_progress(stage, done, total)
             due = now + _PROGRESS_SECONDS
 
@@ -158,12 +164,3 @@ class Runner:
 
     def _is_over(self, job: Job) -> bool:
         return self._closed.is_set() or not self._jobs.is_own(job)
-
-
-def _require_few_deaths(run: Run) -> None:
-    """A job that brings its server down must not do so for ever."""
-    if run.number > MOST_RUNS:
-        raise JobInterruptedError(
-            f"The server died {MOST_RUNS} times while it ran this job, so it is not run again. If memory ran out, "
-            "lower memory_budget_bytes or ask for less; otherwise submit it again."
-        )

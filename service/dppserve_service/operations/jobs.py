@@ -4,6 +4,7 @@ import time
 from datetime import UTC, datetime
 from typing import IO, Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from dppserve.errors import BeyondLimitsError
@@ -12,11 +13,10 @@ from dppserve_service.base.metrics import JOBS
 from dppserve_service.jobs.job import RESULT, Job, Outcome, Submission
 from dppserve_service.operations.context import ServerContext
 from dppserve_service.operations.datasets import writing_cost
-from dppserve_service.operations.plan import Plan, choose_seed, require_memory
-from dppserve_service.operations.table import Operation
+from dppserve_service.operations.plan import Plan, Planner, choose_seed, json_pieces, require_memory, sent_fields
 
 
-def plan_submit(call: Operation, context: ServerContext, request: BaseModel, **parameters: str) -> Plan:
+def plan_submit(call: str, plan: Planner, context: ServerContext, request: BaseModel, **parameters: str) -> Plan:
     """Queue `call`, with its seed and its dataset's version fixed. What its `plan` would refuse is refused now."""
     fields, pinned = vars(request), dict[str, Any]()
     if "seed" in fields:
@@ -26,19 +26,25 @@ def plan_submit(call: Operation, context: ServerContext, request: BaseModel, **p
         dataset_id = parameters["id"] = context.store.resolve(parameters["id"])
     elif fields.get("dataset") is not None:
         dataset_id = pinned["dataset"] = context.store.resolve(fields["dataset"])
-    request = request.model_copy(update=pinned)
-    checked_plan(context, call, request, parameters)
+    checked_plan(context, plan, request := request.model_copy(update=pinned), parameters)
 
     def run() -> dict[str, Any]:
-        job, submission = context.jobs.add(dataset_id, call.path, parameters, request)
+        matrix = next((name for name, value in fields.items() if isinstance(value, np.ndarray)), None)
+        submission = Submission(call, parameters, pinned.get("seed"), time.time(), matrix, {})
+        rest = request.model_copy(update={matrix: [[0.0]]} if matrix else None)
+        try:
+            body = json_pieces(sent_fields(rest))
+        except TypeError:  # An integer beyond 64 bits.
+            body = [rest.model_dump_json(exclude_unset=True).encode()]
+        job = context.jobs.add(dataset_id, submission, body, fields[matrix] if matrix else None)
         return _described(context, job, submission, None, None)
 
     return Plan(writing_cost(), run)
 
 
-def checked_plan(context: ServerContext, call: Operation, request: BaseModel, parameters: dict[str, str]) -> Plan:
+def checked_plan(context: ServerContext, plan: Planner, request: BaseModel, parameters: dict[str, str]) -> Plan:
     """The plan of a job, if it is within a job's limits."""
-    planned, limit = call.plan(context, request, **parameters), context.settings.max_job_seconds
+    planned, limit = plan(context, request, **parameters), context.settings.max_job_seconds
     require_memory(context.settings, planned)
     if planned.cost.seconds > limit:
         raise BeyondLimitsError(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dppserve.kernels import cosines
 from dppserve.runtime import Cost, Floats, Indices, announce
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.datasets.label_index import LabelIndex
+from dppserve_service.datasets.ids import LabelIndex
 from dppserve_service.datasets.texts import Texts
 from dppserve_service.schemas.query import FilterSpec
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import orjson
+from pydantic import BaseModel
 
 from dppserve.errors import BeyondLimitsError
 from dppserve.runtime import Cost, workspace_budget
@@ -29,14 +30,27 @@ class Plan:
     advice: str = ""
 
 
+#: Takes a context, a request and any path parameters.
+Planner = Callable[..., Plan]
+
+
 def answer_cost(n_items: float, id_bytes: float) -> Cost:
     """Of building and writing an answer that names `n_items` items in all, whose ids are `id_bytes` long on average."""
     return Cost(n_items * (1e-7 + 2e-9 * id_bytes), n_items * (80 + 2 * id_bytes))
 
 
 def dump(value: Any) -> bytes:
-    """`value` as JSON, in one step. orjson writes C-ordered arrays itself, and asks `default` about other layouts."""
-    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY, default=lambda array: array.tolist())
+    """`value` as JSON, in one step."""
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY, default=_plain)
+
+
+def sent_fields(model: BaseModel) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in model.model_fields_set}
+
+
+def _plain(value: Any) -> Any:
+    """What orjson cannot write itself: a model, or an array that is not C-ordered."""
+    return sent_fields(value) if isinstance(value, BaseModel) else value.tolist()
 
 
 def json_pieces(answer: dict[str, Any]) -> list[bytes]:
@@ -67,6 +81,7 @@ def to_json(answer: dict[str, Any]) -> bytes:
 
 def _texts(value: Any) -> Iterator[bytes]:
     """Short texts that join to `dump(value)`. A list goes in slices, which double while they fall short of a piece."""
+    value = sent_fields(value) if isinstance(value, BaseModel) else value
     if isinstance(value, dict) and value:
         for number, (key, member) in enumerate(value.items()):
             yield (b"," if number else b"{") + dump(key) + b":"

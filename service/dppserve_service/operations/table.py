@@ -3,7 +3,6 @@
 A row names its code, and loads it on first use, so that a command imports one call and not all of them.
 """
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial  # noqa: TID251  Its one lock is held only for an import.
 from pkgutil import resolve_name
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from dppserve_service.operations.plan import Plan
+    from dppserve_service.operations.plan import Planner
 
 
 class Code(NamedTuple):
@@ -43,7 +42,7 @@ class Operation:
     writes: bool = False
 
     @cached_property
-    def plan(self) -> Callable[..., "Plan"]:
+    def plan(self) -> "Planner":
         """The call's own plan, within the steps that all calls share."""
         own = _load(f"operations.{self.code.module}:{self.code.plan}")
         plan = partial(_load("operations.texts:plan_with_texts"), own)
@@ -79,8 +78,8 @@ class JobSubmission(Operation):
         return cls(path, f"submit{name[0].upper()}{name[1:]}", summary, call.code, status=202, writes=True, call=call)
 
     @cached_property
-    def plan(self) -> Callable[..., "Plan"]:
-        return partial(_load("operations.jobs:plan_submit"), self.call)
+    def plan(self) -> "Planner":
+        return partial(_load("operations.jobs:plan_submit"), self.call.path, self.call.plan)
 
     @property
     def answer_model(self) -> type["BaseModel"]:
