@@ -18,7 +18,7 @@ from dppserve_service.disk import bucket as bucket_module
 from dppserve_service.disk.mirror import Mirror
 from dppserve_service.jobs import job as job_module
 from dppserve_service.jobs.job import RESULT
-from dppserve_service.operations import datasets, jobs, names
+from dppserve_service.operations import datasets, jobs
 from dppserve_service.operations.context import open_context, require_usable
 from dppserve_service.operations.prepare import plan_prepare
 from dppserve_service.schemas.prepare import PrepareRequest
@@ -92,7 +92,7 @@ def test_deleting_reaches_the_bucket_and_every_replicas_folder_and_cache(replica
     assert len(list(tmp_path.glob("other/cache/*/"))) == len(s3.keys(url, "objects")) == 4
     datasets.delete(one, original)
     assert replica("new").store.open("shop").n_items == 1003  # The upload's file stays while versions use it.
-    names.delete(one, "shop")
+    one.store.unname("shop")
     datasets.delete(one, versions[-1])
     assert s3.keys(url, "objects") == []
     wait_until(lambda: not [*tmp_path.glob("*/bucket/objects/*"), *tmp_path.glob("*/cache/*/")])
@@ -124,7 +124,7 @@ def test_in_an_outage_cached_data_answers_and_a_write_is_refused_whole(replica, 
     refused = [
         partial(add_item, reader, "b"),
         partial(store, reader, features=[[1]]),
-        partial(names.delete, reader, "shop"),
+        partial(reader.store.unname, "shop"),
     ]
     for call in [*refused, partial(reader.store.open, "never-used"), partial(reader.store.open, "perhaps-new")]:
         with pytest.raises(StorageUnavailableError, match="s3://"):
