@@ -2,10 +2,8 @@ from .band import EIGENVECTOR_ADVICE as EIGENVECTOR_ADVICE
 from .band import Band as Band
 from .eigenvectors import compile_solvers as compile_solvers
 from .forest import Forest as Forest
-from .graph import Component as Component
 from .graph import Graph as Graph
 from .graph import positions_among as positions_among
-from .laplacian import LaplacianKind as LaplacianKind
 from .layout import GraphLayout as GraphLayout
 from .reconstruction import reconstruct as reconstruct
 from .reconstruction import reconstruction_cost as reconstruction_cost

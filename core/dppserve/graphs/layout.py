@@ -54,8 +54,11 @@ class GraphLayout:
 
     @staticmethod
     def cost(n_nodes: int, n_edges: int) -> Cost:
-        """Of `of_graph`."""
-        return Cost(N_PIVOTS * (5e-4 + 3e-7 * n_nodes + 5e-8 * n_edges), 1000 * n_nodes + 50 * n_edges)
+        """Of reading a graph's largest component, and of `of_graph`."""
+        n = min(n_nodes, n_edges + 1)
+        return Graph.cost(n_nodes, n_edges) + Cost(
+            N_PIVOTS * (5e-4 + 3e-7 * n + 5e-8 * n_edges), 1000 * n + 50 * n_edges
+        )
 
 
 def _pivot_mds(adjacency: sparse.csr_array) -> Floats:

@@ -1,29 +1,17 @@
 """Sample a graph's nodes, give their probabilities, and reconstruct a signal from them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from dppserve.errors import InvalidInputError
-from dppserve.graphs import (
-    EIGENVECTOR_ADVICE,
-    Band,
-    Component,
-    Forest,
-    Graph,
-    LaplacianKind,
-    positions_among,
-    reconstruct,
-    reconstruction_cost,
-)
-from dppserve.runtime import Cost, Indices
+from dppserve.graphs import EIGENVECTOR_ADVICE, Band, Forest, Graph, positions_among, reconstruct, reconstruction_cost
+from dppserve.runtime import Cost
 from dppserve.samplers import Ensemble
 from dppserve.spectra import Spectrum
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
-from dppserve_service.operations.query import name_ids
+from dppserve_service.operations.query import known_rows, name_ids
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.graphs import GraphSampleRequest, ReconstructRequest
 from dppserve_service.schemas.prepare import PrepareRequest
@@ -36,149 +24,121 @@ _ADVICE = {
     "polynomial": 'Ask for a smaller size, or use method "forest", whose cost does not grow with it.',
     "forest": "Ask for fewer samples, or without probabilities.",
 }
-_NOT_FOR_GRAPHS = [
-    *(name for name in QueryFields.model_fields if name not in SourceFields.model_fields),
-    "expected_size",
-]
+_BUILDERS: dict[str, Any] = {
+    "spectral": Band.of_graph,
+    "polynomial": Band.of_filtered_signals,
+    "forest": Forest.of_graph,
+}
+_GRAPH_FIELDS = "does not apply to a graph, which takes size, laplacian and component."
 
 
-@dataclass(frozen=True)
-class _GraphLaws:
-    """One request's choice of graph, size and method. `name` is the field that holds the size."""
+class _GraphLaw:
+    """The `Band` or `Forest` that a request asks for. `name` is the field that holds its size."""
 
-    context: Context
-    dataset: Dataset
-    laplacian: LaplacianKind
-    component: Component
-    size: int
-    method: str = "spectral"
-    name: str = "size"
+    def __init__(
+        self,
+        context: Context,
+        dataset: Dataset,
+        request: Any,
+        size: int | None,
+        method: str = "spectral",
+        name: str = "size",
+    ) -> None:
+        if dataset.kind != "graph":
+            raise InvalidInputError(f"This call needs a graph, but the data is of kind {dataset.kind}.")
+        if not size:
+            raise InvalidInputError("For a graph, send a size of 1 or more: how many nodes a sample has.")
+        if size > dataset.n_items:
+            raise InvalidInputError(f"{name} is {size:,}, but the graph has only {dataset.n_items:,} nodes.")
+        self._cache, self._dataset, self._method, self._name, self.size = context.cache, dataset, method, name, size
+        self._laplacian = request.laplacian or "combinatorial"
+        self._component: Any = request.component or "all"
+        self.key = f"graph/{self._component}/{self._laplacian}/{method}/{size}"
+        self.n_edges = len(dataset.edges.sources)
+        #: At most this many nodes are in use: each component is spanned by edges, and `size` bounds their number.
+        self.n_nodes = min(dataset.n_items, self.n_edges + size)
 
-    def __post_init__(self) -> None:
-        if self.dataset.kind != "graph":
-            raise InvalidInputError(f"This call needs a graph, but the data is of kind {self.dataset.kind}.")
-        if self.size > (n := self.dataset.n_items):
-            raise InvalidInputError(f"{self.name} is {self.size:,}, but the graph has only {n:,} nodes.")
+    def fetch(self) -> tuple[Any, dict[str, Any]]:
+        """The band or forest, and the fields of an answer that describe it."""
+        dataset, is_forest = self._dataset, self._method == "forest"
 
-    @property
-    def advice(self) -> str:
-        return _ADVICE[self.method]
+        def compute() -> Any:
+            graph = Graph.of_edges(*dataset.edges, n_nodes=dataset.n_items, component=self._component)
+            graph.require_size(self.size, self._name)
+            return _BUILDERS[self._method](graph, self.size, laplacian=self._laplacian)
 
-    @property
-    def n_nodes(self) -> int:
-        """At most this many nodes are in use: each component is spanned by edges, and `size` bounds their number."""
-        return min(self.dataset.n_items, self.n_edges + self.size)
+        kind: type[Any] = Forest if is_forest else Band
+        law, tier = self._cache.fetch(dataset, self.key, kind, compute, memory_only=is_forest)
+        exact = is_forest or law.exact
+        return law, {"method": self._method, "exact": exact, "kernel": None, "cache": tier, "notes": law.notes}
 
-    def band(self) -> tuple[Band, str]:
-        """The exact or filtered band, and the tier it came from."""
-
-        def compute() -> Band:
-            if self.method == "polynomial":
-                return Band.of_filtered_signals(self._graph(), self.size, laplacian=self.laplacian)
-            return Band.of_graph(self._graph(), self.size, laplacian=self.laplacian)
-
-        return self.context.cache.fetch(self.dataset, self._key, Band, compute)
-
-    def forest(self) -> tuple[Forest, str]:
-        """The tuned forest, and the tier it came from."""
-
-        def compute() -> Forest:
-            return Forest.of_graph(self._graph(), self.size, laplacian=self.laplacian)
-
-        return self.context.cache.fetch(self.dataset, self._key, Forest, compute, memory_only=True)
-
-    def forest_spectrum(self, tuned: Forest) -> Spectrum:
-        key = f"{self._key}/spectrum"
-        return self.context.cache.fetch(self.dataset, key, Spectrum, tuned.spectrum)[0]
-
-    def cost(self) -> Cost:
-        """Of `band` or `forest`."""
-        if self.context.cache.holds(self.dataset, self._key):
-            return Cost()
-        reading = Graph.cost(self.dataset.n_items, self.n_edges)
-        if self.method == "forest":
-            return reading + Forest.cost(self.n_nodes)
-        return reading + Band.cost(self.n_nodes, self.n_edges, self.size, filtered=self.method == "polynomial")
-
-    @property
-    def n_edges(self) -> int:
-        return len(self.dataset.edges.sources)
-
-    @property
-    def _key(self) -> str:
-        return f"graph/{self.component}/{self.laplacian}/{self.method}/{self.size}"
-
-    def _graph(self) -> Graph:
-        graph = Graph.of_edges(*self.dataset.edges, n_nodes=self.dataset.n_items, component=self.component)
-        graph.require_size(self.size, self.name)
-        return graph
+    def plan(self, cost: Cost, run: Callable[[], dict[str, Any]]) -> Plan:
+        """Work that takes `cost` beside `fetch`."""
+        if not self._cache.holds(self._dataset, self.key):
+            cost += Graph.cost(self._dataset.n_items, self.n_edges)
+            if self._method == "forest":
+                cost += Forest.cost(self.n_nodes)
+            else:
+                cost += Band.cost(self.n_nodes, self.n_edges, self.size, filtered=self._method == "polynomial")
+        return Plan(cost, run, _ADVICE[self._method])
 
 
 def plan_sample(context: Context, request: GraphSampleRequest) -> Plan:
     dataset, size, n_samples = open_source(context, request), request.size, request.n_samples
-    laws = _GraphLaws(context, dataset, request.laplacian, request.component, size, request.method)
-    seed = choose_seed(request.seed)
+    asked, seed = _GraphLaw(context, dataset, request, size, request.method), choose_seed(request.seed)
+    is_forest, measured = request.method == "forest", request.with_probabilities
 
     def run() -> dict[str, Any]:
-        answer: dict[str, Any] = {"seed": seed}
-        if request.method == "forest":
-            forest, tier = laws.forest()
-            ensemble = Ensemble(laws.forest_spectrum(forest)) if request.with_probabilities else None
-            nodes, drawn = forest.graph.nodes, forest.sample(n_samples, rng=seed)
-            answer |= _described("forest", True, tier, forest.notes) | {"killing_rate": forest.killing_rate}
-        else:
-            band, tier = laws.band()
-            ensemble = band.ensemble if request.with_probabilities else None
-            nodes, drawn = band.nodes, band.sample(n_samples, rng=seed)
-            answer |= _described(request.method, band.exact, tier, band.notes)
-        answer["samples"] = [{"indices": sample, "ids": dataset.ids_of(sample)} for sample in drawn]
-        if ensemble is not None:
+        law, answer = asked.fetch()
+        if measured and is_forest:
+            spectrum, _ = context.cache.fetch(dataset, f"{asked.key}/spectrum", Spectrum, law.spectrum)
+        drawn = law.sample(n_samples, rng=seed)
+        samples = [{"indices": sample, "ids": dataset.ids_of(sample)} for sample in drawn]
+        if measured:
+            ensemble, nodes = (Ensemble(spectrum), law.graph.nodes) if is_forest else (law.ensemble, law.nodes)
             places = [positions_among(nodes, sample) for sample in drawn]
-            for sample, own, log in zip(answer["samples"], places, ensemble.log_probabilities(places), strict=True):
+            for sample, own, log in zip(samples, places, ensemble.log_probabilities(places), strict=True):
                 sample |= {"log_probability": log, "inclusion_probabilities": ensemble.inclusion_probabilities(own)}
-        return answer
+        return answer | {"seed": seed, "samples": samples} | ({"killing_rate": law.killing_rate} if is_forest else {})
 
-    measured = request.with_probabilities
-    if request.method == "forest":
-        drawing = Forest.sample_cost(laws.n_nodes, laws.n_edges, size, n_samples, with_probabilities=measured)
+    if is_forest:
+        drawing = Forest.sample_cost(asked.n_nodes, asked.n_edges, size, n_samples, with_probabilities=measured)
     else:
         drawing = Band.sample_cost(size, n_samples, with_probabilities=measured)
-    return Plan(laws.cost() + drawing + answer_cost(float(n_samples) * size, dataset.id_bytes), run, laws.advice)
+    return asked.plan(drawing + answer_cost(float(n_samples) * size, dataset.id_bytes), run)
 
 
 def plan_graph_probabilities(context: Context, request: InclusionRequest, dataset: Dataset) -> Plan:
     """The probabilities of `spectral` sampling. Nodes outside the component in use have 0."""
-    for name in _NOT_FOR_GRAPHS:
-        if getattr(request, name) != InclusionRequest.model_fields[name].default and name != "on_missing":
-            raise InvalidInputError(f"{name} does not apply to a graph, which takes size, laplacian and component.")
+    for name in [*QueryFields.model_fields, "expected_size"]:
+        is_taken = name in SourceFields.model_fields or name == "on_missing"
+        if not is_taken and getattr(request, name) != InclusionRequest.model_fields[name].default:
+            raise InvalidInputError(f"{name} {_GRAPH_FIELDS}")
     if request.method != "exact":
         raise InvalidInputError(f"method {request.method!r} does not apply to a graph; its probabilities are exact.")
-    laws = _spectral_laws(context, request, dataset)
-    size = laws.size
+    asked = _GraphLaw(context, dataset, request, request.size)
 
     def run() -> dict[str, Any]:
-        subsets = [_nodes_of(dataset, ids, f"subsets[{k}]") for k, ids in enumerate(request.subsets or [])]
-        band, tier = laws.band()
+        subsets = [known_rows(dataset, ids, f"subsets[{k}]") for k, ids in enumerate(request.subsets or [])]
+        band, answer = asked.fetch()
         probabilities = band.inclusion_probabilities(dataset.n_items, None if request.subsets is None else subsets)
-        return {"probabilities": probabilities, "expected_size": size} | _described("exact", True, tier, band.notes)
+        return answer | {"probabilities": probabilities, "expected_size": asked.size, "method": "exact"}
 
     lengths = None if request.subsets is None else [len(ids) for ids in request.subsets]
-    return Plan(laws.cost() + Band.probabilities_cost(dataset.n_items, size, lengths), run, laws.advice)
+    return asked.plan(Band.probabilities_cost(dataset.n_items, asked.size, lengths), run)
 
 
 def plan_graph_prepare(context: Context, request: PrepareRequest, dataset: Dataset) -> Plan:
     """Put the eigenvectors for a size in the cache."""
     if request.kernel is not None:
-        raise InvalidInputError("kernel does not apply to a graph, which takes size, laplacian and component.")
-    laws = _spectral_laws(context, request, dataset)
+        raise InvalidInputError(f"kernel {_GRAPH_FIELDS}")
+    asked = _GraphLaw(context, dataset, request, request.size)
 
     def run() -> dict[str, Any]:
-        band, tier = laws.band()
-        return {"rank": band.spectrum.rank, "spectrum": band.eigenvalues} | _described(
-            "spectral", True, tier, band.notes
-        )
+        band, answer = asked.fetch()
+        return answer | {"rank": band.spectrum.rank, "spectrum": band.eigenvalues}
 
-    return Plan(laws.cost(), run, laws.advice)
+    return asked.plan(Cost(), run)
 
 
 def plan_reconstruct(context: Context, request: ReconstructRequest) -> Plan:
@@ -193,37 +153,18 @@ def plan_reconstruct(context: Context, request: ReconstructRequest) -> Plan:
             f"bandwidth is {bandwidth:,}, but {n_distinct:,} distinct nodes cannot determine that many eigenvectors' "
             "shares. Measure more nodes, or lower it."
         )
-    nodes = _nodes_of(dataset, request.nodes, "nodes")
-    laws = _GraphLaws(context, dataset, request.laplacian, request.component, bandwidth, name="bandwidth")
+    asked = _GraphLaw(context, dataset, request, bandwidth, name="bandwidth")
+    nodes = known_rows(dataset, request.nodes, "nodes")
 
     def run() -> dict[str, Any]:
-        band, tier = laws.band()
+        band, answer = asked.fetch()
         if len(outside := nodes[positions_among(band.nodes, nodes) < 0]):
             raise InvalidInputError(
                 f"nodes holds {name_ids(dataset.ids_of(outside))}, outside the largest component. Leave them out, or "
                 'use component "all".'
             )
         signal = reconstruct(band, nodes, request.values)
-        answer = {"ids": dataset.ids_of(band.nodes), "values": signal.values, "noise_gain": signal.noise_gain}
-        return answer | _described("least_squares", signal.exact, tier, signal.notes)
+        return answer | vars(signal) | {"ids": dataset.ids_of(band.nodes), "method": "least_squares"}
 
-    cost = reconstruction_cost(laws.n_nodes, bandwidth, n_measured) + answer_cost(laws.n_nodes, dataset.id_bytes)
-    return Plan(laws.cost() + cost, run, laws.advice)
-
-
-def _spectral_laws(context: Context, request: InclusionRequest | PrepareRequest, dataset: Dataset) -> _GraphLaws:
-    if not request.size:
-        raise InvalidInputError("For a graph, send a size of 1 or more: how many nodes a sample has.")
-    return _GraphLaws(context, dataset, request.laplacian or "combinatorial", request.component or "all", request.size)
-
-
-def _described(method: str, exact: bool, tier: str, notes: tuple[str, ...]) -> dict[str, Any]:
-    return {"method": method, "exact": exact, "kernel": None, "cache": tier, "notes": notes}
-
-
-def _nodes_of(dataset: Dataset, ids: list[str], name: str) -> Indices:
-    nodes = dataset.rows_of(ids)
-    if (nodes < 0).any():
-        unknown = name_ids([ids[place] for place in np.flatnonzero(nodes < 0)])
-        raise InvalidInputError(f"{name} holds {unknown}, which the graph lacks; send the ids of its nodes.")
-    return nodes
+    cost = reconstruction_cost(asked.n_nodes, bandwidth, n_measured) + answer_cost(asked.n_nodes, dataset.id_bytes)
+    return asked.plan(cost, run)

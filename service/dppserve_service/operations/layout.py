@@ -1,6 +1,6 @@
 """Place a dataset's items in two dimensions, thinned when they are many."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -18,34 +18,44 @@ from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.layout import N_HITS, LayoutRequest
 
+#: The rows shown, their places (n, 2), and the answer's fields that depend on the kind of data.
+_Drawing = tuple[Indices, Floats, dict[str, Any]]
+
 _NUMBERS_AT_ONCE = 1 << 20
 
 
 def plan(context: Context, request: LayoutRequest) -> Plan:
     dataset, include, key = open_source(context, request), request.include or [], f"layout/{request.max_items}"
-    if not dataset.n_items:
+    n, is_graph = dataset.n_items, dataset.kind == "graph"
+    if not n:
         raise InvalidInputError("There is nothing to lay out; send at least one item.")
-
-    if request.like is not None and dataset.kind == "graph":
+    if request.like is not None and is_graph:
         raise InvalidInputError("like needs features or a matrix; leave it out for a graph.")
 
     def run() -> dict[str, Any]:
         included = known_rows(dataset, include, "include")
-        hits, scores = included[:0], cast(Floats, np.zeros(0))
+        answer: dict[str, Any] = {"hits": [], "scores": [], "sources": [], "targets": [], "variance_kept": None}
         if request.like is not None:
             query = known_rows(dataset, [request.like], "like")
-            hits, scores = _most_like(items_of(context, dataset, None).similarity(), query)
-            included = np.concatenate([included, query, hits])
-        lay_out = _nodes if dataset.kind == "graph" else _rows
-        answer = lay_out(context, dataset, key, request.max_items, included)
-        return answer | {"hits": dataset.ids_of(hits), "scores": scores}
+            hits, answer["scores"] = _most_like(items_of(context, dataset, None).similarity(), query)
+            included, answer["hits"] = np.concatenate([included, query, hits]), dataset.ids_of(hits)
+        rows, places, described = (_nodes if is_graph else _rows)(context, dataset, key, request.max_items, included)
+        attributes = {name: dataset.texts(ATTRIBUTE + name, rows).words() for name in dataset.names(ATTRIBUTE)}
+        answer |= {"n_items": n, "indices": rows, "ids": dataset.ids_of(rows), "attributes": attributes, "kernel": None}
+        exact = described["method"] == "identity" and len(rows) == n
+        return answer | described | {"x": places[:, 0], "y": places[:, 1], "exact": exact}
 
-    cost = _cost(dataset, request, context.cache.holds(dataset, key))
+    n_sampled = min(n, request.max_items)
+    n_shown = n_sampled + len(include) + N_HITS * (request.like is not None)
+    width = dataset.dimension if dataset.kind in ("features", "graph") else n_sampled
+    cost = Plane.place_cost(n_shown, width) + answer_cost(
+        n_shown * (1 + len(dataset.names(ATTRIBUTE))), dataset.id_bytes
+    )
     if request.like is not None:
-        cost += items_of(context, dataset, None).similarity_cost(dataset.n_items)
-        cost += Cost(
-            dataset.n_items * (1e-7 + 3e-9 * dataset.dimension), 40 * dataset.n_items + 2 * _NUMBERS_AT_ONCE * 8
-        )
+        cost += items_of(context, dataset, None).similarity_cost(n)
+        cost += Cost(n * (1e-7 + 3e-9 * dataset.dimension), 40 * n + 16 * _NUMBERS_AT_ONCE)
+    if not context.cache.holds(dataset, key):
+        cost += GraphLayout.cost(n, len(dataset.edges.sources)) if is_graph else Plane.cost(n_sampled, width)
     return Plan(cost, run, "Lower max_items.")
 
 
@@ -59,21 +69,20 @@ def _most_like(similarity: Similarity, query: Indices) -> tuple[Indices, Floats]
     return others[hits], scores[hits]
 
 
-def _rows(context: Context, dataset: Dataset, key: str, max_items: int, included: Indices) -> dict[str, Any]:
+def _rows(context: Context, dataset: Dataset, key: str, max_items: int, included: Indices) -> _Drawing:
     sample = fixed_sample(dataset.n_items, max_items)
     rows, notes = np.union1d(sample, included), _thinning(len(sample), dataset.n_items, "items")
     vectors = _vectors(dataset, rows, sample)
     if dataset.kind == "features" and dataset.dimension <= 2:
         places = np.pad(vectors, [(0, 0), (0, 2 - dataset.dimension)])
-        return _answer(dataset, rows, places, "identity", "computed", notes) | {"variance_kept": 1.0}
+        return rows, places, {"method": "identity", "cache": "computed", "notes": notes, "variance_kept": 1.0}
     plane, tier = context.cache.fetch(
         dataset, key, Plane, lambda: Plane.of_rows(vectors[np.searchsorted(rows, sample)]), memory_only=True
     )
     what = f"the {dataset.dimension:,} features" if dataset.kind == "features" else "the items' similarities"
-    notes.append(
-        f"The axes are the first two principal components of {what}: {plane.variance_kept:.0%} of the variance."
-    )
-    return _answer(dataset, rows, plane.place(vectors), "pca", tier, notes) | {"variance_kept": plane.variance_kept}
+    kept = plane.variance_kept
+    notes.append(f"The axes are the first two principal components of {what}: {kept:.0%} of the variance.")
+    return rows, plane.place(vectors), {"method": "pca", "cache": tier, "notes": notes, "variance_kept": kept}
 
 
 def _vectors(dataset: Dataset, rows: Indices, sample: Indices) -> Floats:
@@ -89,7 +98,7 @@ def _vectors(dataset: Dataset, rows: Indices, sample: Indices) -> Floats:
     return similarities
 
 
-def _nodes(context: Context, dataset: Dataset, key: str, max_items: int, included: Indices) -> dict[str, Any]:
+def _nodes(context: Context, dataset: Dataset, key: str, max_items: int, included: Indices) -> _Drawing:
     def compute() -> GraphLayout:
         graph = Graph.of_edges(*dataset.edges, n_nodes=dataset.n_items, component="largest")
         return GraphLayout.of_graph(graph, max_items)
@@ -102,46 +111,10 @@ def _nodes(context: Context, dataset: Dataset, key: str, max_items: int, include
     nodes = np.union1d(layout.shown, included)
     notes = [*_thinning(len(layout.shown), len(layout.nodes), "nodes"), *layout.notes]
     sources, targets = np.searchsorted(nodes, layout.edges.T)
-    answer = _answer(dataset, nodes, layout.places[positions_among(layout.nodes, nodes)], "pivot_mds", tier, notes)
-    return answer | {"sources": sources, "targets": targets}
+    described = {"method": "pivot_mds", "cache": tier, "notes": notes, "sources": sources, "targets": targets}
+    return nodes, layout.places[positions_among(layout.nodes, nodes)], described
 
 
 def _thinning(n_shown: int, n_items: int, what: str) -> list[str]:
-    return [f"The plot is thinned to a fixed random sample of {n_shown:,} of the {n_items:,} {what}."] * (
-        n_shown < n_items
-    )
-
-
-def _answer(
-    dataset: Dataset, rows: Indices, places: Floats, method: str, tier: str, notes: list[str]
-) -> dict[str, Any]:
-    return {
-        "n_items": dataset.n_items,
-        "indices": rows,
-        "ids": dataset.ids_of(rows),
-        "x": places[:, 0],
-        "y": places[:, 1],
-        "attributes": {name: dataset.texts(ATTRIBUTE + name, rows).words() for name in dataset.names(ATTRIBUTE)},
-        "variance_kept": None,
-        "sources": [],
-        "targets": [],
-        "method": method,
-        "exact": method == "identity" and len(rows) == dataset.n_items,
-        "kernel": None,
-        "cache": tier,
-        "notes": notes,
-    }
-
-
-def _cost(dataset: Dataset, request: LayoutRequest, cached: bool) -> Cost:
-    n_sampled = min(dataset.n_items, request.max_items)
-    n_shown = n_sampled + len(request.include or []) + N_HITS * (request.like is not None)
-    width = dataset.dimension if dataset.kind in ("features", "graph") else n_sampled
-    n_texts = n_shown * (1 + len(dataset.names(ATTRIBUTE)))
-    cost = Plane.place_cost(n_shown, width) + answer_cost(n_texts, dataset.id_bytes)
-    if cached:
-        return cost
-    if dataset.kind != "graph":
-        return cost + Plane.cost(n_sampled, width)
-    n_edges = len(dataset.edges.sources)
-    return cost + Graph.cost(dataset.n_items, n_edges) + GraphLayout.cost(min(dataset.n_items, n_edges + 1), n_edges)
+    note = f"The plot is thinned to a fixed random sample of {n_shown:,} of the {n_items:,} {what}."
+    return [note] if n_shown < n_items else []

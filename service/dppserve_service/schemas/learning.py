@@ -4,15 +4,15 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from dppserve_service.schemas.base import Count, Double, Id, KernelSpec, Model, RandomAnswer, SeedField
+from dppserve_service.schemas.base import Count, Double, Ids, KernelSpec, Model, RandomAnswer, SeedField
 from dppserve_service.schemas.source import SourceFields
 
 
 class ObservedSubset(Model):
     """One choice, such as the clicks on a slate or the sentences of a summary."""
 
-    chosen: list[Id] = Field(description="Ids of the items that were chosen. May be empty.")
-    candidates: list[Id] | None = Field(None, description="Ids of the items that were on offer. Default: every item.")
+    chosen: Ids = Field(description="Ids of the items that were chosen. May be empty.")
+    candidates: Ids | None = Field(None, description="Ids of the items that were on offer. Default: every item.")
     scores: list[Double] | None = Field(None, description="One per candidate, as sampling and re-ranking take them.")
 
 
