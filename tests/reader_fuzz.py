@@ -21,9 +21,8 @@ import pyarrow as pa
 from dppserve.errors import DppError
 from dppserve.text import TextModel
 from dppserve_service.base.settings import Settings
-from dppserve_service.ingest.reading import read_file
 from dppserve_service.schemas.files import FileOptions
-from tests.service.stored import npy, parquet, workbook
+from tests.service.stored import npy, parquet, read_file, workbook
 from tests.tables import WordLengths
 
 SECONDS_A_FILE = 20

@@ -132,6 +132,14 @@ def test_text_stays_text_in_a_spreadsheet_and_can_be_recovered(dppserve):
     assert [item["id"] for item in dppserve("rerank odd.csv --size 99 --diversity 0 --json").json["results"]] == ids
 
 
+@pytest.mark.parametrize("cell", ["a,b", "1,2", 'a"b', "a\nb", "-inf", " =1", "\u00a0=1", "\tx", "-1,5", "é", ""])
+def test_a_cell_among_plain_ones_is_quoted_and_marked_like_any_other(dppserve, cell):
+    write("one.csv", {"x": [-1.5, 2], "note": [cell, "plain"], "y": ["+3e2", 4]})
+    marked = f"'{cell}" if cell in ("-inf", " =1", "\u00a0=1", "\tx") else cell
+    first, second = dppserve("sample one.csv --size 2 --columns x,y").rows
+    assert (first["note"], first["y"], second["note"]) == (marked, "+3e2", "plain")
+
+
 def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_sample(dppserve):
     expected = dppserve("sample items.csv --size 5 --seed 1 --columns x,y").column("id")
     rows = [f"{id_};café;{x};{y}".replace(".", ",") for id_, (x, y) in zip(IDS, POINTS, strict=True)]

@@ -42,7 +42,10 @@ def test_help_loads_no_numerical_code(process, command):
 
 
 def test_commands_load_only_what_they_need(process, server):
-    assert not imported_by(["sample", "-", "--size", "2"], process) & {"fastapi", "httpx", "redis", "distributed"}
+    for command in ("sample - --size 2", "rerank -"):
+        first, later = (imported_by(command.split(), process) for _ in range(2))
+        assert not first & {"fastapi", "httpx", "redis", "distributed"}
+        assert "numba" not in later, command
     assert not imported_by(["datasets", "list", "--url", server.url], process) & {"numba", "pyarrow", "pydantic"}
 
 

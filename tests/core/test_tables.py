@@ -184,6 +184,10 @@ def test_each_of_a_cells_several_labels_counts():
         np.testing.assert_allclose(encode(pa.table({"genres": genres})).features, [[1, 1], [2**0.5, 0], [1, 1]])
 
 
+def test_spellings_of_one_label_count_as_a_repeat():
+    assert roles({"kind": ["Reed", "reed.", "fern"], "a": [1, 2, 4]})["kind"] == "category"
+
+
 def test_the_rarest_of_very_many_values_count_as_one():
     encoded = encode(pa.table({"c": [f"v {min(row % 300, row % 150)}" for row in range(600)] + ["v 149"]}))
     assert encoded.features.shape == (601, 100)

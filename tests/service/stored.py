@@ -1,13 +1,19 @@
 """Shared by the tests of datasets, names and files."""
 
 import io
+import tempfile
 from contextlib import closing, contextmanager
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from dppserve_service.datasets.part import read_part
 from dppserve_service.datasets.store import Store
+from dppserve_service.disk.scratch import Scratch
+from dppserve_service.ingest.reading import write_file
+from dppserve_service.ingest.upload import Upload
 from dppserve_service.operations import datasets, names
 from dppserve_service.operations.context import open_folder
 from dppserve_service.schemas.datasets import DatasetRequest
@@ -38,6 +44,13 @@ def upload(context, file, format="csv", **options):
     """Upload bytes or text, as a stream of unknown length."""
     stream = io.BytesIO(file.encode() if isinstance(file, str) else file)
     return datasets.upload(context, stream, None, UploadOptions(format=format, **options))
+
+
+def read_file(path, options, settings):
+    """A local file as a dataset with no data folder, as a command reads it; and what the reader found."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = Upload(path, path.stat().st_size, options, settings, Scratch(Path(folder)))
+        return read_part(write_file(source)[0], verify=False), source.findings
 
 
 def point(context, name, dataset, **fields):

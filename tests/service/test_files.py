@@ -10,9 +10,8 @@ import pytest
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.errors import TooLargeError
 from dppserve_service.base.settings import Settings
-from dppserve_service.ingest.reading import read_file
 from dppserve_service.schemas.files import FileOptions
-from tests.service.stored import npy, parquet, store, upload
+from tests.service.stored import npy, parquet, read_file, store, upload
 
 CLEAN = 'id,x,y,shop,genres,q,price\n007,1.5,-2,"Café, Inc",a|b,1,10\nNA,0.1,3e2,b,,2,20\nnull,1234.5,0,,b,0,30\n'
 ROLES = {
@@ -115,6 +114,9 @@ def test_many_batches_make_the_same_dataset_as_one(context):
         ("x;y\n1.234,5;2\n", {"decimal": ","}, "thousands"),
         ("x,y\n1,5,2,5\n", {}, "decimal comma"),
         ("Report\nx,y\n1,2\n", {}, "skip_rows"),
+        ("Report\nx;y\na;2\nb;3\n", {}, "skip_rows"),
+        ("Source: own work\nYear: 2024\nx\ty\na\t2\nb\t3\n", {}, "skip_rows"),
+        ("source,target\n1E+00,2\n2E+00,3\n", {"kind": "graph"}, "'2' and '2E.00' may be one node"),
         ("Report,\nx,y\n1,2\n", {}, "skip_rows"),
         ("Report\nid,y\n1,2\n", {"id_column": "id"}, "skip_rows"),
         ("1.5,2\n3,4\n", {}, "header=false"),

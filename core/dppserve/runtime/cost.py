@@ -14,7 +14,7 @@ SCALAR_SECONDS = 1.5e-9
 EIGH_SECONDS = 2e-10
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # Never changed; but a frozen one takes three times as long to make.
 class Cost:
     """Estimated time on one core, and peak memory beyond what is mapped or cached already."""
 

@@ -7,9 +7,9 @@ is fitted to all the raw rows, and turns them into features: the numbers, the ca
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +17,8 @@ import pyarrow.compute as pc
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats
-from dppserve.tables import cells
-from dppserve.tables.cells import Batch
-from dppserve.tables.rule import WIDE, Kind, Roles, listed, stem_of
+from dppserve.tables.cells import Batch, Column, is_list, labels_in
+from dppserve.tables.rule import WIDE, Feature, Roles, listed, stem_of
 from dppserve.text import TextModel
 
 Gaps = Literal["flag", "fill", "refuse"]
@@ -36,28 +35,6 @@ _ALIKE, _ALIKE_IF_NAMED_SO = 3, 10
 _COORDINATES = dict.fromkeys("xyz", "xyz") | dict.fromkeys(["lat", "latitude", "lon", "long", "lng", "longitude"], "°")
 
 
-@dataclass
-class Feature:
-    """A column that counts. It gives `width` numbers, or for a category one indicator for each of its `levels`."""
-
-    name: str
-    kind: Kind
-    #: Whether it is one entry of a vector that many columns spell out.
-    in_vector: bool = False
-    width: int = 0
-    levels: list[str] = field(default_factory=list)
-    n_gaps: int = 0
-
-    @property
-    def has_unit(self) -> bool:
-        """Whether it is a measurement, which may be scaled; a vector's entries keep their proportions and signs."""
-        return self.kind in ("number", "boolean", "date") and not self.in_vector
-
-
-def _numbers_first(kinds: dict[int, Kind]) -> list[int]:
-    return sorted(kinds, key=lambda column: kinds[column] == "category")
-
-
 class RawReader:
     """Reads batches into raw rows. It fills in the features' widths and gaps, and gives each new label a code."""
 
@@ -67,69 +44,50 @@ class RawReader:
         #: For each category, the code of each cell that it has had.
         self.codes = {column: dict[str, int]() for column, own in features.items() if own.kind == "category"}
 
-    @classmethod
-    def of(cls, roles: Roles, names: list[str], gaps: Gaps, model: TextModel) -> "RawReader":
-        """A reader for a table that has not been read before."""
-        kinds, whole = roles.features, roles.spelled_out
-        return cls({own: Feature(names[own], kinds[own], whole) for own in _numbers_first(kinds)}, gaps, model)
-
     def read(self, batch: Batch) -> Floats:
         """(rows, numbers + categories). Past the most codes that a category may have, a new cell is -1."""
-        if (raw := self._read_plain_numbers(batch)) is not None:
-            return raw
-        pieces = [self._piece(batch, column, feature) for column, feature in self.features.items()]
-        raw = pieces[0] if len(pieces) == 1 else np.hstack(pieces)
-        if not np.isfinite(raw).all():
-            for (column, feature), piece in zip(self.features.items(), pieces, strict=True):
-                self._count_gaps(batch, column, feature, piece)
-        return raw
+        cells = [batch.columns[column] for column in self.features]
+        if all(own.kind == "number" for own in self.features.values()) and "binary" not in str(cells[0].type):
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # In one step, wide tables take half the time.
+                joined = pa.concat_arrays(cells)
+                joined = joined if joined.type == pa.float32() else joined.cast(pa.float64())
+                if np.isfinite(raw := joined.to_numpy().reshape(-1, len(batch))).all():
+                    return np.ascontiguousarray(raw.T)
+        pieces = [
+            self._coded(batch[at], own, self.codes[at]) if own.kind == "category" else self._numbers(batch[at], own)
+            for at, own in self.features.items()
+        ]
+        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
-    def _read_plain_numbers(self, batch: Batch) -> Floats | None:
-        """The raw rows if all cells are finite numbers of one type, in one step: on wide tables twice as fast."""
-        if any(feature.kind != "number" or not feature.width for feature in self.features.values()):
-            return None
-        try:
-            joined = pa.concat_arrays([batch.columns[column] for column in self.features])
-            joined = joined if joined.type == pa.float32() else joined.cast(pa.float64())
-            raw = np.ascontiguousarray(joined.to_numpy().reshape(-1, len(batch)).T)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return None
-        return raw if np.isfinite(raw).all() else None
-
-    def _piece(self, batch: Batch, column: int, feature: Feature) -> Floats:
-        if feature.kind == "category":
-            return self._coded(batch, column, feature)[:, None]
-        if feature.kind == "vector":
-            piece = cells.vectors(batch, column, feature.width)
-        elif feature.kind != "text":
-            piece = cells.numbers(batch, column)[:, None]
-        else:
-            texts = cells.strings(batch, column).to_pylist()
+    def _numbers(self, column: Column, feature: Feature) -> Floats:
+        if feature.kind == "text":
+            texts = column.strings().to_pylist()
             feature.n_gaps += texts.count("")
             piece = self.model.embed(texts, notes=self.notes)
+        else:
+            piece = column.vectors(feature.width) if feature.kind == "vector" else column.numbers()[:, None]
         feature.width = piece.shape[1]
+        if not np.isfinite(piece).all():
+            fillable = self.gaps != "refuse" and feature.kind != "vector"
+            for row, place in np.argwhere(np.isinf(piece) if fillable else ~np.isfinite(piece)):
+                blank = "has a blank" if feature.width > 1 else "is blank"
+                fault = f"holds {piece[row, place]}" if np.isinf(piece[row, place]) else blank
+                column.refuse(row, f"{fault}, but every number must be finite. Mend it or remove the row.")
+            feature.n_gaps += int(np.isnan(piece).sum())
         return piece
 
-    def _coded(self, batch: Batch, column: int, feature: Feature) -> Floats:
-        own, codes = batch.columns[column], self.codes[column]
-        if cells.is_list(own.type):
-            own = pc.binary_join(own.cast(pa.list_(pa.string())), "|")
-        words = pc.utf8_trim_whitespace(cells.strings(batch, column, own)).dictionary_encode()
-        seen = words.dictionary.to_pylist()
+    def _coded(self, column: Column, feature: Feature, codes: dict[str, int]) -> Floats:
+        cells = column.cells
+        if is_list(cells.type):
+            cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
+        words = pc.utf8_trim_whitespace(column.strings(cells)).dictionary_encode()
+        seen, places = words.dictionary.to_pylist(), words.indices.to_numpy()
         for cell in seen:
             if len(codes) < _MOST_CODES:
                 codes.setdefault(cell, len(codes))
         if "" in seen:
-            feature.n_gaps += int((words.indices.to_numpy() == seen.index("")).sum())
-        return np.array([codes.get(cell, -1) for cell in seen], np.float32)[words.indices.to_numpy()]
-
-    def _count_gaps(self, batch: Batch, column: int, feature: Feature, piece: Floats) -> None:
-        fillable = self.gaps != "refuse" and feature.kind != "vector"
-        if len(wrong := np.argwhere(np.isinf(piece) if fillable else ~np.isfinite(piece))):
-            value = piece[tuple(wrong[0])]
-            fault = f"holds {value}" if np.isinf(value) else "has a blank" if feature.width > 1 else "is blank"
-            batch.refuse(wrong[0][0], column, f"{fault}, but every number must be finite. Mend it or remove the row.")
-        feature.n_gaps += int(np.isnan(piece).sum())
+            feature.n_gaps += int((places == seen.index("")).sum())
+        return np.array([codes.get(cell, -1) for cell in seen], np.float32)[places, None]
 
 
 @dataclass(frozen=True)
@@ -162,12 +120,12 @@ class Encoding:
         entries: list[dict[str, Any]] = [
             {"name": name, "role": "unused", "reason": roles.reasons.get(column)} for column, name in enumerate(names)
         ]
-        ids = [] if roles.ids is None else [roles.ids]
-        for role, columns in [("attribute", roles.labels), ("tag", roles.tags), ("score", roles.scores), ("id", ids)]:
+        parts = {"attribute": roles.labels, "tag": roles.tags, "score": roles.scores, "id": roles.ids}
+        for role, columns in parts.items():
             for column in columns:
                 entries[column]["role"] = role
         place = 0
-        for column, feature in zip(_numbers_first(roles.features), self.features, strict=True):
+        for column, feature in roles.features.items():
             entries[column] |= {"role": feature.kind, "n_gaps": feature.n_gaps}
             if feature.kind == "category":
                 entries[column]["levels"] = feature.levels
@@ -197,10 +155,10 @@ class Encoding:
 
     def _indicators(self, levels: list[str], seen: list[str]) -> Floats:
         """A row for each cell that was `seen`, and last one of zeros. All rows of known labels are equally long."""
-        place_of = {label: place for place, level in enumerate(levels) for label in _labels_in(level)}
+        place_of = {label: place for place, level in enumerate(levels) for label in labels_in(level)}
         table = np.zeros((len(seen) + 1, len(levels)), np.float32)
         for code, cell in enumerate(seen):
-            labels = _labels_in(cell)
+            labels = labels_in(cell)
             table[code, [place_of[own] for own in labels if own in place_of]] = self.height / math.sqrt(len(labels))
         return table
 
@@ -221,15 +179,6 @@ class Encoding:
         features = {position_of[feature.name]: replace(feature) for feature in self.features}
         raw = (reader := RawReader(features, self.gaps, model)).read(batch)
         return self.transform(reader.codes.values())(raw)
-
-
-def _labels_in(cell: str) -> dict[str, str]:
-    """The labels in a cell, as typed, by what they have in common with their other spellings.
-
-    Case, a closing full stop and Unicode's forms make no difference, except in short codes such as Aa and AA.
-    """
-    typed = map(str.strip, cell.split("|"))
-    return {normalize("NFKC", own).casefold().removesuffix(".") if len(own) > 3 else own: own for own in typed}
 
 
 def fit(reader: RawReader, raw: Floats, standardize: bool | None) -> tuple[Encoding, list[str]]:
@@ -276,7 +225,7 @@ def _choose_levels(category: Feature, seen: list[str], codes: Floats, is_first: 
     """Give `category` its commonest labels as levels, in order of first appearance. Returns any note on that."""
     counts, spellings = Counter[str](), dict[str, str]()
     for cell, count in zip(seen, np.bincount(codes.astype(np.int64) + 1)[1:].tolist(), strict=True):
-        for label, typed in _labels_in(cell).items():
+        for label, typed in labels_in(cell).items():
             counts[label] += count
             spellings.setdefault(label, typed)
     kept = dict(counts.most_common(MAX_LEVELS))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -12,8 +12,7 @@ import pyarrow as pa
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, frozen
 from dppserve.runtime.cost import workspace_budget
-from dppserve.tables import cells
-from dppserve.tables.cells import Batch, plain_columns, row_from_zero
+from dppserve.tables.cells import Batch, plain_columns
 from dppserve.tables.encoding import Encoding, Gaps, RawReader, fit
 from dppserve.tables.looks import head_rows
 from dppserve.tables.rule import Choices, roles_of
@@ -64,21 +63,18 @@ def encode(
     if not len(batch):
         raise InvalidInputError("The table has no rows.")
     choices = Choices(columns or (), ignore_columns or (), category_columns or (), text_column, id_column, (), indexes)
-    first = head_rows(len(batch.names))
-    head = replace(batch, columns={column: own[:first] for column, own in batch.columns.items()})
-    roles = roles_of(head, choices)
-    if roles.ids is not None and id_column is None:
-        repeats = len(batch.columns[roles.ids].unique()) < len(batch)
-        if repeats or cells.has_blank_id(batch, roles.ids):
+    roles = roles_of(head := batch.only(slice(head_rows(len(batch.names)))), choices)
+    if roles.ids and id_column is None:
+        guessed = batch[roles.ids[0]]
+        if guessed.has_blank() or len(guessed.cells.unique()) < len(batch):
             roles = roles_of(head, replace(choices, guess_ids=False))
-    ids = None if roles.ids is None else cells.id_column(batch, roles.ids).to_pylist()
-    reader = RawReader.of(roles, batch.names, gaps, text_model or _default_model())
+    ids = batch[roles.ids[0]].ids().to_pylist() if roles.ids else None
+    reader = RawReader(roles.features, gaps, text_model or _default_model())
     encoding, notes = fit(reader, raw := reader.read(batch), standardize)
     advice = "Leave out columns with many different values."
     workspace_budget(advice).require("Encoding the table", n_bytes=8 * len(raw) * encoding.dimension)
-    reading, notes = encoding.account(batch.names, roles), roles.notes(batch.names, choices) + notes
     features = frozen(encoding.transform(reader.codes.values())(raw))
-    return Encoded(features, ids, reading, notes, encoding, reader.model)
+    return Encoded(features, ids, encoding.account(batch.names, roles), roles.notes + notes, encoding, reader.model)
 
 
 def batch_of(table: Any) -> tuple[Batch, list[str]]:
@@ -91,7 +87,8 @@ def batch_of(table: Any) -> tuple[Batch, list[str]]:
         arrow = _arrow_table(table)
         indexes, counted = pandas_index(arrow.schema)
         columns = plain_columns(arrow) | {name: pa.array(rows) for name, rows in counted.items()}
-    return Batch(list(columns), dict(enumerate(columns.values())), partial(row_from_zero, 0)), indexes
+    n_rows = len(next(iter(columns.values()), ()))
+    return Batch(list(columns), dict(enumerate(columns.values())), np.arange(n_rows)), indexes
 
 
 def _arrow_table(table: Any) -> pa.Table:
@@ -146,6 +143,5 @@ def column_of(values: list[Any]) -> pa.Array:
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError, UnicodeError):
-        return pa.array(
-            [None if value is None else str(value).encode(errors="replace") for value in values], pa.string()
-        )
+        texts = [None if value is None else str(value).encode(errors="replace") for value in values]
+        return pa.array(texts, pa.string())

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 
 from dppserve_service.cli.commands import make_parser
-from dppserve_service.cli.errors import message_of
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -19,7 +18,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The reader, such as `head`, has had enough. Python would try the pipe once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        sys.exit(f"dppserve: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.")
+    except MemoryError:
+        sys.exit("dppserve: The machine has too little free memory for this. Use less data or ask for less.")
     except Exception as error:
-        if (message := message_of(error)) is None:
-            raise
-        sys.exit(f"dppserve: {message}")
+        from pydantic import ValidationError
+
+        from dppserve.errors import DppError
+        from dppserve_service.base.errors import invalid_input
+
+        if not isinstance(error, DppError | ValidationError):
+            raise  # A fault in dppserve keeps its traceback.
+        sys.exit(f"dppserve: {error if isinstance(error, DppError) else invalid_input(error.errors())}")

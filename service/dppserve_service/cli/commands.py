@@ -5,7 +5,6 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from dppserve_service.operations.table import OPERATIONS, Operation
 
 _URL = "a server, such as http://127.0.0.1:8000; its key is read from DPPSERVE_API_KEY"
+_FILE = "a file with one {} a row; - for standard input"
 _SERVE_FLAGS = {
     "host": "address to listen on (127.0.0.1); any but loopback needs a key",
     "port": "port to listen on (8000)",
@@ -39,60 +39,48 @@ def make_parser() -> argparse.ArgumentParser:
     """The parser of one command line. It sets `run`, the function to call with the options."""
     parser = _Parser(prog="dppserve", description="Diverse subsets from determinantal point processes.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    _add_serve(commands)
+
+    def add(name: str, meaning: str, run: Callable[[argparse.Namespace], None], **settings: Any) -> Any:
+        (command := commands.add_parser(name, help=meaning, **settings)).set_defaults(command=name, run=run)
+        return command
+
+    settings = "Every setting is also an environment variable, DPPSERVE_<NAME>; docs/operations.md lists them."
+    serve = add("serve", "run the HTTP service", _serve, epilog=settings)
+    for name, meaning in _SERVE_FLAGS.items():
+        serve.add_argument(f"--{name.replace('_', '-')}", help=meaning)
     by_command: dict[str, list[Operation]] = {}
-    for operation in OPERATIONS:
-        if operation.command:
-            by_command.setdefault(operation.command.split()[0], []).append(operation)
+    for operation in filter(lambda operation: operation.command, OPERATIONS):
+        by_command.setdefault(operation.command.split()[0], []).append(operation)
     for name, operations in by_command.items():
-        commands.add_parser(
-            name,
-            help=operations[0].summary.lower(),
-            description=f"{operations[0].summary}.",
-            usage="%(prog)s (FILE | --url URL --dataset NAME) [options]",
-            epilog=f"Example: dppserve {operations[0].command}",
-            add_flags=partial(_add_computing_flags, name, operations),
-        )
-    _add_datasets(commands.add_parser("datasets", help="list, upload and delete a server's datasets"))
-    _add_copy(commands.add_parser("copy-to-store", help="copy a data folder's datasets, names and jobs to a bucket"))
-    commands.add_parser("warm", help="compile the numerical code ahead of the first use").set_defaults(run=_warm)
-    commands.add_parser("openapi", help="write the API's OpenAPI schema").set_defaults(run=_openapi)
+        command = add(name, operations[0].summary.lower(), _lazily("compute:compute"), add_flags=_add_computing_flags)
+        command.usage = "%(prog)s (FILE | --url URL --dataset NAME) [options]"
+        command.description, command.epilog = f"{operations[0].summary}.", f"Example: dppserve {operations[0].command}"
+        command.set_defaults(operations=operations)
+    add("datasets", "list, upload and delete a server's datasets", _lazily("remote:datasets"), add_flags=_add_actions)
+    copy = add("copy-to-store", "copy a data folder's datasets, names and jobs to a bucket", _copy)
+    copy.add_argument("--data-dir", required=True, help="the data folder; nothing should be writing to it")
+    copy.add_argument("--store-url", required=True, help="s3://bucket/prefix; the AWS_* variables say how to reach it")
+    add("warm", "compile the numerical code ahead of the first use", _warm)
+    add("openapi", "write the API's OpenAPI schema", _openapi)
     return parser
 
 
-def _add_serve(commands: Any) -> None:
-    parser = commands.add_parser(
-        "serve",
-        help="run the HTTP service",
-        epilog="Every setting is also an environment variable, DPPSERVE_<NAME>; docs/operations.md lists them.",
-    )
-    for name, meaning in _SERVE_FLAGS.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", help=meaning)
-    parser.set_defaults(run=_serve)
+def _lazily(function: str) -> Callable[[argparse.Namespace], None]:
+    return lambda options: resolve_name(f"{__package__}.{function}")(options)
 
 
-def _add_computing_flags(name: str, operations: list[Operation], parser: argparse.ArgumentParser) -> None:
+def _add_computing_flags(parser: argparse.ArgumentParser) -> None:
     from dppserve_service.cli import flags
 
-    is_graph, fields = name.startswith("graph"), operations[0].request_model.model_fields
-    own = {name: flag for each in operations for name, flag in flags.of_request(each.request_model).items()}
-    _add_file(parser, "edge" if is_graph else "item", nargs="?")
+    is_graph = parser.get_default("command").startswith("graph")
+    parser.add_argument("file", metavar="FILE", nargs="?", help=_FILE.format("edge" if is_graph else "item"))
     parser.add_argument("--json", action="store_true", help="write the API's answer in place of CSV")
     parser.add_argument("--url", help=f"compute on {_URL}")
     parser.add_argument("--dataset", metavar="NAME", help="with --url, in place of FILE: a stored dataset")
-    flags.add(parser, "what to compute", own | (flags.SCORES if "scores" in fields else {}))
-    if "values" in fields:
-        flags.add(parser, "what was measured", flags.MEASURED)
-    if "have" in fields:
-        flags.add(parser, "what was chosen before", flags.HAVE)
-    if "kernel" in fields:
-        flags.add(parser, "how alike items are", flags.KERNEL)
-    flags.add(parser, "how to read FILE", flags.GRAPH_READING if is_graph else flags.READING)
-    parser.set_defaults(command=name, operations=operations, own_flags=own, is_graph=is_graph, scores=None)
-    parser.set_defaults(run=partial(_run, "compute"))
+    flags.add_for_requests(parser, [each.request_model for each in parser.get_default("operations")], is_graph)
 
 
-def _add_datasets(parser: argparse.ArgumentParser) -> None:
+def _add_actions(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", dest="action", metavar="ACTION", required=True)
     listing = actions.add_parser("list", help="describe every stored dataset")
     upload = actions.add_parser("upload", help="store a file and describe it", add_flags=_add_upload_flags)
@@ -102,32 +90,15 @@ def _add_datasets(parser: argparse.ArgumentParser) -> None:
         action.add_argument("--url", required=True, help=_URL)
     for action in (listing, upload):
         action.add_argument("--json", action="store_true", help="write JSON in place of CSV")
-    parser.set_defaults(run=partial(_run, "datasets"))
-
-
-def _add_copy(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data-dir", required=True, help="the data folder; nothing should be writing to it")
-    parser.add_argument(
-        "--store-url", required=True, help="s3://bucket/prefix; the AWS_* variables say how to reach it"
-    )
-    parser.set_defaults(run=_copy)
 
 
 def _add_upload_flags(parser: argparse.ArgumentParser) -> None:
     from dppserve_service.cli import flags
 
-    _add_file(parser, "item or edge")
+    parser.add_argument("file", metavar="FILE", help=_FILE.format("item or edge"))
     parser.add_argument("--name", help="point this name at it")
     parser.add_argument("--if-dataset", metavar="ID", help="move the name only if it points at this id now")
     flags.add(parser, "how to read FILE", flags.READING)
-
-
-def _add_file(parser: argparse.ArgumentParser, row: str, **settings: Any) -> None:
-    parser.add_argument("file", metavar="FILE", help=f"a file with one {row} a row; - for standard input", **settings)
-
-
-def _run(module: str, options: argparse.Namespace) -> None:
-    resolve_name(f"dppserve_service.cli.{module}:run")(options)
 
 
 def _serve(options: argparse.Namespace) -> None:
@@ -142,11 +113,11 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def _copy(options: argparse.Namespace) -> None:
-    from dppserve_service.cli.progress import progress_bar
+    from dppserve_service.cli.running import running
     from dppserve_service.datasets.copying import copy_to_store
 
-    with progress_bar() as report:
-        copied = copy_to_store(Path(options.data_dir), options.store_url, report)
+    with running() as run:
+        copied = copy_to_store(Path(options.data_dir), options.store_url, run.report)
     print("Copied {datasets} datasets, {names} names and {jobs} jobs that the bucket lacked.".format_map(copied))
 
 

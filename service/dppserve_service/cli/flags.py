@@ -4,7 +4,8 @@ import argparse
 import json
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import UnionType
@@ -13,6 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from dppserve.errors import DppError, InvalidInputError
 from dppserve_service.schemas.base import KernelSpec
 from dppserve_service.schemas.files import FileOptions
 from dppserve_service.schemas.source import SourceFields
@@ -109,36 +111,20 @@ def _of_model(model: type[BaseModel], without: Collection[str] = ()) -> Flags:
     return {name: _flag(name, field) for name, field in model.model_fields.items() if name not in without}
 
 
-def of_request(model: type[BaseModel]) -> Flags:
-    """The flags that say what to compute."""
-    return _of_model(model, without={*_FROM_FILES, "kernel"})
-
-
 READING = _of_model(FileOptions)
-GRAPH_READING = {
-    name: flag
-    for name, flag in READING.items()
-    if not name.endswith(("_column", "_columns"))
-    and name not in ("kind", "standardize", "tag_separator", "gaps", "keep_rows")
-}
 KERNEL = {"kernel" if name == "type" else name: flag for name, flag in _of_model(KernelSpec).items()}
-SCORES: Flags = {
-    "score_column": {"metavar": "NAME", "help": "FILE's column of scores."},
+_NOT_FOR_GRAPHS = r".*_columns?|kind|standardize|tag_separator|gaps|keep_rows"
+# The flags that give a field of the request from a file.
+_FILE_FLAGS: dict[str, Flags] = {
     "scores": {
-        "metavar": "TABLE",
-        "help": "A table of candidates, with the columns id and score; without id, one row an item.",
+        "score_column": {"metavar": "NAME", "help": "FILE's column of scores."},
+        "scores": {"metavar": "TABLE", "help": "Candidates: the columns id and score; without id, one row an item."},
     },
-}
-MEASURED: Flags = {
-    "measured": {"metavar": "TABLE", "required": True, "help": "What `coreset` wrote, with a column of values added."},
-    "value_column": {"metavar": "NAME", "default": "value", "help": "That column's name. Default: value."},
-}
-HAVE: Flags = {
-    "have_from": {
-        "metavar": "TABLE",
-        "action": "append",
-        "help": "A table whose column id adds to --have, such as an earlier output.",
+    "values": {
+        "measured": {"metavar": "TABLE", "required": True, "help": "What `coreset` wrote, with a column of values."},
+        "value_column": {"metavar": "NAME", "default": "value", "help": "That column's name. Default: value."},
     },
+    "have": {"have_from": {"metavar": "TABLE", "action": "append", "help": "Its column id adds to --have."}},
 }
 
 
@@ -152,6 +138,50 @@ def add(parser: Any, title: str, flags: Flags) -> None:
         group.add_argument(flag_of(name), **settings)
 
 
-def given(options: argparse.Namespace, flags: Flags) -> dict[str, Any]:
-    """The values of those `flags` that were typed."""
-    return {name: value for name in flags if (value := getattr(options, name, None)) is not None}
+def add_for_requests(parser: argparse.ArgumentParser, models: list[type[BaseModel]], is_graph: bool) -> None:
+    """The flags of a command that computes. `own_flags` are those that are fields of its request."""
+    own = {name: flag for model in models for name, flag in _of_model(model, {*_FROM_FILES, "kernel"}).items()}
+    fields = models[0].model_fields
+    from_files = {name: flag for field in _FILE_FLAGS if field in fields for name, flag in _FILE_FLAGS[field].items()}
+    add(parser, "what to compute", own | from_files)
+    add(parser, "how alike items are", KERNEL if "kernel" in fields else {})
+    unused = [name for name in READING if is_graph and re.fullmatch(_NOT_FOR_GRAPHS, name)]
+    add(parser, "how to read FILE", _of_model(FileOptions, unused))
+    parser.set_defaults(own_flags=own)
+
+
+def given(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """The values of those flags that were typed."""
+    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
+
+
+def file_options(name: str, typed: dict[str, Any]) -> FileOptions:
+    return FileOptions.model_validate({"filename": Path(name).name} | typed)
+
+
+def reading_notes(found: Mapping[str, Any], options: FileOptions) -> list[str]:
+    """What to say about how a file was read. `found` has the fields of an upload's answer."""
+    notes, roles = list(map(_with_flags, found["notes"])), {column["role"] for column in found["reading"] or ()}
+    if not roles or "text" in roles or options.columns or options.kind not in (None, "features") or "source" in roles:
+        return notes
+    from dppserve.tables import listed
+
+    return [f"The features are {listed(found['columns'])}. Choose others with --columns.", *notes]
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """The reader's messages name the API's options; add how they are typed here."""
+    try:
+        yield
+    except DppError as error:
+        raise InvalidInputError(_with_flags(str(error))) from None
+
+
+def _with_flags(message: str) -> str:
+    unquoted = re.sub(r"'[^']*'", "", message).lower()
+    # A name of one word, such as header, counts only where the words around it show that it is an option.
+    named = re.findall(r"\w+_\w+|\w+(?==)", unquoted) + re.findall(r"\b(?:in|with|send|its|see) (?=(\w+))", unquoted)
+    off = [name for name, flag in READING.items() if f"{name}=false" in unquoted and "action" in flag]
+    typed = [flag_of(f"no_{name}" if name in off else name) for name in READING if name in named]
+    return message + (f" (Flags: {', '.join(typed)}.)" if typed else "")

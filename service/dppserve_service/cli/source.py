@@ -1,153 +1,145 @@
-"""The FILE of a command, with the reading options that were typed and those that follow from its columns."""
+"""The files of a command: the columns that its flags name, and the chosen rows as they stand."""
 
 import argparse
-import re
-import shutil
-import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from dppserve import tables
+from dppserve.errors import InvalidInputError
+from dppserve.runtime import cached_property
+from dppserve_service.base.limits import MIB
 from dppserve_service.base.settings import Settings
 from dppserve_service.cli import flags, output
-from dppserve_service.cli.errors import CommandError, message_of
-from dppserve_service.cli.progress import Report
+from dppserve_service.cli.running import Run
 from dppserve_service.disk.scratch import Scratch
-from dppserve_service.ingest.formats import with_format
-from dppserve_service.ingest.upload import Findings, Upload
-from dppserve_service.schemas.files import FileOptions
+from dppserve_service.ingest.reading import open_table
+from dppserve_service.ingest.upload import Upload
 
-if TYPE_CHECKING:
-    from dppserve_service.cli.table import UserTable
+# A command goes through its file up to three times: for scores, for features, and for the rows that it writes.
+_HELD_BYTES = 256 * MIB
 
 
 class SourceFile:
-    """`table` is None unless the file has columns, and one item's features a row."""
+    """`names` are the file's columns; none unless it is a table with one item's features a row."""
 
-    def __init__(self, name: str, typed: dict[str, Any], folder: Path) -> None:
-        self.path = _seekable(name, folder)
-        self.options = FileOptions.model_validate({"filename": Path(name).name} | typed)
-        self.notes: list[str] = []
-        self.score_column: str | None = None
-        #: The position of the column of ids, once the file has been read.
-        self.id_place: int | None = None
-        self.table: UserTable | None = None
-        scratch = Scratch(Path(tempfile.mkdtemp(dir=folder)))
-        upload = with_format(Upload(self.path, None, self.options, Settings(), scratch, Findings()))
-        if upload.options.format not in ("npy", "mtx") and upload.options.kind in (None, "features"):
-            from dppserve_service.cli import table  # Arrow is slow to load.
+    def __init__(self, name: str, typed: dict[str, Any], run: Run) -> None:
+        path, scratch = run.seekable(name), Scratch(Path(tempfile.mkdtemp(dir=run.folder)))
+        self.upload = Upload(path, path.stat().st_size, flags.file_options(name, typed), Settings(), scratch)
+        self.table: Any = open_table(self.upload)
+        self.names: list[str] = []
+        if self.table and self.upload.options.kind in (None, "features"):
+            self.names = self.table.head.names
+            self.table.hold(_HELD_BYTES)
 
-            self.table = table.UserTable(upload)
+    def find(self, *wanted: str) -> str | None:
+        """The first of these columns that there is, in any case."""
+        found = (own for name in wanted for own in sorted(self.names, key=name.__ne__) if name in (own, own.lower()))
+        return next(found, None)
 
-    def choose_columns(self, options: argparse.Namespace) -> None:
-        """Set aside the columns that the command itself names: scores, a target, and the labels of its rules."""
-        table, reading, score = self.table, self.options, getattr(options, "score_column", None)
-        if table is None:
+    def find_score(self) -> str | None:
+        """The column called score, or else a search engine's own: a score before a distance."""
+        if found := self.find("score"):
+            return found
+        return min((self.names[own] for own in self._roles.scores), key=lambda name: "distance" in name, default=None)
+
+    def numbers(self, name: str) -> list[float]:
+        [place] = self.table.head.positions([name])
+        return [own for batch in self.table.read([place], [], []) for own in batch[place].finite_numbers().tolist()]
+
+    def ids(self, name: str) -> list[str]:
+        [place] = self.table.head.positions([name])
+        return [id_ for batch in self.table.read([], [place], []) for id_ in batch[place].ids().to_pylist()]
+
+    def set_aside(self, options: argparse.Namespace) -> str | None:
+        """Take from the features what the command names: labels of rules, a target, and scores. Returns the last."""
+        typed, reading, score = vars(options), self.upload.options, vars(options).get("score_column")
+        if not self.names:
             if score is not None:
-                raise CommandError("--score-column needs a FILE with columns, and one item a row; use --scores.")
-            return
-        rules = [
-            rule for own in vars(options).values() if isinstance(own, list) for rule in own if isinstance(rule, dict)
-        ]
-        if labels := [
-            name for name in (*(rule.get("attribute") for rule in rules), vars(options).get("strata")) if name
-        ]:
-            found = [] if reading.columns else [table.names[column] for column in table.roles.tags]
-            tags = table.named(reading.tag_columns) + found
-            reading.attribute_columns = _with(table.named(reading.attribute_columns), labels, tags)
-        numbers = (vars(options).get(f"{part}_column") for part in ("target", "weight", "sensitivity"))
-        reading.target_columns = _with(table.named(reading.target_columns), [name for name in numbers if name])
-        scored = any(vars(options).get(name) for name in ("scores", "query", "query_row", "query_text"))
-        if getattr(options, "command", None) == "rerank" and score is None and not scored:
+                raise InvalidInputError("--score-column needs a FILE with columns, and one item a row; use --scores.")
+            return None
+        rules = [rule for own in typed.values() if isinstance(own, list) for rule in own if isinstance(rule, dict)]
+        if labels := [name for name in (*(rule.get("attribute") for rule in rules), typed.get("strata")) if name]:
+            tags = self._with(reading.tag_columns, (self.names[own] for own in self._roles.tags if not reading.columns))
+            reading.attribute_columns = self._with(
+                reading.attribute_columns, (own for own in labels if own not in tags)
+            )
+        numbers = (typed.get(f"{part}_column") for part in ("target", "weight", "sensitivity"))
+        reading.target_columns = self._with(reading.target_columns, numbers)
+        if options.command == "rerank" and not any(map(typed.get, ("scores", "query", "query_row", "query_text"))):
             lists = reading.columns, reading.ignore_columns, reading.attribute_columns, reading.target_columns
-            taken = {reading.id_column, reading.quality_column, *(own for names in lists for own in table.named(names))}
-            score = None if (found_score := table.find_score()) in taken else found_score
-        self.score_column = score
-        if score is not None and not reading.columns:
-            reading.ignore_columns = _with(table.named(reading.ignore_columns), table.named([score]))
+            taken = {reading.id_column, reading.quality_column, *(own for names in lists for own in self._with(names))}
+            score = score or (None if (found := self.find_score()) in taken else found)
+        if not reading.columns:
+            reading.ignore_columns = self._with(reading.ignore_columns, [score])
+        return score
 
-    def take_in(self, found: Mapping[str, Any]) -> None:
-        """Hear how the file was read: `found` has the fields of an upload's answer."""
-        roles = [column["role"] for column in found["reading"] or ()]
-        self.id_place = roles.index("id") if "id" in roles else None
-        if self.table and not self.options.columns and "text" not in roles:
-            from dppserve.tables import listed
+    def lines(self, ids: Collection[str], id_place: list[int], columns: list[int], csv: output.Csv) -> dict[str, str]:
+        """As CSV, the `columns` of the items with these ids, which are at `id_place` or else are row numbers."""
+        found, first = dict[str, str](), 0
+        for batch in self.table.read([], id_place, [], columns):
+            numbers = range(first, first := first + len(batch))
+            own = batch[id_place[0]].ids().to_pylist() if id_place else list(map(str, numbers))
+            if (chosen := np.array([id_ in ids for id_ in own])).any():
+                rows = _csv_lines(batch.only(chosen), columns, csv)
+                found.update(zip(filter(ids.__contains__, own), rows, strict=True))
+            if len(found) == len(ids):
+                break
+        return found
 
-            self.notes.append(f"The features are {listed(found['columns'])}. Choose others with --columns.")
-        self.notes += map(_with_flags, found["notes"])
+    @cached_property
+    def _roles(self) -> "tables.Roles":
+        """What the rule makes of the columns, with no options. Any fault is named when the file is read with them."""
+        with suppress(InvalidInputError):
+            return tables.roles_of(self.table.head, tables.Choices())
+        return tables.Roles()
 
-    def upload(self, url: str, report: Report) -> Mapping[str, Any]:
-        """Store the file on a server, and return its description."""
-        from dppserve_service.cli.remote import connect
-
-        with naming_flags(), connect(url, report) as client:
-            stored = client.upload_file(self.path, **self.options.model_dump(exclude_defaults=True))
-        self.take_in(stored)
-        return stored
-
-
-def read_scores(name: str, dialect: dict[str, Any], folder: Path) -> tuple[str, dict[str, list[Any]]]:
-    """The column of scores, and the request fields `scores` and perhaps `candidates`. `dialect` is for CSV files."""
-    table = SourceFile(name, dialect, folder).table
-    if table is None or (score := table.find_score() or table.find("distance")) is None:
-        raise CommandError("--scores takes a table with a column named score, and perhaps one named id.")
-    ids = table.find("id") or table.find("_id")
-    if ids is None and (others := [own for own in table.names if own and own != score]):
-        raise CommandError(f"The file of --scores has no column id. Rename the one that holds ids, of {others[:30]}.")
-    return score, table.scores(score, ids)
+    def _with(self, typed: list[str], more: Iterable[str | None] = ()) -> list[str]:
+        """The names that were `typed`, perhaps with commas, and then any `more` that are new."""
+        return list(
+            dict.fromkeys([*(self.names[own] for own in self.table.head.positions(typed)), *filter(None, more)])
+        )
 
 
-def read_measured(name: str, value_column: str, dialect: dict[str, Any], folder: Path) -> dict[str, list[Any]]:
+def read_scores(file: SourceFile) -> tuple[str, dict[str, list[Any]]]:
+    """The column of scores, and the request fields `scores` and perhaps `candidates`."""
+    if not file.names or (score := file.find_score() or file.find("distance")) is None:
+        raise InvalidInputError("--scores takes a table with a column named score, and perhaps one named id.")
+    if (ids := file.find("id", "_id")) is None and (others := [own for own in file.names if own and own != score]):
+        raise InvalidInputError(f"The file of --scores has no column id. Rename the one with ids, of {others[:30]}.")
+    return score, {"scores": file.numbers(score)} | ({"candidates": file.ids(ids)} if ids else {})
+
+
+def read_measured(file: SourceFile, value_column: str) -> dict[str, list[Any]]:
     """The request fields `sample`, `weights` and `values`."""
-    table = SourceFile(name, dialect, folder).table
-    if table is None or (ids := table.find("id")) is None or (weight := table.find("weight")) is None:
-        raise CommandError("--measured takes a table with the columns id and weight, as `dppserve coreset` writes it.")
-    if (value := table.find(value_column)) is None:
-        raise CommandError(f"The file of --measured has no column {value_column!r}; name it with --value-column.")
-    sample = [output.unmarked(id_) for id_ in table.ids(ids)]
-    return {"sample": sample, "weights": table.scores(weight)["scores"], "values": table.scores(value)["scores"]}
+    if not file.find("id") or (weight := file.find("weight")) is None:
+        raise InvalidInputError("--measured takes a table with the columns id and weight, as `coreset` writes it.")
+    if (value := file.find(value_column)) is None:
+        raise InvalidInputError(f"The file of --measured has no column {value_column!r}; name it with --value-column.")
+    return {"sample": read_ids(file), "weights": file.numbers(weight), "values": file.numbers(value)}
 
 
-def read_ids(name: str, folder: Path) -> list[str]:
-    """The column id of a table. The mark that an output puts before a formula is taken off again."""
-    table = SourceFile(name, {"header": True}, folder).table
-    if table is None or (column := table.find("id")) is None:
-        raise CommandError(f"--have-from takes a table with a column named id, which {name} lacks.")
-    return [output.unmarked(id_) for id_ in table.ids(column)]
+def read_ids(file: SourceFile) -> list[str]:
+    """The column id of an earlier output, without the marks that it put before formulas."""
+    if (column := file.find("id")) is None:
+        name = file.upload.options.filename
+        raise InvalidInputError(f"--have-from takes a table with a column named id, which {name} lacks.")
+    return list(map(output.unmarked, file.ids(column)))
 
 
-@contextmanager
-def naming_flags() -> Iterator[None]:
-    """The reader's messages name the API's options; add how they are typed here."""
-    try:
-        yield
-    except Exception as error:
-        if (message := message_of(error)) is None:
-            raise
-        raise CommandError(_with_flags(message)) from None
+def _csv_lines(batch: "tables.Batch", columns: list[int], csv: output.Csv) -> Iterator[str]:
+    """Arrow joins the cells. Only a row in which one may need quotes or a mark goes cell by cell."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
 
+    from dppserve_service.ingest.table import shown
 
-def _with_flags(message: str) -> str:
-    unquoted = re.sub(r"'[^']*'", "", message)
-    forms = {name: name if "_" in name else rf"\b({name}=|(in|with|send|its|see) {name}\b)" for name in flags.READING}
-    named = [name for name, form in forms.items() if re.search(form, unquoted, re.I)]
-    typed = (
-        f"no_{name}" if f"{name}=false" in unquoted and "action" in flags.READING[name] else name for name in named
-    )
-    return message + (f" (Flags: {', '.join(map(flags.flag_of, typed))}.)" if named else "")
-
-
-def _seekable(name: str, folder: Path) -> Path:
-    """Files are read more than once, so a pipe is copied first."""
-    if name != "-" and Path(name).is_file():
-        return Path(name)
-    copy = folder / f"pipe-{len(list(folder.iterdir()))}"
-    with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as pipe, copy.open("wb") as file:
-        shutil.copyfileobj(pipe, file)
-    return copy
-
-
-def _with(names: list[str], more: Sequence[str], unless: Sequence[str] = ()) -> list[str]:
-    return list(dict.fromkeys([*names, *(name for name in more if name not in unless)]))
+    cells = [shown(batch[column]) for column in columns]
+    lines = pc.binary_join_element_wise(*cells, pa.scalar(",", pa.large_string()))
+    are_plain = pc.match_substring_regex(lines, output.PLAIN_LINE).to_pylist()
+    for row, (line, is_plain) in enumerate(zip(lines.to_pylist(), are_plain, strict=True)):
+        yield line if is_plain and line.count(",") < len(cells) else csv.line(own[row].as_py() for own in cells)

@@ -3,21 +3,20 @@
 import csv
 import io
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 from dppserve.errors import InvalidInputError
 from dppserve.tables import GAP_WORDS
 from dppserve_service.base.limits import MIB
-from dppserve_service.ingest.upload import ENCODING_ADVICE, Upload, require_columns
+from dppserve_service.ingest.upload import ENCODING_ADVICE, NO_ROWS, Upload, require_columns
 
 TITLE_ADVICE = " If a title stands above the header, send skip_rows; if the columns are not told apart, send delimiter."
 
-_DELIMITERS = {",": ",", ";": ";", "tab": "\t", "|": "|", "space": " "}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?|\d*[.,]\d+)([eE][-+]?\d+)?")
-_TOP_BYTES = 4 * MIB
+_TOP_CHARACTERS = 4 * MIB
 _CELLS_SEEN = 2000
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _UNEVEN_ROW = re.compile(r"Row #(\d+): Expected (\d+) columns, got (\d+)")
@@ -34,15 +33,16 @@ class Header:
     first_rows: list[list[str]]
 
 
-def read_header(path: Path, upload: Upload) -> Header:
+def read_header(upload: Upload) -> Header:
     options = upload.options
-    with path.open("rb") as file:
-        top = io.StringIO(file.read(_TOP_BYTES).decode("utf-8-sig", errors="replace"), newline="")
+    with upload.text_path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        top = io.StringIO(file.read(_TOP_CHARACTERS), newline="")
     n_above = sum(1 for _ in islice(top, options.skip_rows))
     start = top.tell()
     while (line := top.readline()) and line.strip(',;|" \t\r\n') in ("", "sep="):  # Excel's hint of a delimiter.
         n_above, start = n_above + 1, top.tell()
-    delimiter = _DELIMITERS[options.delimiter] if options.delimiter else _delimiter_of(line, top.readline())
+    known = "," if options.format == "xlsx" else options.delimiter
+    delimiter = {"tab": "\t", "space": " "}.get(known, known) if known else _delimiter_of(line, list(islice(top, 20)))
     top.seek(start)
     quotes = options.quotes if options.quotes is not None else delimiter != "\t" or _uses_quotes(top.read())
     top.seek(start)
@@ -57,7 +57,7 @@ def read_header(path: Path, upload: Upload) -> Header:
             following.append(row)
     require_columns(len(first))
     if not first:
-        raise InvalidInputError("The file has no rows.")
+        raise InvalidInputError(NO_ROWS)
     if options.header is False:
         return Header(delimiter, quotes, [str(column) for column in range(len(first))], n_above, [first, *following])
     if any("\ufffd" in name for name in first):
@@ -76,7 +76,7 @@ def require_names(names: list[str], beside_index: bool, upload: Upload) -> None:
         return
     first = int(names[0]) if re.fullmatch("[0-9]{1,4}", names[0]) else 0
     if (len(names) > 3 or beside_index) and names == [str(first + place) for place in range(len(names))]:
-        upload.findings.note(f"The first row, {first}, {first + 1}, ..., was read as the header; see header.")
+        upload.note(f"The first row, {first}, {first + 1}, ..., was read as the header; see header.")
         return
     raise InvalidInputError(
         f"The first row holds numbers ({', '.join(names[:3])[:100]}), so it may be data rather than a header. "
@@ -84,7 +84,7 @@ def require_names(names: list[str], beside_index: bool, upload: Upload) -> None:
     )
 
 
-def decimal_mark(header: Header, numbers: list[int], upload: Upload) -> str:
+def decimal_mark(header: Header, numbers: Collection[int], upload: Upload) -> str:
     """The mark that the first rows of the columns of `numbers` show. A later cell with the other one is refused."""
     if upload.options.decimal is not None:
         return upload.options.decimal
@@ -99,7 +99,7 @@ def decimal_mark(header: Header, numbers: list[int], upload: Upload) -> str:
         )
     if telling is None or "." in telling:
         return "."
-    upload.findings.note("Commas in numbers were read as decimal marks.")
+    upload.note("Commas in numbers were read as decimal marks.")
     return ","
 
 
@@ -114,12 +114,17 @@ def _uses_quotes(text: str) -> bool:
     return len({line.count("\t") for line in lines}) > 1 or not any(line.count('"') % 2 for line in lines)
 
 
-def _delimiter_of(line: str, second: str) -> str:
+def _delimiter_of(line: str, following: list[str]) -> str:
     """A tab or semicolon goes before a comma, which names and decimal numbers may also hold."""
-    unquoted = "".join(line.split('"')[::2])
-    cells = second[:100_000].split()
+    unquoted, cells = "".join(line.split('"')[::2]), "".join(following[:1])[:100_000].split()
+    if found := next((mark for mark in "\t;,|" if mark in unquoted), None):
+        return found
+    for mark in "\t;":  # Under a title, the rows must not pass for one column of text.
+        alike = [own for own in following if 0 < own.count(mark) == following[-1].count(mark)]
+        if 2 * len(alike) > max(len(following), 4) and not is_number(alike[0].lstrip('"')):
+            return mark
     spaced = 1 < len(line.split()) == len(cells) < 2 * sum(bool(_NUMBER.fullmatch(cell[:100])) for cell in cells)
-    return next((mark for mark in "\t;,|" if mark in unquoted), " " if spaced or '" "' in line else ",")
+    return " " if spaced or '" "' in line else ","
 
 
 def explain(refusal: str, names: list[str], block_bytes: int) -> str:
@@ -132,7 +137,7 @@ def explain(refusal: str, names: list[str], block_bytes: int) -> str:
             "If quotation marks are part of the text, send quotes=false."
         )
     if "Empty CSV" in refusal or "Could not skip" in refusal:
-        return "The file has no rows of data."
+        return NO_ROWS
     if "straddl" in refusal:
         return f"A row is longer than {block_bytes:,} bytes, or a quotation mark is never closed."
     return f"The file cannot be read as CSV: {refusal[:300]}."

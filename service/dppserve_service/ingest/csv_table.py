@@ -1,9 +1,10 @@
 """CSV files, split by Arrow. Every cell is read as text, so that ids such as 007 and NA stay as typed."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -12,168 +13,122 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from dppserve.errors import InvalidInputError
-from dppserve.runtime import Indices
-from dppserve.tables import Batch, is_text
+from dppserve.tables import Batch, Column, is_text
 from dppserve_service.base.limits import MIB
-from dppserve_service.ingest.csv_dialect import (
-    TITLE_ADVICE,
-    decimal_mark,
-    explain,
-    is_number,
-    read_header,
-    require_names,
-)
-from dppserve_service.ingest.table import Table
+from dppserve_service.ingest import csv_dialect
+from dppserve_service.ingest.csv_dialect import TITLE_ADVICE
+from dppserve_service.ingest.table import Positions, Table
 from dppserve_service.ingest.upload import ENCODING_ADVICE, Upload
 
 _MOST_ROWS_OF_SPACES = 10_000
+_HINT = f"{TITLE_ADVICE} For decimal commas, send decimal=,"
 
 
 class CsvTable(Table):
-    hint = f"{TITLE_ADVICE} For decimal commas, send decimal=,"
-
     def __init__(self, upload: Upload) -> None:
-        self._upload, self._path = upload, upload.as_text()
-        self._header, self._is_utf8 = read_header(self._path, upload), _is_utf8(self._path)
+        super().__init__(upload)
+        self._header, self._is_utf8 = csv_dialect.read_header(upload), _is_utf8(upload.text_path)
         if not self._is_utf8 and not upload.options.columns:
             raise InvalidInputError(f"The file is not UTF-8 text. {ENCODING_ADVICE}")
         self.names = self._header.names
-        self._decimal: str | None = None
-        self._rows_of_spaces: list[int] = []
 
-    def batches(self, wanted: Collection[int]) -> Iterator[Batch]:
-        self._rows_of_spaces = []
-        unnamed = (
-            [] if self._upload.options.columns else [own for own, name in enumerate(self.names) if own and not name]
-        )
-        for batch in self._filled_rows(self._read()):
-            for column in unnamed:
-                if not pc.all(_blank(batch.columns[column])).as_py():
-                    raise InvalidInputError(
-                        f"Column {column + 1} has values but no name. Name it, or choose the others with columns."
-                        f"{TITLE_ADVICE}"
-                    )
-            if self._header.delimiter == "\t" and self._header.quotes and self._upload.options.quotes is None:
-                self._refuse_swallowed_rows(batch)
-            cells = {own: batch.columns[own] if self._is_utf8 else _checked(batch.columns[own]) for own in wanted}
-            yield replace(batch, columns=cells)
-
-    def tidied(self, batch: Batch, numbers: Collection[int], ids: Collection[int], labels: Collection[int]) -> Batch:
-        self._decimal = self._decimal or decimal_mark(self._header, list(numbers), self._upload)
-        # Spaces round the cells of a column that is only guessed to hold ids do not stop the reading.
-        cells, ids_are_meant = {}, bool(self._upload.options.id_column) or self._upload.options.kind == "graph"
-        for column in numbers if self._decimal == "," else ():
-            fault = "is {}, but the decimal mark is a comma. Remove any marks for thousands, or send decimal=."
-            batch.refuse_first(pc.match_substring_regex(batch.columns[column], r"\d\.\d"), column, fault)
-            cells[column] = pc.replace_substring(batch.columns[column], ",", ".")
-        for column in {*ids, *labels}.difference(numbers) if self._upload.options.trim is not False else ():
-            if is_text(batch.columns[column].type):
-                cells[column] = self._trimmed(batch, column, column in ids and ids_are_meant)
-        return replace(batch, columns=batch.columns | cells)
-
-    def require_header(self, head: Batch, numbers: Sequence[int]) -> None:
-        require_names([self.names[column] for column in numbers], not self.names[0], self._upload)
-
-    def _trimmed(self, batch: Batch, column: int, is_id: bool) -> pa.Array:
-        """The cells without spaces around them. Only `trim` may change an id."""
-        cells = batch.columns[column]
-        bare = pc.utf8_trim_whitespace(cells)
-        if self._upload.options.trim is None and not bare.equals(cells):
-            if is_id:
-                fault = "is {}, with spaces around it. Send trim=true to remove them, or trim=false to keep them."
-                batch.refuse_first(pc.not_equal(bare, cells), column, fault)
-            self._upload.findings.note(
-                f"Spaces around the values of column {self.names[column]!r} were removed (trim)."
-            )
-        return bare
-
-    def _filled_rows(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Batch]:
-        """Batches without the rows in which every cell is blank."""
-        n_read = n_filled = 0
-        last = None
-        for rows in batches:
-            columns, kept = rows.columns, np.arange(len(rows))
-            if all(pc.any(_blank(cells)).as_py() for cells in columns):
-                filled = pc.invert(reduce(pc.and_, map(_blank, columns)))
-                columns, kept = rows.filter(filled).columns, kept[filled.to_numpy(zero_copy_only=False)]
-            if len(kept):
-                last = Batch(self.names, dict(enumerate(columns)), partial(self._row_name, n_read + kept), self.hint)
-                n_filled += len(kept)
-                if n_filled <= n_read + kept[-1]:
-                    self._explain_gap(
-                        last, np.flatnonzero(n_read + kept != np.arange(n_filled - len(kept), n_filled))[0]
-                    )
-                yield last
-            n_read += len(rows)
+    def batches(self, wanted: Positions) -> Iterator[Batch]:
+        last, after_blank = None, False
+        for batch in self._split():
+            blank = np.zeros(len(batch), bool)
+            if all(pc.any(_blank(cells)).as_py() for cells in batch.columns.values()):
+                blank = np.asarray(reduce(pc.and_, map(_blank, batch.columns.values())))
+            for row in np.flatnonzero(np.append(after_blank, blank[:-1]) & ~blank)[:1]:
+                if len(self.names) == 1 and self._is_utf8 and csv_dialect.is_number(batch.columns[0][row].as_py()):
+                    batch[0].refuse(row, "follows a blank row, which may be a missing number. Fill it in or remove it.")
+                self.upload.note("Rows in which every cell is blank were left out.")
+            after_blank = blank[-1]
+            if not blank.all():
+                self._check_cells(last := batch.only(~blank) if blank.any() else batch)
+                yield last if self._is_utf8 else replace(last, columns={own: _checked(last[own]) for own in wanted})
         if last is not None:
-            self._require_closed_quote(last)
-            self._refuse_footer(last)
+            self._check_last_row(last.only(slice(-1, None)))
 
-    def _read(self) -> Iterator[pa.RecordBatch]:
-        block, names = (
-            max(MIB, min(8 * MIB, 8192 * len(self.names)), 256 * len(self.names)),
-            [str(column) for column in range(len(self.names))],
+    def read(self, numbers: Positions, ids: Positions, labels: Positions, others: Positions = ()) -> Iterator[Batch]:
+        """With points as decimal marks, and without spaces around ids and labels."""
+        options, has_commas = self.upload.options, csv_dialect.decimal_mark(self._header, numbers, self.upload) == ","
+        words = {*ids, *labels}.difference(numbers) if options.trim is not False else ()
+        # Spaces round the cells of a column that is only guessed to hold ids do not stop the reading.
+        named_ids = ids if options.id_column or options.kind == "graph" else ()
+        for batch in super().read(numbers, ids, labels, others):
+            cells = {own: self._trimmed(batch[own], own in named_ids) for own in words}
+            for own in numbers if has_commas else ():
+                fault = "is {}, but the decimal mark is a comma. Remove any marks for thousands, or send decimal=."
+                batch[own].refuse_first(pc.match_substring_regex(batch.columns[own], r"\d\.\d"), fault)
+                cells[own] = pc.replace_substring(batch.columns[own], ",", ".")
+            yield replace(batch, columns=batch.columns | cells)
+
+    def require_header(self, numbers: Positions) -> None:
+        csv_dialect.require_names([self.names[column] for column in numbers], not self.names[0], self.upload)
+
+    def _split(self) -> Iterator[Batch]:
+        """Every row but those of nothing but spaces."""
+        header, names, skipped = self._header, list(map(str, range(len(self.names)))), list[int]()
+
+        def judge_uneven(row: csv.InvalidRow) -> str:
+            if row.text.strip(' \t"' + header.delimiter) or len(skipped) >= _MOST_ROWS_OF_SPACES:
+                return "error"
+            skipped.append(row.number - len(skipped))
+            return "skip"
+
+        block, first = max(MIB, min(8 * MIB, 8192 * len(names)), 256 * len(names)), header.n_lines + 1
+        # On one thread Arrow knows the number of the row that it refuses.
+        reading = csv.ReadOptions(use_threads=False, block_size=block, skip_rows=header.n_lines, column_names=names)
+        parsing = csv.ParseOptions(
+            delimiter=header.delimiter, quote_char=header.quotes and '"', newlines_in_values=True
         )
+        parsing.ignore_empty_lines = len(names) > 1
+        if self._is_utf8:  # pyarrow cannot hand over any other row, and prints a traceback if it has to.
+            parsing.invalid_row_handler = judge_uneven
+        converting = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False)
         try:
-            with pa.OSFile(str(self._path)) as file:
-                # On one thread Arrow knows the number of the row that it refuses.
-                reading = csv.ReadOptions(
-                    use_threads=False, block_size=block, skip_rows=self._header.n_lines, column_names=names
-                )
-                parsing = csv.ParseOptions(
-                    delimiter=self._header.delimiter,
-                    quote_char=self._header.quotes and '"',
-                    newlines_in_values=True,
-                    ignore_empty_lines=len(names) > 1,
-                    # pyarrow cannot hand over a row that is not UTF-8, and prints a traceback if it has to.
-                    invalid_row_handler=self._judge_uneven_row if self._is_utf8 else None,
-                )
-                converting = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False)
-                yield from csv.open_csv(file, reading, parsing, converting)
+            with pa.OSFile(str(self.upload.text_path)) as file:
+                for cells in filter(len, csv.open_csv(file, reading, parsing, converting)):
+                    rows = np.arange(first, first := first + len(cells))
+                    rows += np.searchsorted(skipped, rows, "right")
+                    columns = dict(enumerate(cells.columns))
+                    yield Batch(self.names, columns, rows, "row {} (from 1, with the header)", _HINT)
         except pa.ArrowInvalid as error:
             also = "" if self._is_utf8 else f" Also, the file is not UTF-8 text. {ENCODING_ADVICE}"
-            raise InvalidInputError(explain(str(error), self.names, block) + also) from None
+            raise InvalidInputError(csv_dialect.explain(str(error), self.names, block) + also) from None
 
-    def _judge_uneven_row(self, row: csv.InvalidRow) -> str:
-        if row.text.strip(' \t"' + self._header.delimiter) or len(self._rows_of_spaces) >= _MOST_ROWS_OF_SPACES:
-            return "error"
-        self._rows_of_spaces.append(row.number)
-        return "skip"
+    def _trimmed(self, column: Column, is_id: bool) -> pa.Array:
+        """The cells without spaces around them. Only `trim` may change an id."""
+        bare = pc.utf8_trim_whitespace(column.cells) if is_text(column.cells.type) else column.cells
+        if self.upload.options.trim is None and not bare.equals(column.cells):
+            if is_id:
+                fault = "is {}, with spaces around it. Send trim=true to remove them, or trim=false to keep them."
+                column.refuse_first(pc.not_equal(bare, column.cells), fault)
+            self.upload.note(f"Spaces around the values of column {column.name!r} were removed (trim).")
+        return bare
 
-    def _row_name(self, data_rows: Indices, row: int) -> str:
-        number = self._header.n_lines + int(data_rows[row]) + 1
-        for skipped in self._rows_of_spaces:
-            number += skipped <= number
-        return f"row {number} (from 1, with the header)"
+    def _check_cells(self, batch: Batch) -> None:
+        """Refuse cells that show that the file was split wrongly."""
+        options = self.upload.options
+        may_swallow = self._header.delimiter == "\t" and self._header.quotes and options.quotes is None
+        for position, cells in batch.columns.items():
+            if position and not self.names[position] and not options.columns and not pc.all(_blank(cells)).as_py():
+                fault = "has values but no name. Name it, or choose the others with columns."
+                raise InvalidInputError(f"Column {position + 1} {fault}{TITLE_ADVICE}")
+            if may_swallow and pc.any(has_tabs := pc.match_substring(cells, "\t")).as_py():
+                fault = "starts with a quotation mark that runs over tabs and lines."
+                advice = "Send quotes=false if the mark is part of the text, or quotes=true."
+                batch[position].refuse_first(pc.and_(has_tabs, pc.match_substring(cells, "\n")), f"{fault} {advice}")
 
-    def _explain_gap(self, batch: Batch, row_after: int) -> None:
-        if len(self.names) == 1 and self._is_utf8 and is_number(batch.columns[0][row_after].as_py()):
-            batch.refuse(row_after, 0, "follows a blank row, which may be a missing number. Fill it in or remove it.")
-        self._upload.findings.note("Rows in which every cell is blank were left out.")
-
-    def _require_closed_quote(self, last: Batch) -> None:
-        """Arrow lets an open quotation run to the end of the file, taking every later row with it."""
-        cells = last.columns[len(self.names) - 1]
-        if self._header.quotes and re.search(rb"[\r\n]", cells.cast(pa.binary())[-1].as_py().strip()):
-            with self._path.open("rb") as file:
-                file.seek(max(0, self._path.stat().st_size - MIB))
-                if not file.read().rstrip(b" \t\r\n" + self._header.delimiter.encode()).endswith(b'"'):
-                    last.refuse(len(cells) - 1, len(self.names) - 1, "opens a quotation mark that is never closed.")
-
-    def _refuse_footer(self, last: Batch) -> None:
-        """A remark under the table would be taken for an item that has nothing but gaps."""
-        first, *others = (cells[-1:].cast(pa.binary())[0].as_py().strip() for cells in last.columns.values())
+    def _check_last_row(self, row: Batch) -> None:
+        """Arrow lets an open quotation take in the rest of the file; and a remark would be an item with only gaps."""
+        first, *others = cells = [own.cast(pa.binary())[0].as_py().strip() for own in row.columns.values()]
+        if self._header.quotes and re.search(rb"[\r\n]", cells[-1]):
+            end = np.memmap(self.upload.text_path, mode="r")[-MIB:].tobytes()
+            if not end.rstrip(b" \t\r\n" + self._header.delimiter.encode()).endswith(b'"'):
+                row[len(others)].refuse(0, "opens a quotation mark that is never closed.")
         if len(others) > 1 and not any(others) and re.search(rb"[#:*]|\S+ \S+ \S", first[:200]):
-            last.refuse(len(last) - 1, 0, "looks like a remark under the table, not an item; remove that row.")
-
-    def _refuse_swallowed_rows(self, batch: Batch) -> None:
-        for column, cells in batch.columns.items():
-            if pc.any(has_tabs := pc.match_substring(cells, "\t")).as_py():
-                fault = (
-                    "starts with a quotation mark that runs over tabs and lines. Send quotes=false if the mark is "
-                    "part of the text, or quotes=true."
-                )
-                batch.refuse_first(pc.and_(has_tabs, pc.match_substring(cells, "\n")), column, fault)
+            row[0].refuse(0, "looks like a remark under the table, not an item; remove that row.")
 
 
 def _blank(cells: pa.Array) -> pa.Array:
@@ -181,20 +136,19 @@ def _blank(cells: pa.Array) -> pa.Array:
     return pc.equal(pc.binary_length(pc.ascii_ltrim(cells, " \t-")), 0)
 
 
-def _checked(cells: pa.Array) -> pa.Array:
+def _checked(column: Column) -> pa.Array:
     """The cells as bytes unless they are UTF-8, so that only a column that is used is refused."""
-    try:
-        cells.validate(full=True)
-    except pa.ArrowInvalid:
-        return cells.cast(pa.binary())
-    return cells
+    return column.cells if _is_valid(column.cells) else column.cells.cast(pa.binary())
 
 
 def _is_utf8(path: Path) -> bool:
     with pa.memory_map(str(path)) as file:
         bounds = pa.py_buffer(np.array([0, file.size()], np.int64))
-        try:
-            pa.Array.from_buffers(pa.large_string(), 1, [None, bounds, file.read_buffer()]).validate(full=True)
-        except pa.ArrowInvalid:
-            return False
-    return True
+        return _is_valid(pa.Array.from_buffers(pa.large_string(), 1, [None, bounds, file.read_buffer()]))
+
+
+def _is_valid(text: pa.Array) -> bool:
+    with suppress(pa.ArrowInvalid):
+        text.validate(full=True)
+        return True
+    return False

@@ -1,23 +1,17 @@
-"""Which format a file has, and what it holds, where the options do not say."""
+"""Which format a file has where the options do not say, and which options mean something for it."""
 
 import re
-from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
 
 from dppserve.errors import InvalidInputError
 from dppserve_service.ingest.upload import Upload, refuse_format
+from dppserve_service.schemas.files import FORMATS, FileOptions, Format
 
-_EXTENSIONS = {
-    "npy": "npy",
-    "csv": "csv",
-    "parquet": "parquet pq",
-    "jsonl": "jsonl ndjson json",
-    "xlsx": "xlsx xlsm",
-    "edgelist": "edgelist edges el ncol",
-    "mtx": "mtx mm",
-    "word2vec": "word2vec w2v glove vec emb",
-}
+# Each format's name is an extension too.
+_EXTENSIONS: dict[str, Format] = {"pq": "parquet", "ndjson": "jsonl", "json": "jsonl", "xlsm": "xlsx", "mm": "mtx"}
+_EXTENSIONS |= dict.fromkeys(["edges", "el", "ncol"], "edgelist")
+_EXTENSIONS |= dict.fromkeys(["w2v", "glove", "vec", "emb"], "word2vec")
+_EXTENSIONS |= {name: name for name in FORMATS}
 _NOT_READ = (
     "npz h5 hdf5 hdf h5ad nc mat pkl pickle joblib pt pth safetensors bin faiss fvecs bvecs ivecs feather arrow ipc "
     "lance orc avro xls xlsb ods numbers rds rda rdata sav dta sas7bdat arff libsvm svm db sqlite sqlite3 duckdb sql "
@@ -42,29 +36,24 @@ _OWN_OPTIONS = {
 }
 
 
-def with_format(upload: Upload) -> Upload:
-    """`upload` with its `format` set, and `kind` if the format implies one."""
-    options = upload.options
+def settle_format(upload: Upload) -> None:
+    """Set `format` in the upload's own copy of its options, and `kind` if the format implies one."""
+    options = upload.options = upload.options.model_copy()
     if options.format is None:
         if options.filename is None:
             raise InvalidInputError("format is required, unless there is a filename.")
         extension = PurePath(options.filename.lower().removesuffix(".gz")).suffix[1:]
         if extension in _NOT_READ.split():
             refuse_format(f"a .{extension} file")
-        named = [format for format, own in _EXTENSIONS.items() if extension in own.split()]
-        if not named:
-            upload = replace(upload, source=upload.as_text(), options=options.model_copy(update={"encoding": "utf-8"}))
-        upload = _with(upload, format=named[0] if named else _format_of_text(upload))
-    if upload.options.format == "edgelist":
+        options.format = _EXTENSIONS.get(extension) or _format_of_text(upload)
+    if options.format == "edgelist":
         if options.kind not in (None, "graph"):
             raise InvalidInputError(f"An edgelist holds a graph, not kind={options.kind}.")
-        upload = _with(upload, kind="graph")
-    return upload
+        options.kind = "graph"
 
 
-def require_relevant(upload: Upload, kind: str) -> None:
+def require_relevant(options: FileOptions, kind: str) -> None:
     """Refuse an option that would be ignored."""
-    options = upload.options
     by_format = set().union(*_OWN_OPTIONS.values()) - _OWN_OPTIONS[str(options.format)]
     by_kind = {"features": _FOR_GRAPHS, "graph": _FOR_ITEMS | _FOR_FEATURES}.get(kind, _FOR_GRAPHS | _FOR_FEATURES)
     sent = {name for name, value in options.model_dump(exclude_defaults=True).items() if value or name == "header"}
@@ -73,14 +62,10 @@ def require_relevant(upload: Upload, kind: str) -> None:
             raise InvalidInputError(f"{ignored[0]} has no meaning with {reason}; leave it out.")
 
 
-def _with(upload: Upload, **options: Any) -> Upload:
-    return replace(upload, options=upload.options.model_copy(update=options))
-
-
-def _format_of_text(upload: Upload) -> str:
+def _format_of_text(upload: Upload) -> Format:
     """For a name such as graph.txt, which many formats share: the one whose first lines these are, or else CSV."""
     options = upload.options
-    with upload.as_file().open(encoding="utf-8-sig", errors="replace") as file:
+    with upload.text_path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = [line for line in map(str.strip, file.read(1 << 20).splitlines()) if line]
     data = [line for line in lines if line[0] not in "#%"][:2]
     if not data or _FOR_CSV & options.model_dump(exclude_defaults=True).keys():
@@ -89,15 +74,13 @@ def _format_of_text(upload: Upload) -> str:
         return "mtx"
     if re.match(r'\{\s*"', lines[0]):
         return "jsonl"
+    commented = data[0] != lines[0]
     if options.kind == "graph":
-        numbered = data[0] != lines[0] or re.match(r"\d+\s+\d+", data[0])
-        return "edgelist" if numbered or not re.search("[,;|\t]", data[0]) else "csv"
+        return "edgelist" if commented or re.match(r"\d+\s+\d+|[^,;|\t]*$", data[0]) else "csv"
     counted = re.fullmatch(r"\d+ (\d+)", lines[0])
     if counted and len(lines[:2][-1].split()) == int(counted[1]) + 1 > 2:
         return "word2vec"
     if all(re.match(r"(?![-+]?\d*\.\d)\S+( -?\d\.\d[-\de]*){2}( |$)", line) for line in lines[:2]):
         return "word2vec"
-    edges = all(
-        re.fullmatch(r"\d+\s+\d+(\s+\S+){0,2}" if data[0] != lines[0] else r"\d+ \d+( \{.*)?", row) for row in data
-    )
-    return "edgelist" if edges and options.kind is None else "csv"
+    edge = r"\d+\s+\d+(\s+\S+){0,2}" if commented else r"\d+ \d+( \{.*)?"
+    return "edgelist" if options.kind is None and all(re.fullmatch(edge, line) for line in data) else "csv"

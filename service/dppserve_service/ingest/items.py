@@ -8,29 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from dppserve import tables
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import BLOCK_BYTES, Floats
-from dppserve.tables import Batch, Choices, Encoding, Feature, RawReader, Roles, positions, strings
-from dppserve_service.datasets.content import (
-    ATTRIBUTE,
-    CELL,
-    TAG,
-    TARGET,
-    Content,
-    Kind,
-    require_distinct,
-    require_shape,
-)
+from dppserve.tables import Batch, Choices, Column, Encoding, Feature, RawReader, Roles
+from dppserve_service.datasets import content
+from dppserve_service.datasets.content import ATTRIBUTE, CELL, TAG, TARGET, Content, Kind
 from dppserve_service.datasets.ids import DuplicateIdError
 from dppserve_service.datasets.part import read_part, write_part
 from dppserve_service.datasets.texts import Texts
 from dppserve_service.ingest.edges import ends_of
-from dppserve_service.ingest.table import Table, as_texts
+from dppserve_service.ingest.table import Table, as_texts, shown
 from dppserve_service.ingest.upload import Upload
 from dppserve_service.process.text_model import text_model
 from dppserve_service.schemas.files import FileOptions
@@ -51,30 +41,31 @@ class Beside:
 
     def content(self, batch: Batch, values: Floats, kind: Kind = "features") -> Content:
         numbers, texts = {"values": values}, {}
-        for key, column in self.columns.items():
+        for key, position in self.columns.items():
+            column = batch[position]
             if key.startswith((TARGET, "quality")):
-                numbers[key] = tables.number_column(batch, column, non_negative=key == "quality")
+                numbers[key] = column.finite_numbers(non_negative=key == "quality")
             elif key.startswith(TAG):
-                texts[key] = _tags(batch, column, self.tag_separator)
+                texts[key] = _tags(column, self.tag_separator)
             else:
-                read = tables.id_column if key == "ids" else _shown if key.startswith(CELL) else strings
-                texts[key] = as_texts(read(batch, column), batch.names[column])
+                cells = column.ids() if key == "ids" else shown(column) if key.startswith(CELL) else column.strings()
+                texts[key] = as_texts(cells, column.name)
         return Content(kind, len(values), numbers, texts)
 
 
-def write_items(table: Table, upload: Upload) -> Path:
+def write_items(table: Table) -> Path:
     """The table's items as a part."""
-    options, head = upload.options, table.head()
+    options, head = table.upload.options, table.head
     named = _named_columns(head, options)
     sent = options.model_dump(include={"columns", "ignore_columns", "category_columns", "text_column", "id_column"})
     taken, matrix = {head.names[column] for column in named.values()}, options.kind not in (None, "features")
     choices = Choices(**sent, taken=list(taken), indexes=table.indexes, matrix=matrix)
     try:
-        return _write(table, head, choices, named, upload)
+        return _write(table, choices, named)
     except DuplicateIdError:
         if options.id_column is not None:
             raise
-    return _write(table, head, replace(choices, guess_ids=False), named, upload)
+    return _write(table, replace(choices, guess_ids=False), named)
 
 
 def _named_columns(head: Batch, options: FileOptions) -> dict[str, int]:
@@ -82,32 +73,29 @@ def _named_columns(head: Batch, options: FileOptions) -> dict[str, int]:
     named: dict[str, int] = {}
     lists = {TARGET: options.target_columns, ATTRIBUTE: options.attribute_columns, TAG: options.tag_columns}
     for prefix, wanted in lists.items():
-        if len(columns := positions(head.names, wanted, head.hint)) > MAX_NAMED_COLUMNS:
+        if len(columns := head.positions(wanted)) > MAX_NAMED_COLUMNS:
             raise InvalidInputError(f"A dataset may have {MAX_NAMED_COLUMNS} each of attributes, tags and targets.")
         named |= {prefix + head.names[column]: column for column in columns}
-    require_distinct(*([name for name in head.names if prefix + name in named] for prefix in (ATTRIBUTE, TAG)))
-    if options.quality_column:
-        named["quality"], *others = positions(head.names, [options.quality_column], head.hint)
-        if others:
-            raise InvalidInputError("quality_column names one column.")
-    return named
+    content.require_distinct(*([name for name in head.names if prefix + name in named] for prefix in (ATTRIBUTE, TAG)))
+    quality = head.at_most_one(options.quality_column, "quality_column")
+    return named | ({"quality": quality[0]} if quality else {})
 
 
-def _write(table: Table, head: Batch, choices: Choices, named: dict[str, int], upload: Upload) -> Path:
-    options, names, findings = upload.options, head.names, upload.findings
-    roles = tables.roles_of(head, choices)
+def _write(table: Table, choices: Choices, named: dict[str, int]) -> Path:
+    upload, options, findings, names = table.upload, table.upload.options, table.upload.findings, table.names
+    roles = tables.roles_of(table.head, choices)
     if not options.columns:
-        table.require_header(head, [column for column, kind in roles.features.items() if kind in ("number", "vector")])
-    _check_kind(head, roles, upload)
+        table.require_header([column for column, own in roles.features.items() if own.kind in ("number", "vector")])
+    _check_kind(table.head, roles, upload)
     beside = Beside(_with_found_columns(named, names, roles, options.keep_rows), options.tag_separator)
-    reader = RawReader.of(roles, names, "refuse" if choices.matrix else options.gaps, text_model(upload.settings))
-    part = write_part(upload.scratch, _raw_blocks(table, reader, beside, upload))
-    part, encoding, notes = _encoded(part, reader, False if choices.matrix else options.standardize, upload)
-    findings.notes += roles.notes(names, choices) + notes
+    reader = RawReader(roles.features, "refuse" if choices.matrix else options.gaps, text_model(upload.settings))
+    part = write_part(upload.scratch, _raw_blocks(table, reader, beside))
+    findings.notes += roles.notes
+    part, encoding = _encoded(part, reader, False if choices.matrix else options.standardize, upload)
     findings.columns = [feature.name for feature in encoding.features]
     findings.reading = encoding.account(names, roles)
     for key, column in named.items():
-        if column not in (*roles.features, roles.ids):
+        if column not in (*roles.features, *roles.ids):
             findings.reading[column]["role"] = key.partition(":")[0]
     findings.for_new_rows = {
         "features": [asdict(feature) for feature in encoding.features],
@@ -119,15 +107,15 @@ def _write(table: Table, head: Batch, choices: Choices, named: dict[str, int], u
 
 def _with_found_columns(named: dict[str, int], names: list[str], roles: Roles, keep_rows: bool) -> dict[str, int]:
     """`named`, with the ids and labels that the rule found as far as there is room, and any cells to keep."""
-    columns, counts = named | ({} if roles.ids is None else {"ids": roles.ids}), Counter(names)
+    columns, counts = named | ({"ids": roles.ids[0]} if roles.ids else {}), Counter(names)
     for prefix, found in [(ATTRIBUTE, roles.labels), (TAG, roles.tags)]:
         room = MAX_NAMED_COLUMNS - sum(key.startswith(prefix) for key in named)
         usable = [own for own in found if counts[names[own]] == 1 and TAG + names[own] not in named and names[own]]
         columns |= {prefix + names[column]: column for column in usable[:room]}
     if keep_rows:
-        vectors = {column for column, kind in roles.features.items() if kind == "vector" or roles.spelled_out}
-        shown = [column for column, name in enumerate(names) if column not in vectors and (name or column == roles.ids)]
-        columns |= {f"{CELL}{column:05}:{names[column]}": column for column in shown[:_MOST_KEPT_COLUMNS]}
+        vectors = {column for column, own in roles.features.items() if own.kind == "vector" or own.in_vector}
+        kept = [column for column, name in enumerate(names) if column not in vectors and (name or column in roles.ids)]
+        columns |= {f"{CELL}{column:05}:{names[column]}": column for column in kept[:_MOST_KEPT_COLUMNS]}
     return columns
 
 
@@ -135,40 +123,41 @@ def _check_kind(head: Batch, roles: Roles, upload: Upload) -> None:
     """Point out a table that looks like a matrix or an edge list, and a matrix whose columns are out of order."""
     kind, names = upload.options.kind, [head.names[column] for column in roles.features]
     if kind is None and not upload.options.columns and len(names) < 10 and ends_of(head.names):
-        upload.findings.note("The columns were read as features. If the rows are edges, send kind=graph.")
-    if roles.ids is None or kind == "features" or len(names) < len(head):
+        upload.note("The columns were read as features. If the rows are edges, send kind=graph.")
+    if not roles.ids or kind == "features" or len(names) < len(head):
         return
-    ids = strings(head, roles.ids).to_pylist()
-    if kind is None and len(ids) > 1 and ids == names[: len(ids)] and set(roles.features.values()) == {"number"}:
-        first, second = (strings(head, column) for column in list(roles.features)[:2])
+    ids = head[roles.ids[0]].strings().to_pylist()
+    in_order, numeric = ids == names[: len(ids)], all(own.kind == "number" for own in roles.features.values())
+    if kind is None and len(ids) > 1 and in_order and numeric:
+        first, second = (head[column].strings() for column in list(roles.features)[:2])
         if first[1] == second[0]:
             raise InvalidInputError(
                 "The rows and columns have the same labels, as those of a matrix do. Send kind=kernel_matrix "
                 "if it holds similarities, or kind=features to compare its rows."
             )
-    if kind is not None and set(ids) <= set(names) and ids != names[: len(ids)]:
+    if kind is not None and set(ids) <= set(names) and not in_order:
         raise InvalidInputError("The matrix has its columns in another order than its rows; sort both alike.")
 
 
-def _raw_blocks(table: Table, reader: RawReader, beside: Beside, upload: Upload) -> Iterator[Content]:
-    options, kind, ids = upload.options, upload.options.kind or "features", beside.having("ids")
+def _raw_blocks(table: Table, reader: RawReader, beside: Beside) -> Iterator[Content]:
+    options, kind, ids = table.upload.options, table.upload.options.kind or "features", beside.having("ids")
     numbers = [column for column, own in reader.features.items() if own.kind == "number"]
     numbers += beside.having(TARGET, "quality")
     has_text = any(own.kind == "text" for own in reader.features.values())
     n_items, totals = 0, 0
     for batch in table.read(numbers, ids, beside.having(ATTRIBUTE, TAG), [0, *reader.features, *beside.having(CELL)]):
-        if ids and options.id_column is None and tables.has_blank_id(batch, ids[0]):
+        if ids and options.id_column is None and batch[ids[0]].has_blank():
             raise DuplicateIdError("A blank rules out a guessed column of ids, as a repeat does.")
         values = reader.read(batch)
         for column in beside.having(ATTRIBUTE):
             if batch.columns[column].null_count and column not in reader.features:
-                upload.findings.note(f"The nulls in column {batch.names[column]!r} were stored as empty strings.")
+                table.upload.note(f"The nulls in column {batch.names[column]!r} were stored as empty strings.")
         if options.format in ("csv", "xlsx"):
             totals = _summed(batch, {0, *ids}, values[:, :3], totals)
         n_items += len(values)
         block = beside.content(batch, values, kind)
         yield replace(block, encoding={"text_model": reader.model.name}) if has_text else block
-    require_shape(kind, (n_items, values.shape[1]))
+    content.require_shape(kind, (n_items, values.shape[1]))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -178,25 +167,22 @@ def _summed(batch: Batch, labels: set[int], values: Floats, totals: Any) -> Any:
     is_sum = (np.isclose(2 * values[-1], totals, rtol=1e-3, atol=0) & (values[-1] != 0)).any()
     for column in labels if is_sum else ():
         if re.search(r"\b(totals?|sum)\b", label := str(batch.columns[column][-1])[:50], re.IGNORECASE):
-            batch.refuse(len(batch) - 1, column, f"is {label!r}, a sum of the rows above it; remove that row.")
+            batch[column].refuse(-1, f"is {label!r}, a sum of the rows above it; remove that row.")
     return totals
 
 
 def write_standardized(part: Path, upload: Upload) -> Path:
     """An array's `part` with mean 0 and standard deviation 1 in each column."""
     feature = Feature("vector", "vector", width=read_part(part, verify=False).dimension)
-    part, _, notes = _encoded(part, RawReader({0: feature}, "flag", text_model(upload.settings)), True, upload)
-    upload.findings.notes += notes
-    return part
+    return _encoded(part, RawReader({0: feature}, "flag", text_model(upload.settings)), True, upload)[0]
 
 
-def _encoded(
-    part: Path, reader: RawReader, standardize: bool | None, upload: Upload
-) -> tuple[Path, Encoding, list[str]]:
+def _encoded(part: Path, reader: RawReader, standardize: bool | None, upload: Upload) -> tuple[Path, Encoding]:
     raw = read_part(part, verify=False)
     encoding, notes = tables.fit(reader, raw.values, standardize)
+    upload.findings.notes += notes
     if encoding.plain:
-        return part, encoding, notes
+        return part, encoding
     if standardize:
         upload.findings.means, upload.findings.scales = encoding.means, encoding.scales
     # This goes into the dataset's id, which the names of the columns must not change.
@@ -213,32 +199,16 @@ def _encoded(
             yield Content(raw.kind, len(rows), numbers, texts, (raw.content.encoding or {}) | {"table": table})
 
     part.unlink()
-    return write_part(upload.scratch, blocks()), encoding, notes
+    return write_part(upload.scratch, blocks()), encoding
 
 
-def _tags(batch: Batch, column: int, separator: str) -> Texts:
+def _tags(column: Column, separator: str) -> Texts:
     """The tags of each row, from lists or from text. A blank is no tag."""
-    cells = batch.columns[column]
-    if tables.is_list(cells.type):
-        words = strings(batch, column, cells.flatten())
+    if tables.is_list(column.cells.type):
+        lists, words = column.cells, column.strings(column.cells.flatten())
     else:
-        cells = pc.split_pattern(strings(batch, column), separator)
-        words = pc.utf8_trim_whitespace(cells.flatten())
-    filled = pc.greater(pc.binary_length(words), 0)
-    rows = np.repeat(np.arange(len(cells)), pc.list_value_length(cells).fill_null(0).to_numpy())
-    counts = np.bincount(rows[filled.to_numpy(zero_copy_only=False)], minlength=len(cells))
-    return as_texts(words.filter(filled), batch.names[column]).grouped(counts)
-
-
-def _shown(batch: Batch, column: int) -> pa.Array:
-    """The cells as text. A list or record is JSON, and bytes, such as an image's, are left out."""
-    cells = batch.columns[column]
-    if pa.types.is_nested(cells.type) or "binary" in str(cells.type):
-        cells = pa.array(
-            [
-                None if cell is None or isinstance(cell, bytes) else orjson.dumps(cell, default=str).decode()
-                for cell in cells.to_pylist()
-            ],
-            pa.string(),
-        )
-    return strings(batch, column, cells)
+        lists = pc.split_pattern(column.strings(), separator)
+        words = pc.utf8_trim_whitespace(lists.flatten())
+    filled = np.asarray(pc.binary_length(words)) > 0
+    rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+    return as_texts(words.filter(filled), column.name).grouped(np.bincount(rows[filled], minlength=len(lists)))

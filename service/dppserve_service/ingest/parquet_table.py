@@ -1,9 +1,8 @@
 """Parquet files, read by Arrow a few pages at a time, once the footer shows that they are within the limits."""
 
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -14,9 +13,9 @@ from pyarrow import parquet
 
 from dppserve.errors import DppError, InvalidInputError
 from dppserve.runtime import BLOCK_BYTES
-from dppserve.tables import Batch, pandas_index, plain_columns, row_from_zero
+from dppserve.tables import Batch, pandas_index, plain_columns
 from dppserve_service.base.limits import MIB
-from dppserve_service.ingest.table import Table
+from dppserve_service.ingest.table import Positions, Table
 from dppserve_service.ingest.upload import Upload, require_columns
 
 
@@ -36,36 +35,30 @@ class _RowGroup(NamedTuple):
 
 class ParquetTable(Table):
     def __init__(self, upload: Upload) -> None:
-        self._upload, self._path = upload, upload.as_file()
+        super().__init__(upload)
         with self._opened() as file:
             require_columns(len(file.schema))
             self.indexes, self._counted = pandas_index(file.schema_arrow)
-            empty = pa.Table.from_batches([], file.schema_arrow)
-            self.names = [*plain_columns(empty), *self._counted]
+            self.names = [*plain_columns(pa.Table.from_batches([], file.schema_arrow)), *self._counted]
 
-    def batches(self, wanted: Collection[int]) -> Iterator[Batch]:
-        names = {self.names[column]: column for column in wanted}
-        require_unpacked = partial(self._upload.require_unpacked, packed=self._path.stat().st_size)
-        n_rows = n_bytes = 0
+    def batches(self, wanted: Positions) -> Iterator[Batch]:
+        names, first, n_bytes = {self.names[column]: column for column in wanted}, 0, 0
         with self._opened() as file:
             paths = (accumulate(path, "{}.{}".format) for path in file.reader.column_paths)
             leaves = [leaf for leaf, starts in enumerate(paths) if not names.keys().isdisjoint(starts)] or [0]
-            groups = _row_groups(file, leaves, self._path.stat().st_size)
-            require_unpacked(sum(chunk.least_bytes for group in groups for chunk in group.chunks.values()))
-            for group, batch_size in zip(groups, self._batch_sizes(leaves, groups), strict=True):
-                for rows in file.reader.iter_batches(batch_size, [group.number], leaves, use_threads=False):
-                    cells = plain_columns(pa.Table.from_batches([rows]))
-                    require_unpacked(n_bytes := n_bytes + sum(column.nbytes for column in cells.values()))
-                    for name, index in self._counted.items():
-                        cells[name] = pa.array(index.start + index.step * np.arange(n_rows, n_rows + len(rows)))
-                    if len(rows):
-                        own = {column: cells[name] for name, column in names.items()}
-                        yield Batch(self.names, own, partial(row_from_zero, n_rows))
-                    n_rows += len(rows)
+            groups = _row_groups(file, leaves, self.upload.path.stat().st_size)
+            self.upload.require_unpacked(sum(chunk.least_bytes for group in groups for chunk in group.chunks.values()))
+            for group, size in zip(groups, self._batch_sizes(leaves, groups), strict=True):
+                for part in filter(len, file.reader.iter_batches(size, [group.number], leaves, use_threads=False)):
+                    cells = plain_columns(pa.Table.from_batches([part]))
+                    self.upload.require_unpacked(n_bytes := n_bytes + sum(own.nbytes for own in cells.values()))
+                    rows = np.arange(first, first := first + len(part))
+                    cells |= {name: pa.array(index.start + index.step * rows) for name, index in self._counted.items()}
+                    yield Batch(self.names, {column: cells[name] for name, column in names.items()}, rows)
 
     def _batch_sizes(self, leaves: list[int], groups: list[_RowGroup]) -> list[int]:
         """For each row group, the rows that make a block, and that fit even if each repeats its longest strings."""
-        budget, sizes = self._upload.settings.memory_budget_bytes // 16, []
+        budget, sizes = self.upload.settings.memory_budget_bytes // 16, []
         with self._opened(read_dictionary=leaves) as file:
             for group in groups:
                 chunks = group.chunks.items()
@@ -79,13 +72,13 @@ class ParquetTable(Table):
     def _opened(self, **options: Any) -> Iterator[parquet.ParquetFile]:
         try:
             with parquet.ParquetFile(
-                self._path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True, **options
+                self.upload.path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True, **options
             ) as file:
                 yield file
         except (DppError, MemoryError):
             raise
         except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, OverflowError) as error:
-            cause = str(error).replace(str(self._path), "the file")[:300].rstrip(". \n")
+            cause = str(error).replace(str(self.upload.path), "the file")[:300].rstrip(". \n")
             raise InvalidInputError(f"The file cannot be read as Parquet: {cause}.") from None
 
 

@@ -5,8 +5,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
@@ -22,10 +20,9 @@ _CELL_PLACE = re.compile(rb"""\sr=["']([A-Za-z]+)(\d+)""")
 
 def sheet_table(upload: Upload) -> CsvTable:
     """The sheet that `sheet` names, or else the first visible one that holds a table."""
-    path, wanted = upload.as_file(), upload.options.sheet
-    packed = path.stat().st_size
+    path, wanted = upload.path, upload.options.sheet
     try:
-        _require_room(path, upload)
+        _require_room(upload)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             names = [own.name for own in book.sheets_metadata if wanted or own.visible == SheetVisibleEnum.Visible]
             sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names if wanted in (None, name))
@@ -35,13 +32,14 @@ def sheet_table(upload: Upload) -> CsvTable:
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, UnicodeError) as error:
         raise InvalidInputError(f"The file cannot be read as xlsx: {str(error)[:300]}.") from None
     if wanted is None and len(names) > 1:
-        upload.findings.note(f"The sheet {sheet.name!r} was read, of {names[:30]}. Name another in sheet.")
+        upload.note(f"The sheet {sheet.name!r} was read, of {names[:30]}. Name another in sheet.")
     with (text := upload.scratch.folder / "sheet").open("w", encoding="utf-8", newline="") as lines:
-        writer, n_characters = csv.writer(lines), 0
+        writer, n_characters, packed = csv.writer(lines), 0, path.stat().st_size
         for row in sheet.iter_rows():
             n_characters += writer.writerow(map(_as_typed, row))
             upload.require_unpacked(n_characters, packed)
-    return CsvTable(replace(upload, source=text, options=upload.options.model_copy(update={"delimiter": ","})))
+    upload.text_path = text
+    return CsvTable(upload)
 
 
 def _first_table(sheets: Iterator[CalamineSheet]) -> CalamineSheet | None:
@@ -61,10 +59,10 @@ def _as_typed(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e21 else cell
 
 
-def _require_room(path: Path, upload: Upload) -> None:
+def _require_room(upload: Upload) -> None:
     """calamine makes room for every cell up to the furthest one, and ends the process if it cannot."""
-    with zipfile.ZipFile(path) as book:
-        upload.require_unpacked(n_bytes := sum(entry.file_size for entry in book.infolist()), path.stat().st_size)
+    with zipfile.ZipFile(upload.path) as book:
+        upload.require_unpacked(n_bytes := sum(entry.file_size for entry in book.infolist()))
         upload.require_memory("The workbook", 2 * n_bytes)
         for entry in book.infolist():
             n_rows, letters, tail = 0, {b"A"}, b""

@@ -1,6 +1,6 @@
 """A file being read: where its bytes come from, the limits on it, and what there is to say about it."""
 
-import secrets
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Protocol
 from isal import igzip, isal_zlib
 
 from dppserve.errors import BeyondLimitsError, InvalidInputError
+from dppserve.runtime import cached_property
 from dppserve_service.base.errors import TooLargeError
 from dppserve_service.base.limits import MIB, Limits
 from dppserve_service.base.settings import Settings
@@ -16,6 +17,7 @@ from dppserve_service.disk.scratch import Scratch
 from dppserve_service.schemas.files import FORMATS, FileOptions
 
 MAX_DIMENSION = 1 << 22
+NO_ROWS = "The file has no rows of data."
 ENCODING_ADVICE = "Save it as UTF-8, or send its encoding: cp1252, latin-1 or utf-16."
 
 _MAX_COLUMNS = 50_000
@@ -44,9 +46,6 @@ class Stream(Protocol):
     def read(self, size: int, /) -> bytes:
         """`size` bytes; fewer only at the end."""
 
-    def read1(self, size: int, /) -> bytes | memoryview:
-        """Up to `size` bytes, as they come; none only at the end."""
-
 
 @dataclass
 class Findings:
@@ -66,7 +65,7 @@ class Findings:
             self.notes.append(sentence)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Upload:
     """`source` is a local file, or a stream that can be read once, of `length` bytes if that is known."""
 
@@ -75,27 +74,27 @@ class Upload:
     options: FileOptions
     settings: Settings
     scratch: Scratch
-    findings: Findings
+    findings: Findings = field(default_factory=Findings)
 
-    def as_file(self) -> Path:
+    @cached_property
+    def path(self) -> Path:
         """The source as a file that can be read in any order."""
-        if isinstance(self.source, Path):
-            return self.source
-        return self.spool("received", self.source.read1)
+        return self.source if isinstance(self.source, Path) else self.spool(self.source.read)
 
-    def as_text(self) -> Path:
+    @cached_property
+    def text_path(self) -> Path:
         """The source as a file of text, unpacked and in UTF-8."""
-        path, encoding = self.as_file(), self.options.encoding
+        path, encoding = self.path, self.options.encoding
         try:
             if _start_of(path).startswith(b"\x1f\x8b"):
                 with path.open("rb") as file, igzip.open(file) as unpacked:
-                    path = self.spool("unpacked", unpacked.read, lambda size: self.require_unpacked(size, file.tell()))
-            for signature, what in _SIGNATURES.items():
-                if _start_of(path).startswith(signature):
-                    refuse_format(f"not text but {what}")
+                    path = self.spool(unpacked.read, lambda size: self.require_unpacked(size, file.tell()))
+            start = _start_of(path)
+            for what in (what for signature, what in _SIGNATURES.items() if start.startswith(signature)):
+                refuse_format(f"not text but {what}")
             if encoding != "utf-8":
                 with path.open(encoding=encoding, newline="") as text:
-                    path = self.spool("decoded", lambda size: text.read(size).encode())
+                    path = self.spool(lambda size: text.read(size).encode())
         except (igzip.BadGzipFile, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
             raise InvalidInputError(f"The gzip file is damaged or cut short: {error}.") from None
         except UnicodeError:
@@ -104,25 +103,26 @@ class Upload:
             raise InvalidInputError(f"The file is not UTF-8 text. If it is text, and not binary: {ENCODING_ADVICE}")
         return path
 
-    def spool(
-        self, name: str, read: Callable[[int], bytes | memoryview], check: Callable[[int], None] = lambda _: None
-    ) -> Path:
+    def spool(self, read: Callable[[int], bytes], check: Callable[[int], None] = lambda _: None) -> Path:
         """Copy all that `read` gives to a scratch file, passing its growing size to `check`."""
-        path = self.scratch.folder / f"{name}-{secrets.token_hex(4)}"
-        with path.open("wb") as file:
+        with (path := self.scratch.folder / os.urandom(8).hex()).open("wb") as file:
             while chunk := read(MIB):
                 check(file.tell() + len(chunk))
                 self.scratch.require_room(file.tell() + len(chunk))
                 file.write(chunk)
         return path
 
+    def note(self, sentence: str) -> None:
+        self.findings.note(sentence)
+
     def require_memory(self, what: str, n_bytes: int) -> None:
         """Refuse `what`, which is held whole, if it takes too much."""
         if n_bytes > (budget := self.settings.memory_budget_bytes):
             raise BeyondLimitsError(f"{what} needs more than {budget:,} bytes (memory_budget_bytes).")
 
-    def require_unpacked(self, n_bytes: int, packed: int) -> None:
-        require_unpacked_size(n_bytes, packed, self.settings)
+    def require_unpacked(self, n_bytes: int, packed: int | None = None) -> None:
+        """Refuse the file if it unpacks to too much, as a whole or in its first `packed` bytes."""
+        require_unpacked_size(n_bytes, self.path.stat().st_size if packed is None else packed, self.settings)
 
 
 def require_unpacked_size(n_bytes: int, packed: int, settings: Settings) -> None:
