@@ -13,6 +13,7 @@ from benchmarks.harness import Table, duration, race, timed, verdict
 from dppserve import DPP
 from dppserve.kernels import Kernel, Similarity
 from dppserve.samplers.chains import run_chains
+from dppserve.samplers.route import Pool
 
 N_ITEMS = 100_000
 OUR_STEPS, THEIR_STEPS = 50_000, 2000
@@ -51,7 +52,8 @@ def _step_row(chain: str, n_items: int, size: int) -> list[object]:
 
     def ours() -> None:
         fixed = None if resizes else size
-        results.append(run_chains(similarity, log_quality, size=fixed, chain=chain, steps=steps, rng=0))
+        pool = Pool.of(similarity, log_quality, everything[:0])
+        results.append(run_chains(pool, fixed, chain=chain, steps=steps, rng=0))
 
     ours()
     start, peer = results[0].samples[0].tolist(), add_exchange_delete_sampler if resizes else basis_exchange_sampler

@@ -6,6 +6,7 @@ import mpmath
 import numpy as np
 
 from dppserve.kernels import Kernel, Similarity
+from dppserve.samplers.route import Pool
 from tests.laws import normalised
 
 
@@ -15,6 +16,14 @@ def gaussian_matrix(points, bandwidth):
 
 def gaussian(points, bandwidth):
     return Similarity.of_features(points, Kernel("gaussian", bandwidth))
+
+
+def pool_of(similarity, log_quality=None, include=(), exclude=()):
+    if len(exclude):
+        log_quality = np.where(
+            np.isin(np.arange(similarity.n_items), exclude), -np.inf, 0 if log_quality is None else log_quality
+        )
+    return Pool.of(similarity, log_quality, np.array(sorted(include), np.int64))
 
 
 def small_case(n_items=7, bandwidth=1.0, seed=3):

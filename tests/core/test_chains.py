@@ -5,7 +5,7 @@ from dppserve import DPP
 from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, InvalidInputError, RankError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.runtime.blocks import Workspace
-from dppserve.samplers.chains import chain_cost, run_chains
+from dppserve.samplers import chains
 from tests.kernel_cases import (
     gaussian,
     gaussian_matrix,
@@ -13,12 +13,17 @@ from tests.kernel_cases import (
     graded_law,
     inclusion_probabilities,
     largest_deviation,
+    pool_of,
     small_case,
 )
 from tests.laws import assert_follows, enumerate_law, fits
 
 CHAINS = [("swap", 4), ("gibbs", 4), ("add_delete_swap", None)]
 every_chain = pytest.mark.parametrize(("chain", "size"), CHAINS)
+
+
+def run_chains(similarity, log_quality=None, include=(), exclude=(), **options):
+    return chains.run_chains(pool_of(similarity, log_quality, include, exclude), **options)
 
 
 @every_chain
@@ -176,7 +181,9 @@ def test_a_long_run_can_be_cancelled():
 
 
 def test_estimated_seconds_grow_with_the_work():
-    base = chain_cost(1000, 10, size=10, n_samples=100).seconds
-    assert 5 * base < chain_cost(1000, 10, size=10, n_samples=1000).seconds < 11 * base
-    assert chain_cost(10**7, 10, size=10, n_samples=100).seconds > 10 * base
-    assert chain_cost(1000, 10, size=100, n_samples=100).seconds > 50 * base
+    def seconds(n_items=1000, size=10, n_samples=100):
+        return chains.chain_cost(n_items, 10, size, "swap", None, n_samples).seconds
+
+    assert 5 * seconds() < seconds(n_samples=1000) < 11 * seconds()
+    assert seconds(n_items=10**7) > 10 * seconds()
+    assert seconds(size=100) > 50 * seconds()

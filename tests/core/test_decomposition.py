@@ -53,7 +53,7 @@ def test_many_items_never_form_their_matrix(kernel):
     dpp = DPP.of_features(np.random.default_rng(3).random((30_000, 2)), kernel)
     dpp.law(2).inclusion_probabilities([0])  # compiles
     tracemalloc.start()
-    spectrum = decompose(dpp.law(2).target.similarity())
+    spectrum = decompose(dpp.law(2).target.similarity)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 12 * 30_000 * spectrum.rank + 30e6

@@ -9,16 +9,14 @@ import pytest
 from dppserve import DPP
 from dppserve.errors import BeyondLimitsError, ImpossibleConditionError, RankError
 from dppserve.kernels import Kernel, Similarity
-from dppserve.kernels.novelty.pivot_search import PivotSearch
-from dppserve.kernels.novelty.pivots import included_pivots
-from dppserve.kernels.novelty.pool import Pool
 from dppserve.runtime.blocks import Workspace
 from dppserve.runtime.cost import Budget
-from dppserve.samplers.intermediate import sampler
-from dppserve.samplers.intermediate.forecast import Forecast
-from dppserve.samplers.intermediate.independent import plan_independent
-from dppserve.samplers.intermediate.sampler import Prepared
-from dppserve.samplers.intermediate.split import build_split
+from dppserve.samplers import intermediate as sampler
+from dppserve.samplers.forecast import Forecast
+from dppserve.samplers.independent import Independent, plan_independent
+from dppserve.samplers.intermediate import Prepared
+from dppserve.samplers.pivots import Pivots, PivotSearch
+from dppserve.samplers.split import Split, build_split
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
 from tests.kernel_cases import (
     gaussian,
@@ -27,6 +25,7 @@ from tests.kernel_cases import (
     graded_law,
     inclusion_probabilities,
     largest_deviation,
+    pool_of,
     small_case,
 )
 from tests.laws import assert_follows, enumerate_law, fits
@@ -35,23 +34,23 @@ CONDITION = {"include": [2], "exclude": [5]}
 
 
 def prepare(similarity, log_quality=None, size=None, *, expected_size=None, include=(), exclude=()):
-    pool = Pool.of(similarity, log_quality, sorted(include), exclude)
+    pool = pool_of(similarity, log_quality, include, exclude)
     return sampler.prepare(pool, ANY_SIZE if size is None else size - len(include), expected_size)
 
 
 def sample(prepared, similarity, n_samples=1, *, rng):
-    law = SimpleNamespace(similarity=lambda: similarity, note=lambda *notes: None)
+    law = SimpleNamespace(similarity=similarity, note=lambda *notes: None)
     return sampler.sample(law, prepared, n_samples, rng, np.inf).samples
 
 
 def forced(similarity, log_quality, size, rank=0, slack=0.5, include=(), exclude=()):
     """Independent proposals if `rank` is 0, and otherwise the split with a head of that rank."""
-    pool = Pool.of(similarity, log_quality, include, exclude)
+    pool = pool_of(similarity, log_quality, include, exclude)
     count = ANY_SIZE if size is None else size - len(include)
     if not rank:
-        return Prepared(independent=plan_independent(pool, included_pivots(pool, Budget()), count, Budget()))
+        return Prepared(plan_independent(pool, Pivots.included(pool, Budget()), count, Budget()))
     pivots = PivotSearch(pool, Budget()).extend(rank)
-    return Prepared(split=build_split(pool, pivots, count, Forecast(0.0, slack, 0.0, 0.0)))
+    return Prepared(build_split(pool, pivots, count, Forecast(0.0, slack, 0.0, 0.0)))
 
 
 @pytest.mark.parametrize("size", [3, None])
@@ -70,14 +69,14 @@ def test_independent_proposals_follow_the_law(size, condition):
 def test_the_split_follows_the_law(size, rank, slack, condition):
     similarity, log_quality, matrix = small_case(bandwidth=1.2 if size else 1.5)
     prepared = forced(similarity, log_quality, size, rank, slack, **condition)
-    assert prepared.split.tail_mean > 0.2
+    assert prepared.sampler.tail_mean > 0.2
     assert_follows(sample(prepared, similarity, 5000, rng=2), enumerate_law(matrix, size, **condition))
 
 
 def test_the_head_alone_fails_the_same_test():
     similarity, log_quality, matrix = small_case(bandwidth=1.5)
-    split = forced(similarity, log_quality, 3, rank=4).split
-    samples = sample(Prepared(split=replace(split, tail_mean=0.0)), similarity, 5000, rng=2)
+    split = forced(similarity, log_quality, 3, rank=4).sampler
+    samples = sample(Prepared(replace(split, tail_mean=0.0)), similarity, 5000, rng=2)
     assert not fits(samples, enumerate_law(matrix, 3))
 
 
@@ -86,13 +85,11 @@ def test_qualities_over_thousands_of_orders_of_magnitude(size):
     points, log_quality = graded_case()
     similarity = gaussian(points, 1.0)
     prepared = forced(similarity, log_quality, size, rank=5)
-    assert prepared.split.tail_mean > 0.1
+    assert prepared.sampler.tail_mean > 0.1
     assert_follows(sample(prepared, similarity, 4000, rng=3), graded_law(points, log_quality, size))
 
 
-@pytest.mark.parametrize(
-    ("size", "bandwidth", "route"), [(5, 0.3, "independent"), (20, 2.0, "split"), (None, 2.0, "split")]
-)
+@pytest.mark.parametrize(("size", "bandwidth", "route"), [(5, 0.3, Independent), (20, 2.0, Split), (None, 2.0, Split)])
 def test_inclusion_probabilities_on_a_large_kernel(size, bandwidth, route):
     """30,000 items on 400 points. Copies of a point act as one item with their total weight, so the law is known."""
     rng = np.random.default_rng(4)
@@ -103,7 +100,7 @@ def test_inclusion_probabilities_on_a_large_kernel(size, bandwidth, route):
 
     similarity = gaussian(points[point_of], bandwidth)
     prepared = prepare(similarity, log_quality, size)
-    assert getattr(prepared, route) is not None and prepared.log_scale is None and not prepared.notes
+    assert isinstance(prepared.sampler, route) and prepared.log_scale is None and not prepared.notes
     samples = [point_of[drawn] for drawn in sample(prepared, similarity, 300, rng=5)]
     rings = np.argsort(np.argsort(np.linalg.norm(points, axis=1))) // 50
     assert largest_deviation(samples, expected, rings) < 3.5
@@ -166,8 +163,8 @@ def test_independent_proposals_say_when_they_are_not_worth_using():
 
 def test_the_pilot_of_a_large_set_forecasts_from_a_part_of_it():
     points = np.random.default_rng(0).normal(size=(200_000, 6))
-    assert prepare(gaussian(points, 0.02), size=600).seconds_per_sample < 1
-    assert prepare(gaussian(points, 0.3), size=15_000).seconds_per_sample == np.inf
+    assert prepare(gaussian(points, 0.02), size=600).sampler.seconds_per_sample < 1
+    assert prepare(gaussian(points, 0.3), size=15_000).sampler is None
 
 
 def test_laws_with_one_outcome():
@@ -196,7 +193,7 @@ def test_impossible_requests_name_their_cause():
         prepare(similarity, size=4)
     with pytest.raises(RankError, match="has rank 3"):
         prepare(similarity, size=4, include=[0, 1, 2])
-    with pytest.raises(ImpossibleConditionError, match="item 3 repeats"):
+    with pytest.raises(ImpossibleConditionError, match="one repeats"):
         prepare(similarity, size=3, include=[0, 3])
 
 
@@ -216,7 +213,7 @@ def test_work_beyond_the_limits_is_refused_before_the_head_is_built(size, limits
 def test_a_wrong_forecast_ends_in_a_refusal(rank):
     similarity = small_case(200, bandwidth=3.0)[0]
     found = forced(similarity, None, 12 if rank else 2, rank)
-    route = replace(found.split or found.independent, count=12, seconds_per_sample=0.0, trial_seconds=1e-3)
-    prepared = Prepared(split=route) if rank else Prepared(independent=route)
+    route = replace(found.sampler, count=12, seconds_per_sample=0.0, trial_seconds=1e-3)
+    prepared = Prepared(route)
     with Workspace(seconds=0.1).active(), pytest.raises(BeyondLimitsError, match="mcmc"):
         sample(prepared, similarity, rng=0)

@@ -228,7 +228,7 @@ def test_a_timestamp_column_does_not_hide_the_others(unit):
 def test_every_kernel_gives_the_law_of_its_matrix(kind):
     features, quality = np.random.default_rng(8).random((7, 4)), np.linspace(0.5, 3, 7)
     law = DPP.of_features(features, Kernel(kind), quality=quality).law(3)
-    similarity, items = law.target.similarity(), np.arange(7)
+    similarity, items = law.target.similarity, np.arange(7)
     weights = quality * np.exp(similarity.log_diagonal() / 2)
     exact = enumerate_law(similarity.correlations(items, items) * weights * weights[:, None], 3)
     np.testing.assert_allclose(law.inclusion_probabilities(), marginals(exact, 7), rtol=1e-9)

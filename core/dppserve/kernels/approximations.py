@@ -4,20 +4,43 @@ Each is fixed by the whole dataset and the kernel, so an item has the same featu
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from dppserve.kernels import entries
 from dppserve.kernels.entries import Form
 from dppserve.kernels.kernel import Kernel
-from dppserve.kernels.landmarks import Landmarks
+from dppserve.linalg.cholesky import pivoted_triangle, solve_rows
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
 from dppserve.runtime.blocks import allocate, for_blocks
-from dppserve.runtime.compiling import compiled
+from dppserve.runtime.compiling import lean_vectorised
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
 
 _ERROR_SAMPLE = 300
 _LANDMARK_TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Rows Z (k,) of the data, and the Cholesky factor T (k, k) of their correlations."""
+
+    rows: Indices
+    triangle: Floats
+
+    @classmethod
+    def among(cls, pool: Form, tolerance: float, most: int | None = None) -> "Landmarks":
+        """The greedy pivots of `pool`, until no item's novelty is above `tolerance`."""
+        everything = np.arange(len(pool.rows))
+        triangle, order = pivoted_triangle(entries.block(pool, everything, everything), tolerance)
+        rank = triangle[:, :most].shape[1]
+        return cls(pool.rows[order[:rank]], np.ascontiguousarray(triangle[:rank, :rank]))
+
+    def features(self, form: Form) -> Floats:
+        """F = C[:, Z] T⁻ᵀ (n, k) for the items of `form`. An item's novelty beside the landmarks is 1 - ‖F_i‖²."""
+        count = len(form.rows)
+        both = form._replace(rows=frozen(np.concatenate([form.rows, self.rows])))
+        return solve_rows(self.triangle, entries.block(both, np.arange(count), np.arange(count, len(both.rows))))
 
 
 def approximate(exact: Form, kernel: Kernel) -> tuple[Form, str, float]:
@@ -68,8 +91,8 @@ def fourier_features(features: Floats, kernel: Kernel, rows: Indices | None = No
         frequencies /= np.sqrt(rng.chisquare(freedom, shape[1]) / freedom)
     phases = np.zeros(shape[1])
     if kernel.rank % 2:  # The last cosine has no sine beside it, and needs a random phase instead.
-        phases[-1] = rng.uniform(0, 2 * np.pi)
-    result, frequencies = allocate((len(rows), kernel.rank)), frequencies / kernel.bandwidth
+        phases[-1] = rng.random()
+    result, frequencies = allocate((len(rows), kernel.rank)), frequencies / kernel.bandwidth / (2 * np.pi)
     for_blocks("fourier", _fourier_block, len(rows), 8 * kernel.rank, features, rows, frequencies, phases, result)
     return result
 
@@ -78,22 +101,26 @@ def _fourier_block(
     start: int, stop: int, features: Floats, rows: Indices, frequencies: Floats, phases: Floats, result: Floats
 ) -> None:
     with np.errstate(over="ignore", invalid="ignore"):
-        angles = (features[rows[start:stop]] - features[0].astype(np.float64)) @ frequencies + phases
-    _write_waves(angles, np.asarray(result[start:stop]))
+        turns = (features[rows[start:stop]] - features[0].astype(np.float64)) @ frequencies
+    _write_waves(turns, phases, np.asarray(result[start:stop]))
 
 
-@compiled
-def _write_waves(angles: Floats, waves: Floats) -> None:
-    """Each angle's cosine and sine side by side, which together cost little more than one."""
-    rank = waves.shape[1]
-    scale = math.sqrt(2 / rank)
-    for i in range(len(angles)):
-        for j in range(angles.shape[1]):
-            angle = angles[i, j] if math.isfinite(angles[i, j]) else 0.0
-            cosine, sine = math.cos(angle), math.sin(angle)
-            waves[i, 2 * j] = scale * cosine
-            if 2 * j + 1 < rank:
-                waves[i, 2 * j + 1] = scale * sine
+@lean_vectorised
+def _write_waves(turns: Floats, phases: Floats, waves: Floats) -> None:
+    """Each row's cosines and then its sines. Unlike the library's, these series run on several angles at once."""
+    count, scale = len(phases), math.sqrt(2 / waves.shape[1])
+    for i in range(len(turns)):
+        row, cosines, sines = turns[i], waves[i, :count], waves[i, count:]
+        for j in range(count):
+            turn = row[j] + phases[j] if abs(row[j]) < 1e15 else 0.0
+            half = math.pi * (turn - np.rint(turn))
+            cosine = sine = 1.0
+            for k in range(20, 0, -2):
+                cosine = 1.0 - cosine * half * half * (1 / (k * (k - 1)))
+                sine = 1.0 - sine * half * half * (1 / (k * (k + 1)))
+            cosines[j], row[j] = scale * (2 * cosine * cosine - 1), scale * 2 * sine * half * cosine
+        for j in range(len(sines)):
+            sines[j] = row[j]
 
 
 def _nystrom_features(exact: Form, kernel: Kernel, rows: Indices) -> Floats:

@@ -190,17 +190,25 @@ def log_diagonals(form: Form) -> Floats:
 
 
 @compiled
+def _blocks(form: Form, rows: Indices, columns: Indices, symmetric: bool) -> Floats:
+    """The block C[rows[k], columns[k]] for each k, entry by entry."""
+    height, width = rows.shape[1], columns.shape[1]
+    blocks, column_lengths = np.empty((len(rows), height, width)), np.empty(width)
+    for k in range(len(rows)):
+        for b in range(width):
+            column_lengths[b] = length(form, columns[k, b])
+        for a in range(height):
+            row_length = column_lengths[a] if symmetric else length(form, rows[k, a])
+            for b in range(a + 1 if symmetric else width):
+                entry = blocks[k, a, b] = correlation(form, rows[k, a], columns[k, b], row_length, column_lengths[b])
+                if symmetric:
+                    blocks[k, b, a] = entry
+    return blocks
+
+
 def correlations(form: Form, rows: Indices, columns: Indices) -> Floats:
-    """The block C[rows, columns]."""
-    block = np.empty((len(rows), len(columns)))
-    column_lengths = np.empty(len(columns))
-    for b in range(len(columns)):
-        column_lengths[b] = length(form, columns[b])
-    for a in range(len(rows)):
-        row_length = length(form, rows[a])
-        for b in range(len(columns)):
-            block[a, b] = correlation(form, rows[a], columns[b], row_length, column_lengths[b])
-    return block
+    """The block C[rows, columns], entry by entry."""
+    return _blocks(form, frozen(rows[None]), frozen(columns[None]), rows is columns)[0]
 
 
 @compiled
@@ -213,23 +221,26 @@ def _apply_radial(kind: int, products: Floats, row_squares: Floats, column_squar
 
 def block(form: Form, rows: Indices, columns: Indices) -> Floats:
     """`correlations`, by a matrix product where that is quicker and as accurate."""
-    if _suits_product(form, len(rows) * len(columns) // (1 + (rows is columns))):
+    if suits_product(form, len(rows) * len(columns) // (1 + (rows is columns))):
         left, right = form.rows[rows], form.rows[columns]
         if min(left.min(), right.min()) >= 0 and (product := _by_product(form, left, right)) is not None:
             return product
     if (count := len(rows) * len(columns)) > _ANNOUNCED_FROM:  # Entry by entry, every kernel costs a Laplacian's time.
         seconds = count * seconds_each(max(form.kind, LAPLACIAN), form.data.shape[1])
         announce("Reading the kernel", Cost(seconds / (1 + (rows is columns)), 8 * count))
-    if rows is columns:
-        return _symmetric_blocks(form, frozen(rows[None]))[0]
-    return correlations(form, frozen(rows), frozen(columns))
+    return correlations(form, rows, columns)
 
 
 def blocks_among(form: Form, sets: Indices) -> Floats:
     """The blocks (k, m, m) of C among each row of `sets` (k, m)."""
-    if _suits_product(form, sets.shape[1] ** 2):
+    if suits_product(form, sets.shape[1] ** 2):
         return np.stack([block(form, items, items) for items in sets])
-    return _symmetric_blocks(form, frozen(sets))
+    return _blocks(form, frozen(sets), frozen(sets), True)
+
+
+def numbers_read(form: Form) -> int:
+    """How many numbers of each item are read for one entry."""
+    return 1 if form.kind == MATRIX else form.data.shape[1]
 
 
 def seconds_each(kind: int, dimension: int) -> float:
@@ -239,21 +250,9 @@ def seconds_each(kind: int, dimension: int) -> float:
     return {MATRIX: 3e-9, POLYNOMIAL: 1e-7 + 3e-9 * dimension}.get(kind, 1e-8 + 1.5e-10 * dimension)
 
 
-def _suits_product(form: Form, n_entries: int) -> bool:
+def suits_product(form: Form, n_entries: int) -> bool:
+    """Whether so many entries come quicker from a matrix product."""
     return form.kind <= MATERN52 and n_entries * (form.data.shape[1] - 8) > _PRODUCT_FROM
-
-
-@compiled
-def _symmetric_blocks(form: Form, sets: Indices) -> Floats:
-    size = sets.shape[1]
-    blocks, lengths = np.empty((len(sets), size, size)), np.empty(size)
-    for k in range(len(sets)):
-        for a in range(size):
-            lengths[a] = length(form, sets[k, a])
-            for b in range(a + 1):
-                entry = correlation(form, sets[k, a], sets[k, b], lengths[a], lengths[b])
-                blocks[k, a, b] = blocks[k, b, a] = entry
-    return blocks
 
 
 def unit_rows(form: Form) -> Floats:

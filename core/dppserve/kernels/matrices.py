@@ -84,21 +84,22 @@ def precision(matrix: Floats, roots: Floats) -> float:
     values = values[(values > 1e-30) & (values < 1e30)]
     if not len(values):
         return _FINEST_PRECISION
-    mantissas = np.frexp(values)[0]
-    leading = values / 10 ** np.floor(np.log10(values))
-    single = _whole(mantissas * 2**24, 0.0)
+    mantissas, leading = np.frexp(values)[0], values / 10 ** np.floor(np.log10(values))
+    single = _whole(mantissas, 2**24, 0.0)
     slack = 1.2e-7 if single else 1e-14
     smallest = float(roots[roots > 0].min(initial=1e150)) ** 2
     found = [_FINEST_PRECISION]
-    found += [0.5 * 10.0**-places / smallest for places in range(7) if _whole(values * 10.0**places, slack)]
-    found += [0.5 * 10.0**-places for places in range(6) if _whole(leading * 10.0**places, slack)]
-    if single or _whole(leading * 1e8, slack):
-        found.append(COARSEST_PRECISION if _whole(mantissas * 2**11, 0.0) else _FLOAT32_PRECISION)
+    found += [0.5 * 10.0**-places / smallest for places in range(7) if _whole(values, 10.0**places, slack)]
+    found += [0.5 * 10.0**-places for places in range(6) if _whole(leading, 10.0**places, slack)]
+    if single or _whole(leading, 1e8, slack):
+        found.append(COARSEST_PRECISION if _whole(mantissas, 2**11, 0.0) else _FLOAT32_PRECISION)
     return min(max(found), COARSEST_PRECISION)
 
 
-def _whole(values: Floats, slack: float) -> bool:
-    return bool((np.abs(values - np.round(values)) <= slack * values).all())
+def _whole(values: Floats, factor: float, slack: float) -> bool:
+    """Whether all `values` times `factor` are whole, but for a share `slack`. The first few usually settle it."""
+    parts = (part * factor for part in (values[:50], values))
+    return all((np.abs(part - np.rint(part)) <= slack * part).all() for part in parts)
 
 
 def _diagonal_roots(matrix: Floats) -> Floats:
@@ -117,12 +118,11 @@ def _is_semi_definite(unit: Floats) -> bool:
     if factorise(unit.copy()):  # Without pivoting it is quicker, but needs full rank.
         return True
     triangle, order = pivoted_triangle(unit, NUMERICAL_ZERO)
-    if triangle.shape[1] == len(unit):
-        return True
-    factor = triangle[np.argsort(order)]
+    left, factor = order[triangle.shape[1] :], triangle[triangle.shape[1] :]  # The pivots' rows are given back anyway.
     return all(
-        np.abs(unit[start : start + 256] - factor[start : start + 256] @ factor.T).max() <= 100 * NUMERICAL_ZERO
-        for start in range(0, len(unit), 256)
+        np.abs(unit[left[start : start + 64]][:, left] - factor[start : start + 64] @ factor.T).max()
+        <= 100 * NUMERICAL_ZERO
+        for start in range(0, len(left), 64)
     )
 
 
@@ -132,11 +132,11 @@ def _eigenpairs_above_noise(unit: Floats, noise: float) -> tuple[float, Floats, 
     A large matrix of low rank is solved on the span of a few of its columns, if what remains is mere noise.
     """
     n = len(unit)
-    rank = pivoted_triangle(unit, 30 * noise)[0].shape[1] if n >= 500 else n
-    if 8 * rank < n:
+    rank = pivoted_triangle(unit, 30 * noise)[0].shape[1] if n >= 200 else n
+    if rank + 10 < (width := min(2 * rank + 20, n // 5)):
         from scipy.sparse.linalg import eigsh  # slow to import, and rarely needed
 
-        basis = np.random.default_rng(0).standard_normal((n, 2 * rank + 20))
+        basis = np.random.default_rng(0).standard_normal((n, width))
         for _ in range(3):
             basis = np.linalg.qr(unit @ basis)[0]
         values, rotation = np.linalg.eigh(basis.T @ unit @ basis)

@@ -5,7 +5,7 @@ narrowed to one that still makes every probability across it exactly 0 or 1 in f
 tell, and they get the difference back.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,19 +15,18 @@ from dppserve.runtime.arrays import Floats, Indices
 _GAP = 2000.0
 
 
-@dataclass(frozen=True)
-class NarrowedGaps:
+class NarrowedGaps(NamedTuple):
     """`log_quality` with narrowed gaps. Group g starts at `starts[g]` there, and truly lies `shifts[g]` higher."""
 
     log_quality: Floats
-    starts: Floats
-    shifts: Floats
+    starts: Floats = np.zeros(1)
+    shifts: Floats = np.zeros(1)
 
     @classmethod
     def of(cls, log_quality: Floats) -> "NarrowedGaps":
         """Narrow the gaps, leaving the group that holds log q = 0 where it is."""
         if np.count_nonzero(np.abs(log_quality) > _GAP) == np.count_nonzero(log_quality == -np.inf):
-            return cls(log_quality, np.zeros(1), np.zeros(1))
+            return cls(log_quality)
         levels = np.unique(np.append(log_quality[log_quality > -np.inf], 0.0))
         cuts = np.flatnonzero(np.diff(levels) > _GAP)
         lows, highs = levels[np.append(0, cuts + 1)], levels[np.append(cuts, -1)]
@@ -42,7 +41,7 @@ class NarrowedGaps:
 
         A `size` of None stands for a DPP that is not rescaled.
         """
-        if len(self.starts) == 1 or size == 0:
+        if size == 0:
             return 0.0
         edge = self._group(np.zeros(1) if size is None else log_values[size - 1 : size] / 2)[0]
         held = np.bincount(self._group(self.log_quality[items]), minlength=len(self.starts))

@@ -10,13 +10,13 @@ import numpy as np
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import Conditions
 from dppserve.kernels.kernel import WITH_BANDWIDTH
-from dppserve.kernels.novelty.stepwise import StepwiseFactor
+from dppserve.kernels.stepwise import StepwiseFactor
 from dppserve.laws.items import Items
 from dppserve.laws.sensitivity import Probe
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
 from dppserve.runtime.arrays import Indices, fixed_sample
 from dppserve.runtime.memo import forgetful
-from dppserve.spectra.long import long_cost
+from dppserve.spectra.decomposition import long_cost
 
 _MOST_HALVINGS = 10
 _EVERY_HALVING = 2047  # from the largest float to the least
@@ -96,7 +96,7 @@ def _needs_probe(items: Items, conditions: Conditions, kernel: Kernel | None) ->
         return True
     if not conditions.name_items or items.rank_bound == math.inf:
         return conditions.name_items
-    if not len(conditions.include) or not (items.one_off or items.narrowed or items.rank_bound > items.n_items):
+    if not len(conditions.include) or not (items.one_off or items.rows is not None or items.rank_bound > items.n_items):
         return False
     return items.n_items > _QUICKLY_COMPARED or not _stand_apart(items.similarity(None, kernel), conditions.include)
 
@@ -120,7 +120,7 @@ def _resolved(items: Items, conditions: Conditions, kernel: Kernel | None) -> Re
         return Resolution(_halved(kernel, 1), error)
 
     def affordable(rank: int) -> bool:
-        return long_cost(items.n_items - len(conditions.exclude), rank, items.dimension)[0] < _LONG_SECONDS
+        return long_cost(items.n_items - len(conditions.exclude), rank, items.dimension).seconds < _LONG_SECONDS
 
     most = bisect_left(range(_MOST_LONG_PIVOTS), True, key=lambda rank: not affordable(rank))
     if (conditions.places or len(conditions.include)) < most:

@@ -4,7 +4,6 @@ Nothing is read until it is needed, so a cached spectrum is served without touch
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -19,10 +18,12 @@ from dppserve.kernels.matrices import MatrixRepair, repair_cost, repair_matrix
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.memo import Memo, cached_property, forgetful
+from dppserve.samplers.sequential import Factorised
 from dppserve.spectra.decomposition import decompose, decomposition_cost
-from dppserve.spectra.determinants import log_det_similarity, log_dets_spectrum
-from dppserve.spectra.marginal import marginal_spectrum, reweighted, similarity_of_spectrum
+from dppserve.spectra.determinants import log_dets, log_dets_of_spectrum
+from dppserve.spectra.marginal import marginal_spectrum, marginal_triangle, reweighted, similarity_of_spectrum
 from dppserve.spectra.spectrum import Spectrum
+from dppserve.spectra.subsets import Sets
 
 # Up to this many items, a pass over their qualities is quicker than looking its result up in a memo.
 QUICKLY_READ = 4096
@@ -78,11 +79,6 @@ class Items:
         memo = memo if log_factors is None else forgetful
         return type(self)(self.data, self.data_memo, memo, self.kernel, rows, log_factors)
 
-    def take(self, positions: Indices, memo: Memo) -> Self:
-        """Some of these items."""
-        log_factors = None if self.log_factors is None else self.log_factors[positions]
-        return self.of_query(self.rows_at(positions), log_factors, memo)
-
     @property
     def n_items(self) -> int:
         """n."""
@@ -97,11 +93,6 @@ class Items:
     def one_off(self) -> bool:
         """Whether the qualities serve one query, so that a decomposition will not be used again."""
         return self.log_factors is not None
-
-    @property
-    def narrowed(self) -> bool:
-        """Whether the items are a part of the data, so that a decomposition will seldom be used again."""
-        return self.rows is not None
 
     @property
     def rank_bound(self) -> float:
@@ -151,7 +142,7 @@ class Items:
 
     @cached_property
     def live(self) -> Indices | None:
-        """The positions of the items whose quality is above 0; None if that is all of them."""
+        """Those of `Live`."""
 
         def find() -> Live:
             quality = self.data.quality(self.rows)
@@ -185,13 +176,10 @@ class Items:
         """The spectrum of L under `kernel`, with these qualities in place of the items' own."""
         return decompose(self.similarity(None, kernel), log_quality, memo, delicate=delicate)
 
-    def log_dets(self, kernel: Kernel | None, stacks: Sequence[Indices], *, whole_samples: bool) -> list[Floats]:
-        """log det S among each row of each stack. Reads only the items in them."""
-        if not stacks:
-            return []
-        touched, places = np.unique(np.concatenate([sets.ravel() for sets in stacks]), return_inverse=True)
-        similarity, parts = self.similarity(touched, kernel), np.split(places, np.cumsum([s.size for s in stacks]))
-        return [log_det_similarity(similarity, part.reshape(s.shape)) for s, part in zip(stacks, parts, strict=False)]
+    def log_dets(self, kernel: Kernel | None, sets: Sets, *, whole_samples: bool) -> Floats:
+        """log det S among each set. Reads only the items in them."""
+        touched, places = np.unique(sets.items, return_inverse=True)
+        return log_dets(self.similarity(touched, kernel), sets._replace(items=places))
 
 
 class FeatureItems(Items):
@@ -255,7 +243,13 @@ class MarginalItems(MatrixItems):
         return Cost() if self.data_memo.holds("marginal") else decomposition_cost(n, n)
 
     def check(self) -> None:
-        self.of_query(None, None, forgetful).spectrum(None, None)
+        if self.factorised().triangle is None:
+            self.of_query(None, None, forgetful).spectrum(None, None)
+
+    def factorised(self) -> Factorised:
+        """What draws the DPP of K itself with no eigenvalues."""
+        data, items = self.data, np.arange(self.data.n_items)[::-1]
+        return self.data_memo("factor", Factorised, lambda: Factorised.of_dpp(marginal_triangle(data.values), items))
 
     @cached_property
     def own_spectrum(self) -> Spectrum:
@@ -275,8 +269,6 @@ class MarginalItems(MatrixItems):
             return self.own_spectrum
         return reweighted(self.own_spectrum, np.arange(self.n_items) if self.rows is None else self.rows, log_quality)
 
-    def log_dets(self, kernel: Kernel | None, stacks: Sequence[Indices], *, whole_samples: bool) -> list[Floats]:
-        return [
-            log_dets_spectrum(self.own_spectrum, sets, whole_samples=whole_samples)
-            for sets in (stacks if self.rows is None else [self.rows[sets] for sets in stacks])
-        ]
+    def log_dets(self, kernel: Kernel | None, sets: Sets, *, whole_samples: bool) -> Floats:
+        rows = sets if self.rows is None else sets._replace(items=self.rows[sets.items])
+        return log_dets_of_spectrum(self.own_spectrum, rows, whole_samples=whole_samples)

@@ -8,11 +8,10 @@ import numpy as np
 
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import Conditions
-from dppserve.kernels.novelty.stepwise import StepwiseFactor
+from dppserve.kernels.stepwise import StepwiseFactor, log_sum
 from dppserve.laws.items import Items
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.memo import forgetful
-from dppserve.spectra.long import log_sum, pivot_to_size
 
 _MOST_COMPARED, _MOST_PLACED = 300, 100
 _LEAST_NOVELTY = 1e-12
@@ -48,7 +47,7 @@ def _typical_log_novelty(similarity: Similarity, log_weights: Floats, size: floa
         factor.append(item)
     log_weights = np.where(np.isfinite(log_weights) & (log_diagonal > -np.inf), log_weights, -np.inf)
     most = min(_MOST_PLACED, similarity.n_items - 1)
-    pivot_to_size(factor, log_weights + log_diagonal, None if size is None else int(size) - 1, most)
+    factor.fill(log_weights + log_diagonal, None if size is None else int(size) - 1, most)
     log_weights[factor.pivots] = -np.inf
     if (top := log_weights.max(initial=-np.inf)) == -np.inf:
         return 0.0

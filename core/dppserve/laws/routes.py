@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dppserve.laws.items import MarginalItems
 from dppserve.laws.target import Target
 from dppserve.runtime.cost import Cost
-from dppserve.samplers import sequential
-from dppserve.samplers.intermediate import sampler as intermediate
+from dppserve.samplers import intermediate, sequential
 from dppserve.samplers.pinned import sample_conditioned
 from dppserve.samplers.route import Drawn
 from dppserve.samplers.spectral import draw_seconds
-from dppserve.spectra.decomposition import ALWAYS_DENSE, decomposition_cost, low_rank_landmarks
-from dppserve.spectra.factors import search_cost
+from dppserve.spectra.decomposition import ALWAYS_DENSE, decomposition_cost, low_rank_landmarks, search_cost
 
 # Under include or exclude only a decomposition is kept, so lasting items get one if it takes less than this.
 _QUICK_SECONDS = 3.0
@@ -42,14 +41,14 @@ class Route(NamedTuple):
 def _spectral_cost(law: Target, n_samples: int) -> Cost:
     n, rank_bound, _, entry_seconds, *_ = law.outline
     rank = min(n, rank_bound)
-    size = rank / 2 if law.target_size is None else min(law.target_size, rank)
+    size = rank / 2 if (asked := law.conditions.target_size) is None else min(asked, rank)
     reading = n * n * entry_seconds if rank_bound > n else 0.0
     return decomposition_cost(n, rank) + Cost(reading + n_samples * draw_seconds(size, rank))
 
 
 def _draw_spectral(law: Target, n_samples: int, key: int, most_seconds: float) -> Drawn:
     samples, (size, expected_size, include, exclude) = None, law.conditions
-    shares_spectrum = not (law.delicate or law.items.one_off or (len(include) and law.items.is_marginal))
+    shares_spectrum = not (law.resolution.delicate or law.outline.scored or (len(include) and law.items.is_marginal))
     if law.outline.conditioned and expected_size is None and shares_spectrum:
         samples = sample_conditioned(law.whole_spectrum, size, include, exclude, n_samples, key)
     if samples is None:
@@ -65,13 +64,25 @@ def _low_rank_cost(law: Target, n_samples: int) -> Cost | None:
 
 
 def _draw_if_low_rank(law: Target, n_samples: int, key: int, most_seconds: float) -> Drawn | None:
-    if low_rank_landmarks(law.similarity, law.outline.n_items, law.memo) is None:
+    if low_rank_landmarks(lambda: law.similarity, law.outline.n_items, law.memo) is None:
         return None
     return _draw_spectral(law, n_samples, key, most_seconds)
 
 
+def _marginal_cost(law: Target, n_samples: int) -> Cost | None:
+    items = law.items
+    is_plain = items.rows is None and law.conditions.target_size is None and not law.outline.conditioned
+    return Cost() if is_plain and items.n_items >= 16 and items.log_quality() is None else None
+
+
+def _draw_marginal(law: Target, n_samples: int, key: int, most_seconds: float) -> Drawn | None:
+    assert isinstance(law.items, MarginalItems)
+    return sequential.sample(law.items.factorised(), law.outline, n_samples, key, most_seconds)
+
+
 SPECTRAL = Route("spectrum", _spectral_cost, _draw_spectral)
-# The gambles are tried first, in this order, and then the others from the cheapest.
+MARGINAL = Route("marginal", _marginal_cost, _draw_marginal)
+# For features or a matrix. The gambles are tried first, in this order, and then the others from the cheapest.
 ROUTES = (
     Route("independent", intermediate.independent_cost, intermediate.draw_independent, is_a_gamble=True),
     Route("span", _low_rank_cost, _draw_if_low_rank, is_a_gamble=True),
@@ -86,15 +97,15 @@ def sampling_cost(law: Target, n_samples: int) -> Cost:
     route, cost = _routes_for(law, n_samples)[0]
     if route is SPECTRAL:
         return law.spectrum_cost()
-    return Cost() if law.may_hold(route.name) else law.opening_cost() + cost
+    return Cost() if route is MARGINAL or law.may_hold(route.name) else law.opening_cost() + cost
 
 
-def sample_exactly(law: Target, n_samples: int, key: int, *, by_spectrum: bool = False) -> Drawn:
+def sample_exactly(law: Target, n_samples: int, key: int, by_spectrum: bool) -> Drawn:
     """Independent sorted samples, from the first route that serves them."""
     law.require_possible()
-    routes = [] if by_spectrum or law.delicate else _routes_for(law, n_samples)
+    routes = [] if by_spectrum or law.resolution.delicate else _routes_for(law, n_samples)
     for place, (route, _) in enumerate(routes[:-1]):
-        most_seconds = next(cost.seconds for later, cost in routes[place + 1 :] if not later.is_a_gamble)
+        most_seconds = min([cost.seconds for later, cost in routes[place + 1 :] if not later.is_a_gamble])
         if (drawn := route.draw(law, n_samples, key, most_seconds)) is not None:
             return drawn
     return _draw_spectral(law, n_samples, key, math.inf)
@@ -103,22 +114,21 @@ def sample_exactly(law: Target, n_samples: int, key: int, *, by_spectrum: bool =
 def _routes_for(law: Target, n_samples: int) -> list[tuple[Route, Cost]]:
     """The routes to try, with their costs. The last is SPECTRAL, which serves every law."""
     if law.last_routes[0] != n_samples:
-        law.last_routes = n_samples, [(SPECTRAL, Cost())] if _needs_spectrum(law) else _ranked(law, n_samples)
+        law.last_routes = n_samples, [(SPECTRAL, Cost())] if _reuses_spectrum(law) else _ranked(law, n_samples)
     return law.last_routes[1]
 
 
-def _needs_spectrum(law: Target) -> bool:
-    """Whether it has no other form, or one decomposition is likely to serve many later questions."""
+def _reuses_spectrum(law: Target) -> bool:
+    """Whether one decomposition is cheap enough, and likely to serve many later questions."""
     outline, n = law.outline, law.outline.n_items
-    if not outline.lasting or law.items.is_marginal:
-        return law.items.is_marginal
-    if outline.conditioned and outline.expected_size is None and decomposition_cost(n, n).seconds < _QUICK_SECONDS:
-        return True
-    return outline.rank_bound <= n
+    if not outline.lasting or outline.rank_bound <= n:
+        return outline.lasting
+    return outline.conditioned and outline.expected_size is None and decomposition_cost(n, n).seconds < _QUICK_SECONDS
 
 
 def _ranked(law: Target, n_samples: int) -> list[tuple[Route, Cost]]:
-    priced = [(route, cost) for route in ROUTES if (cost := route.cost(law, n_samples)) is not None]
-    sure = sorted((pair for pair in priced if not pair[0].is_a_gamble), key=lambda pair: pair[1].seconds)
-    gambles = [pair for pair in priced if pair[0].is_a_gamble and pair[1].seconds < sure[0][1].seconds / 2]
-    return gambles + sure[: [route for route, _ in sure].index(SPECTRAL) + 1]
+    table = (MARGINAL, SPECTRAL) if law.items.is_marginal else ROUTES
+    priced = [(route, cost) for route in table if (cost := route.cost(law, n_samples)) is not None]
+    least, most = min([cost.seconds for route, cost in priced if not route.is_a_gamble]), priced[-1][1].seconds
+    worth_trying = [pair for pair in priced if pair[1].seconds <= (least / 2 if pair[0].is_a_gamble else most)]
+    return sorted(worth_trying, key=lambda pair: 0.0 if pair[0].is_a_gamble else pair[1].seconds)

@@ -10,15 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels import Kernel
 from dppserve.kernels.conditions import Conditions
-from dppserve.kernels.novelty.stepwise import LONG_ZERO, StepwiseFactor
 from dppserve.kernels.quality_gaps import NarrowedGaps
+from dppserve.kernels.stepwise import LONG_ZERO, StepwiseFactor, log_sum
 from dppserve.laws.items import QUICKLY_READ, Items
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, solve_rows
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.memo import forgetful
-from dppserve.spectra.long import log_sum, pivot_to_size, pivot_to_the_end
 
 # The later places of a larger sample are left to the estimate that each decomposition carries.
 MOST_PIVOTS = 1000
@@ -73,7 +72,7 @@ class Probe:
 
         Under a matrix or the Jaccard kernel there are no more digits to be had, so a novelty that rounds to 0 is 0.
         """
-        factor, log_weights, log_level = self._likely_sample(self.items.similarity(self.positions, kernel), long)
+        factor, log_weights, log_level = self._likely_sample(kernel, long)
         pivots, zero_is_zero = factor.pivots, kernel is None or kernel.type == "jaccard"
         if log_level == -math.inf:  # The pivots ran out.
             return 0.0 if zero_is_zero else math.inf
@@ -87,14 +86,15 @@ class Probe:
 
     def long_rank(self, kernel: Kernel, most: int) -> int:
         """How many pivots a decomposition in 32 digits takes, or `most` if it takes more."""
-        factor, log_weights, log_level = self._likely_sample(self.items.similarity(self.positions, kernel), True)
-        pivot_to_the_end(factor, log_weights, log_level, most)
+        factor, log_weights, log_level = self._likely_sample(kernel, True)
+        factor.exhaust(log_weights, log_level, most)
         return len(factor.pivots)
 
-    def _likely_sample(self, similarity: Similarity, long: bool) -> tuple[StepwiseFactor, Floats, float]:
+    def _likely_sample(self, kernel: Kernel | None, long: bool) -> tuple[StepwiseFactor, Floats, float]:
+        similarity = self.items.similarity(self.positions, kernel)
         factor, log_weights = StepwiseFactor(similarity, long=long), self.log_weights + similarity.log_diagonal()
         if all(factor.append(item) for item in range(self.n_included)):
-            return factor, log_weights, pivot_to_size(factor, log_weights, self.size, MOST_PIVOTS)
+            return factor, log_weights, factor.fill(log_weights, self.size, MOST_PIVOTS)
         return factor, log_weights, -math.inf
 
 

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from dppserve.kernels import Kernel, Similarity
-from dppserve.kernels.novelty.pool import Pool
 from dppserve.laws.dpp import DPP
 from dppserve.runtime.streams import new_stream
-from dppserve.samplers.intermediate import sampler as intermediate
+from dppserve.samplers import intermediate
 from dppserve.samplers.projection import draw_batched
 from dppserve.spectra.eigenvector_choice import select
 from dppserve.spectra.spectrum import Spectrum
@@ -22,7 +21,7 @@ def compile_sampling() -> None:
         DPP.of_features(features, scores=np.arange(150.0) ** 8).sample(3, rng=0)
         DPP.of_features(features[:100], Kernel("gaussian")).law(2).inclusion_probabilities()
         Similarity.of_features(features, Kernel("gaussian")).correlations(np.arange(150), np.arange(150))
-        DPP.of_features(features[:40]).law(2).subset_probabilities([[0, 1]])
+        DPP.of_features(features[:40]).law(2).log_probabilities([[0, 1]])
         DPP.of_matrix(np.eye(2, dtype=dtype), quality=[1.0, 1e-30]).law().log_probabilities([[0]])
         DPP.of_features(features[:40]).sample(2, include=[0], rng=0)
         DPP.of_features(features[:40], scores=np.arange(40.0), diversity=1.0).law(2).inclusion_probabilities([0])
@@ -32,7 +31,6 @@ def compile_sampling() -> None:
         DPP.of_features(features[:5, :1], Kernel("gaussian", 1e4)).sample(3, rng=0)
         target = DPP.of_features(features[:, :3], Kernel("gaussian", 2.0)).law().target
         for size in (2, 20):  # by independent proposals, and by the split
-            pool = Pool.of(target.similarity(), None, (), ())
-            intermediate.sample(target, intermediate.prepare(pool, size), 1, 0, math.inf)
+            intermediate.sample(target, intermediate.prepare(target.pool, size), 1, 0, math.inf)
     stream, chosen = new_stream(0, 0), np.empty(3, np.int64)
     draw_batched(Spectrum.projection(np.eye(2)), chosen[: select(np.ones(2), 2, stream, chosen)], stream)

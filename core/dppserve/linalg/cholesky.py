@@ -1,4 +1,4 @@
-"""Pivoted Cholesky factorisation, which finds a matrix's numerical rank.
+"""Cholesky factors and triangular solves.
 
 SciPy's wrappers of these routines hold the GIL, which would stall every other request, so they are called by address.
 """
@@ -38,12 +38,6 @@ def pivoted_triangle(matrix: Floats, tolerance: float) -> tuple[Floats, Indices]
     return upper.T, order.astype(np.int64) - 1
 
 
-def pivoted_cholesky(matrix: Floats, tolerance: float) -> Floats:
-    """F (n, k) with matrix ≈ F Fᵀ: `pivoted_triangle` with its rows back in their own order."""
-    triangle, order = pivoted_triangle(matrix, tolerance)
-    return np.ascontiguousarray(triangle[np.argsort(order)])
-
-
 def factorise(matrix: Floats) -> bool:
     """Put T, with matrix = T Tᵀ, in the lower triangle of a C-ordered float64 `matrix`. False if there is no such T."""
     if 0 < matrix.size <= _TOO_SMALL_TO_SHARE:  # It holds the GIL for less time than a call by address takes.
@@ -53,12 +47,12 @@ def factorise(matrix: Floats) -> bool:
     return not failure[0]
 
 
-def solve_rows(triangle: Floats, rows: Floats) -> Floats:
-    """rows (n, k) @ T⁻ᵀ for a lower triangle T (k, k). Overwrites `rows`."""
+def solve_rows(triangle: Floats, rows: Floats, *, transposed: bool = True) -> Floats:
+    """rows (n, k) @ T⁻ᵀ for a lower triangle T (k, k), or rows @ T⁻¹ if not `transposed`. Overwrites `rows`."""
     triangle, rows = np.ascontiguousarray(triangle, np.float64), np.ascontiguousarray(rows, np.float64)
-    n, k = rows.shape
+    (n, k), form = rows.shape, b"T" if transposed else b"N"
     if rows.size:
-        call_fortran("blas", "dtrsm", b"L", b"U", b"T", b"N", k, n, np.ones(1), triangle, k, rows, k)
+        call_fortran("blas", "dtrsm", b"L", b"U", form, b"N", k, n, np.ones(1), triangle, k, rows, k)
     return rows
 
 

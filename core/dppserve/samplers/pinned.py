@@ -15,7 +15,7 @@ from dppserve.runtime.blocks import report
 from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.streams import Stream, new_stream, other_key
-from dppserve.samplers.projection import complete_projection, draw_projection
+from dppserve.samplers.projection import draw_projection
 from dppserve.samplers.spectral import BATCHED_FROM, Ensemble, draw_seconds
 from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for, logistic, select
 from dppserve.spectra.spectrum import Spectrum
@@ -99,13 +99,13 @@ def _draw(
     every, needed = np.arange(len(include)), np.empty(len(include), np.int64)
     raised, chosen = chances.copy(), np.empty(len(chances) + 1, np.int64)
     for _ in range(_MOST_TRIALS):
-        draw_projection(span, span_cumulative, every, stream, needed)
+        draw_projection(span, span_cumulative, every, every[:0], stream, needed)
         for j in needed:
             raised[j] = 1.0
         count = select(raised, ANY_SIZE, stream, chosen)
         if size in (ANY_SIZE, count):
             sample = np.empty(count - len(include), np.int64)
-            complete_projection(vectors, cumulative, chosen[:count], include, stream, sample)
+            draw_projection(vectors, cumulative, chosen[:count], include, stream, sample)
             return True, sample
         for j in needed:
             raised[j] = chances[j]

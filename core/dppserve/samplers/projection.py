@@ -79,16 +79,10 @@ def _drop_direction(basis: Floats, count: int, coordinates: Floats, squared: flo
 
 
 @compiled
-def draw_projection(vectors: Floats, cumulative: Floats, columns: Indices, stream: Stream, sample: Indices) -> None:
-    """Write one draw of the projection DPP on vectors[:, columns] into `sample`, in increasing order."""
-    complete_projection(vectors, cumulative, columns, columns[:0], stream, sample)
-
-
-@compiled
-def complete_projection(
+def draw_projection(
     vectors: Floats, cumulative: Floats, columns: Indices, given: Indices, stream: Stream, sample: Indices
 ) -> None:
-    """`draw_projection` for the other items of a sample that holds those `given`."""
+    """Write into `sample`, sorted, a draw of the projection DPP on vectors[:, columns], less the items `given`."""
     size = len(columns)
     basis, row, coordinates = np.zeros((size, size)), np.empty(size), np.empty(size)
     for k in range(size):
@@ -102,16 +96,14 @@ def complete_projection(
             row[k] = vectors[item, columns[k]]
             leverage += row[k] * row[k]
         residual = _project(basis, left, row, coordinates)
-        if taken < 0:
-            _drop_direction(basis, left, coordinates, residual, row)
-            taken += 1
-        elif residual > max(uniform(stream), _LEAST_SHARE) * leverage:
+        if taken < 0 or residual > max(uniform(stream), _LEAST_SHARE) * leverage:
             _drop_direction(basis, left, coordinates, residual, row)
             place = taken
-            while place and sample[place - 1] > item:
+            while place > 0 and sample[place - 1] > item:
                 sample[place] = sample[place - 1]
                 place -= 1
-            sample[place] = item
+            if taken >= 0:
+                sample[place] = item
             taken += 1
 
 
@@ -125,7 +117,7 @@ def draw_many(
     for index in range(start, stop):
         stream = new_stream(key, index)
         count = select(chances, size, stream, chosen)
-        draw_projection(vectors, cumulative, chosen[:count], stream, items[end:])
+        draw_projection(vectors, cumulative, chosen[:count], chosen[:0], stream, items[end:])
         end += count
         ends[index - start] = end
     return items, ends

@@ -18,18 +18,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.kernels import Similarity, entries
-from dppserve.kernels.entries import Form
-from dppserve.kernels.novelty.pool import draw_index
+from dppserve.kernels import Similarity
+from dppserve.kernels.conditions import NO_ITEMS
+from dppserve.kernels.entries import LINEAR, Form, dot
+from dppserve.kernels.stepwise import append_row
 from dppserve.linalg.cholesky import factorise, pivoted_triangle
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiling import compiled, lean_vectorised
+from dppserve.runtime.compiling import compiled, lean_vectorised, vectorised
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.streams import Stream, new_stream, uniform
 from dppserve.runtime.threads import one_blas_thread
-from dppserve.samplers.route import ADVICE, Drawable, Drawn, Outline, Preparation
-from dppserve.spectra.determinants import novelties
+from dppserve.samplers.route import ADVICE, Drawable, Drawn, Outline, Preparation, draw_index
 from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for
 
 # With fewer items a decomposition is as quick.
@@ -59,8 +59,15 @@ class Factorised(Preparation):
     size: float = 0.0
     log_scale: float = math.nan
 
+    @classmethod
+    def of_dpp(cls, triangle: Floats | None, items: Indices) -> "Factorised":
+        """For the DPP itself, which has no tail."""
+        squares = np.ones(0) if triangle is None else np.maximum(triangle.diagonal() ** 2, 1.0)
+        return cls(triangle, frozen(items), frozen(np.log(squares).cumsum()), float((1 - 1 / squares).sum()))
 
-_UNFIT = Factorised(None, np.empty(0, np.int64), np.empty(0))
+
+_UNFIT = Factorised(None, NO_ITEMS, np.empty(0))
+_NO_FORM = Form(LINEAR, frozen(np.empty((0, 0))), NO_ITEMS, 0.0)
 
 
 def cost(law: Drawable, n_samples: int) -> Cost | None:
@@ -74,7 +81,7 @@ def cost(law: Drawable, n_samples: int) -> Cost | None:
     if outline.lasting and (outline.conditioned or _is_slow_to_reuse(outline, n, typical)):
         return None
     head = n
-    if _may_have_tail(outline, n) and (log_quality := law.conditioned_log_quality) is not None:
+    if _may_have_tail(outline, n) and (log_quality := law.log_quality) is not None:
         falling = np.sort(2 * log_quality[log_quality > -np.inf])[::-1]
         if len(falling) > size:
             head = _head_size(outline, falling + _first_log_scale(falling, size) + 1, n_samples)
@@ -84,43 +91,42 @@ def cost(law: Drawable, n_samples: int) -> Cost | None:
 
 def draw(law: Drawable, n_samples: int, key: int, most_seconds: float) -> Drawn | None:
     """None if the factor is unfit, or the draws would take more than `most_seconds`."""
-    outline, similarity = law.outline, law.similarity()
-    # With a tail, the best head depends on the number of samples.
-    name = f"cholesky/{n_samples}" if outline.scored else "cholesky"
-    found = law.prepared(name, Factorised, lambda: factorised(law, similarity, n_samples, most_seconds))
+    found = law.prepared("cholesky", Factorised, lambda: _factorised(law, n_samples, most_seconds))
+    law.note(*law.similarity.notes)
+    return sample(found, law.outline, n_samples, key, most_seconds, law.similarity.form)
+
+
+def sample(
+    found: Factorised, outline: Outline, n_samples: int, key: int, most_seconds: float, form: Form = _NO_FORM
+) -> Drawn | None:
+    """`draw`, given the factor. `form` is read only for items of the tail."""
     if found.triangle is None:
         return None
-    seconds = _sample_seconds(outline, len(found.triangle), found.size)
-    if n_samples * seconds > most_seconds or (
-        outline.lasting and _is_slow_to_reuse(outline, len(found.triangle), found.size)
-    ):
+    head, size = len(found.triangle), found.size
+    room = head if outline.n_free == ANY_SIZE else outline.n_free + 1
+    seconds = _sample_seconds(outline, head, size)
+    if n_samples * seconds > most_seconds or (outline.lasting and _is_slow_to_reuse(outline, head, size)):
         return None
-    announce("Drawing these samples", Cost(n_samples * seconds, 24 * found.size * (found.size + n_samples)), ADVICE)
-    room = len(found.triangle) if outline.n_free == ANY_SIZE else outline.n_free + 1
-    arguments = similarity.form, found.triangle, found.clocks, found.items, outline.n_free, room, key
+    announce("Drawing these samples", Cost(n_samples * seconds, 24 * size * (size + n_samples)), ADVICE)
+    arguments = form, found.triangle, found.clocks, found.items, outline.n_free, room, key
     samples, stride = list[Indices](), math.ceil(_STRIDE_SECONDS / seconds)
     for start in range(0, n_samples, stride):
         report("samples", start, n_samples)
         drawn, sizes = _draw(*arguments, start, min(start + stride, n_samples))
         if sizes[-1] < 0:
             return None
-        samples += [np.sort(row[:size]) for row, size in zip(drawn, sizes.tolist(), strict=True)]
-    law.note(*similarity.notes)
+        samples += [np.sort(drawn[row, :count]) for row, count in enumerate(sizes.tolist())]
     return Drawn(samples, "cholesky")
 
 
-def factorised(law: Drawable, similarity: Similarity, n_samples: int, most_seconds: float) -> Factorised:
-    """The factor for this law, the same every time."""
-    outline, log_quality, log_weights = law.outline, law.conditioned_log_quality, similarity.log_diagonal()
-    if log_quality is not None:
-        log_weights += 2 * log_quality
-    log_weights[law.include] = np.inf
-    items = (-log_weights).argsort(kind="stable")[: np.count_nonzero(log_weights > -np.inf)]
-    falling = log_weights[items[outline.n_included :]]
-    if len(falling) <= max(outline.n_free, 0):
+def _factorised(law: Drawable, n_samples: int, most_seconds: float) -> Factorised:
+    pool, size = law.pool, law.outline.n_free
+    items = (-pool.log_weights).argsort(kind="stable")[: np.count_nonzero(pool.log_weights > -np.inf)]
+    if len(items) <= max(size, 0):
         return _UNFIT
-    log_scale = 0.0 if outline.n_free == ANY_SIZE else _first_log_scale(falling, outline.n_free)
-    return _search(outline, similarity, items, falling, log_scale, n_samples, most_seconds)
+    falling, items = pool.log_weights[items], frozen(np.concatenate([pool.included, items]))
+    log_scale = 0.0 if size == ANY_SIZE else _first_log_scale(falling, size)
+    return _search(law.outline, pool.similarity, items, falling, log_scale, n_samples, most_seconds)
 
 
 def _search(
@@ -153,18 +159,17 @@ def _search(
             with one_blas_thread() if head > 48 else nullcontext():  # Idle threads would spin during the next step.
                 matrix = similarity.correlations(rows, rows)
         report("factorising", len(tried), _MOST_SCALES)
-        log_weights = np.minimum(falling + log_scale, _LOG_HEAVIEST)
-        diagonal = _weigh(matrix, log_weights, fixed)
-        if not factorise(matrix) or not len(clocks := _clocks(matrix, diagonal, log_weights, fixed)):
+        diagonal = _weigh(matrix, falling, log_scale, fixed)
+        if not factorise(matrix) or not len(clocks := _clocks(matrix, diagonal, falling, log_scale, fixed)):
             break
-        triangle, items, clocks = frozen(matrix[fixed:, fixed:]), frozen(items), frozen(clocks)
+        triangle, clocks = frozen(matrix[fixed:, fixed:]), frozen(clocks)
         if size == ANY_SIZE:
-            return Factorised(triangle, items, clocks, float(-np.expm1(-np.diff(clocks, prepend=0.0)).sum()))
+            return Factorised.of_dpp(triangle, items)
         pilots = triangle, clocks[:head], items[fixed : fixed + head], ANY_SIZE, 3 * size + 10, 0, -5 - head // 20, 0
         sizes = _draw(similarity.form, *pilots)[1].tolist()
         mean = sum(sizes) / len(sizes)
         deviation = math.dist(sizes, [mean] * len(sizes)) / math.sqrt(len(sizes))
-        from_tail = float(clocks[-1] - clocks[head - 1]) / 3  # roughly the share of the tail's proposals that is kept
+        from_tail = (clocks.item(-1) - clocks.item(head - 1)) / 3  # About a third of its proposals are kept.
         tried.append((log_scale, mean + from_tail))
         log_scale = _next_log_scale(tried, size)
         if abs(mean + from_tail - size) <= 1.3 * deviation + from_tail + 0.1:
@@ -195,7 +200,7 @@ def _thinned_log_scale(
     size, fixed = outline.n_free, outline.n_included
     stride = len(falling) // (100 + 6 * size)
     few = np.r_[: 2 * size, 2 * size : len(falling) : stride]
-    items, weights = items[np.r_[:fixed, fixed + few]], falling[few] + math.log(stride) * (few >= 2 * size)
+    items, weights = frozen(items[np.r_[:fixed, fixed + few]]), falling[few] + math.log(stride) * (few >= 2 * size)
     if len(falling) > 600:
         rank = pivoted_triangle(similarity.correlations(items, items), 1e-9)[0].shape[1]
         if rank < min(len(items) // 2, 100):
@@ -223,9 +228,8 @@ def _head_size(outline: Outline, log_weights: Floats, n_samples: int) -> int:
         proposed = float(tails[head]) if head < n else 0.0
         if proposed < 8:
             checking = size * size * (2e-8 + 2e-10 * outline.dimension)
-            seconds = factorising + n_samples * (_sample_seconds(outline, head, size) + checking) * math.exp(
-                0.7 * proposed
-            )
+            drawing = n_samples * (_sample_seconds(outline, head, size) + checking)
+            seconds = factorising + drawing * math.exp(0.7 * proposed)
             least, best = min((least, best), (seconds, min(head, n)))
         if head >= n:
             break
@@ -249,7 +253,7 @@ def _sample_seconds(outline: Outline, head: int, size: float) -> float:
 
 
 @compiled
-def _weigh(matrix: Floats, log_weights: Floats, n_included: int) -> Floats:
+def _weigh(matrix: Floats, log_weights: Floats, log_scale: float, n_included: int) -> Floats:
     """Fill the lower triangle with I + αL, from the correlations in the upper triangle, and return its diagonal.
 
     Included items come first and get no I, which leaves the others their Schur complement.
@@ -257,7 +261,7 @@ def _weigh(matrix: Floats, log_weights: Floats, n_included: int) -> Floats:
     n = len(matrix)
     roots, diagonal = np.ones(n), np.ones(n)
     for i in range(n_included, n):
-        roots[i] = math.exp(log_weights[i - n_included] / 2)
+        roots[i] = math.exp(min(log_weights[i - n_included] + log_scale, _LOG_HEAVIEST) / 2)
         diagonal[i] += roots[i] * roots[i]
     for left in range(0, n, _TILE):
         for i in range(left, n):
@@ -269,7 +273,7 @@ def _weigh(matrix: Floats, log_weights: Floats, n_included: int) -> Floats:
 
 
 @compiled
-def _clocks(factor: Floats, diagonal: Floats, log_weights: Floats, n_included: int) -> Floats:
+def _clocks(factor: Floats, diagonal: Floats, log_weights: Floats, log_scale: float, n_included: int) -> Floats:
     """`Factorised.clocks`, or none if the pivots have cancelled too many digits."""
     clocks, total, among_included, cancelled = np.empty(len(log_weights)), 0.0, 1.0, 0.0
     for i in range(n_included):
@@ -280,12 +284,12 @@ def _clocks(factor: Floats, diagonal: Floats, log_weights: Floats, n_included: i
             cancelled += diagonal[i] / factor[i, i] ** 2
             total += max(2.0 * math.log(factor[i, i]), 0.0)
         else:
-            total += math.log1p(math.exp(log_weights[k]))
+            total += math.log1p(math.exp(min(log_weights[k] + log_scale, _LOG_HEAVIEST)))
         clocks[k] = total
     return clocks if among_included * cancelled < _MOST_CANCELLED else clocks[:0]
 
 
-@compiled
+@vectorised
 def _draw(
     form: Form, triangle: Floats, clocks: Floats, items: Indices, size: int, room: int, key: int, start: int, stop: int
 ) -> tuple[Indices, Indices]:
@@ -307,9 +311,11 @@ def _draw(
                 sample[a] = items[a if a < fixed else fixed + members[count - 1 - (a - fixed)]]
             sizes[index - start], kept = fixed + count, 1.0
             if from_tail:
-                chosen = sample[: fixed + count]
-                for novelty in novelties(entries.correlations(form, chosen, chosen))[-from_tail:]:
-                    kept *= novelty
+                lengths, lower = np.empty(fixed + count), np.empty((fixed + count, fixed + count))
+                for a in range(fixed + count):
+                    novelty = append_row(form, sample, lengths, lower, a, 0, 0.0)
+                    if a >= fixed + count - from_tail or not novelty:
+                        kept *= novelty
             if uniform(stream) < kept:
                 break
         else:
@@ -388,11 +394,11 @@ def _add_columns(
             row[j] = source[j]
     for a in range(len(chosen)):
         row, old = block[a, :width], pivots[a]
-        new = pivots[a] = old + entries.dot(row, row)
+        new = pivots[a] = old + dot(row, row)
         root = math.sqrt(old * new)
         for b in range(a + 1, len(chosen)):
             other = block[b, :width]
-            product = old * upper[a, b] + entries.dot(row, other)
+            product = old * upper[a, b] + dot(row, other)
             share = (product + root * upper[a, b]) / (new + root)
             upper[a, b] = product / new
             for j in range(width):

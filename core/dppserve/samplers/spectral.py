@@ -1,11 +1,14 @@
 """The DPP or m-DPP of a spectrum: samples and exact probabilities."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from dppserve.errors import ImpossibleConditionError, InvalidInputError, RankError
+from dppserve.kernels.conditions import NO_ITEMS
 from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
 from dppserve.runtime.cost import Cost, announce
@@ -13,7 +16,7 @@ from dppserve.runtime.memo import cached_property
 from dppserve.runtime.streams import key_of, new_stream
 from dppserve.samplers.projection import draw_batched, draw_many
 from dppserve.spectra.conditioning import conditioned
-from dppserve.spectra.determinants import log_det_spectrum, log_dets_spectrum, weighted_determinants
+from dppserve.spectra.determinants import log_dets_of_spectrum, weighted_determinants
 from dppserve.spectra.eigenvector_choice import (
     ANY_SIZE,
     fixed_size_chances,
@@ -23,11 +26,12 @@ from dppserve.spectra.eigenvector_choice import (
     select,
 )
 from dppserve.spectra.spectrum import Spectrum
-from dppserve.spectra.subsets import in_pieces, stacks_of
+from dppserve.spectra.subsets import Sets, Subsets
 
 BATCHED_FROM = 160
 _BLOCK_SECONDS = 0.02
-_NO_ITEMS = np.empty(0, np.int64)
+# A smaller probability may be all that rounding leaves of an impossible set.
+_DOUBTFUL = 1e-24
 
 
 def draw_seconds(size: float, rank: float) -> float:
@@ -103,55 +107,59 @@ class Ensemble:
             probabilities = np.square(self.spectrum.rows(items)) @ self._eigenvector_chances
         return np.minimum(probabilities, 1.0, out=probabilities)
 
-    def subset_probabilities(self, subsets: Sequence[Indices]) -> Floats:
+    def subset_probabilities(self, subsets: Subsets) -> Floats:
         """P(S ⊆ X) for each subset S, in O(r |S|²), times √m for an m-DPP."""
-        result = np.empty(len(subsets))
-        for stack in stacks_of(subsets, self.spectrum.n_items):
-            result[stack.numbers] = self.stack_probabilities(stack.items)
-        return result
+        log_dets = partial(log_dets_of_spectrum, self.spectrum, whole_samples=False)
+        return self.probabilities_of(Sets.of(subsets, self.spectrum.n_items), log_dets)
 
-    def stack_probabilities(self, sets: Indices, log_dets: Floats | None = None) -> Floats:
-        """`subset_probabilities` of the rows of `sets`, with their log det L_S if known better than by the spectrum."""
-        size, rank = sets.shape[1], self.spectrum.rank
-        if size > (rank if self.size is None else self.size):
-            return np.zeros(len(sets))
-        possible = np.full(len(sets), True) if log_dets is None else log_dets > -np.inf
-        if size < 2:
-            return np.asarray(self.inclusion_probabilities(sets.ravel()).reshape(sets.shape).prod(axis=1) * possible)
-        points = len(self._circle[0])
-        seconds = len(sets) * size**2 * (5e-9 * rank + points * (4e-8 + 1e-10 * rank + 5e-10 * size))
-        announce("Taking the determinants", Cost(seconds + 3e-8 * points * rank, 2 * BLOCK_BYTES + 64 * points * rank))
-        pieces = in_pieces(sets, size**2 * (rank + 2 * points))
-        probabilities = np.concatenate([self._resolved_probabilities(piece) for piece in pieces]) * possible
-        tiny = np.flatnonzero(possible & (probabilities == 0)).tolist()
-        each = 1e-4 if self.size is None else 5e-4 + rank**2 * (2e-7 + 5e-10 * rank)
-        announce("Finding the smallest probabilities", Cost(len(tiny) * each))
-        for row in tiny:
-            report("probabilities", row, len(sets))
-            probabilities[row] = self._tiny_probability(sets[row], None if log_dets is None else log_dets[row])
+    def probabilities_of(self, sets: Sets, log_dets: Callable[[Sets], Floats]) -> Floats:
+        """`subset_probabilities`, given a way to log det L_S, which only the least likely sets need."""
+        sizes, most = sets.sums(), self.spectrum.rank if self.size is None else self.size
+        probabilities = (sizes == 0).astype(np.float64)
+        for numbers, stack in sets.stacks():
+            if stack.shape[1] <= most:
+                probabilities[numbers] = self._resolved_probabilities(stack)
+        if (doubtful := (probabilities < _DOUBTFUL) & (sizes <= most)).any():
+            few = sets.only(doubtful)
+            probabilities[doubtful] = self._tiny_probabilities(few, log_dets(few), probabilities[doubtful])
         return np.minimum(probabilities, 1.0)
 
     def _resolved_probabilities(self, sets: Indices) -> Floats:
-        """By determinants of the marginal kernel; 0 where those cancel too many digits."""
-        rows = self.spectrum.rows(sets.ravel()).reshape(*sets.shape, -1)
-        weights, eigenvalues = self._circle
-        with np.errstate(divide="ignore", invalid="ignore"):
-            probabilities = (weighted_determinants(rows, eigenvalues) @ weights).real
-        return np.where(probabilities > 1e-7 * (np.square(rows) @ self._chances).prod(axis=1), probabilities, 0.0)
+        """For the rows of `sets`, by determinants of the marginal kernel; 0 where those cancel too many digits."""
+        if (size := sets.shape[1]) == 1:
+            return self.inclusion_probabilities(sets.ravel())
+        (weights, eigenvalues), result = self._circle, np.empty(len(sets))
+        points, rank = eigenvalues.shape
+        seconds = len(sets) * size**2 * (3e-9 * rank + points * (1e-8 + 1e-10 * rank + 5e-10 * size))
+        announce("Taking the determinants", Cost(seconds + 3e-8 * points * rank, 2 * BLOCK_BYTES + 64 * points * rank))
+        for start in range(0, len(sets), step := max(1, BLOCK_BYTES // (8 * size * (2 * rank + size * points)))):
+            report("probabilities", start, len(sets))
+            rows = self.spectrum.rows(sets[start : start + step].T.ravel()).reshape(size, -1, rank)
+            with np.errstate(all="ignore"):
+                found = (weighted_determinants(rows, eigenvalues) @ weights).real
+            result[start : start + step] = np.where(
+                found > 1e-7 * (rows * rows @ self._chances).prod(axis=0), found, 0.0
+            )
+        return result
 
-    def _tiny_probability(self, subset: Indices, log_det: float | None) -> float:
-        if self.size is None:
-            triangle = np.linalg.qr((self.spectrum.rows(subset) * np.sqrt(self._chances)).T, mode="r")
-            return float(np.prod(np.diagonal(triangle) ** 2))
-        # P(S ⊆ X) = det L_S e_{m-|S|}(L given S) / e_m(L), in O(r³).
-        log_det = log_det_spectrum(self.spectrum, subset, whole_sample=False) if log_det is None else log_det
-        try:
-            rest = conditioned(self.spectrum, subset, _NO_ITEMS) if log_det > -math.inf else None
-        except ImpossibleConditionError:
-            rest = None
-        if rest is None or rest.n_certain > self.size - len(subset):
-            return 0.0
-        return math.exp(log_det + log_elementary(rest.log_values, self.size - len(subset)) - self._log_normaliser)
+    def _tiny_probabilities(self, sets: Sets, log_dets: Floats, found: Floats) -> Floats:
+        """Those `found`, with 0 for impossible sets, and a slower way for possible ones that came out as 0."""
+        rank, found = self.spectrum.rank, found * (log_dets > -np.inf)
+        unresolved = np.flatnonzero((log_dets > -np.inf) & (found == 0) & (sets.sums() > 1)).tolist()
+        each = 1e-4 if self.size is None else 5e-4 + rank**2 * (2e-7 + 5e-10 * rank)
+        announce("Finding the smallest probabilities", Cost(len(unresolved) * each))
+        for number in unresolved:
+            report("probabilities", number, sets.n_sets)
+            subset = sets.at(number)
+            if self.size is None:
+                triangle = np.linalg.qr((self.spectrum.rows(subset) * np.sqrt(self._chances)).T, mode="r")
+                found[number] = np.prod(np.diagonal(triangle) ** 2)
+                continue
+            with suppress(ImpossibleConditionError):  # P(S ⊆ X) = det L_S e_{m-|S|}(L given S) / e_m(L), in O(r³).
+                rest, places = conditioned(self.spectrum, subset, NO_ITEMS), self.size - len(subset)
+                log_chance = log_dets[number] + log_elementary(rest.log_values, places) - self._log_normaliser
+                found[number] = math.exp(log_chance) if rest.n_certain <= places else 0.0
+        return found
 
     @cached_property
     def _circle(self) -> tuple[np.ndarray, np.ndarray]:
@@ -165,10 +173,11 @@ class Ensemble:
             return np.ones(1), chances[None]
         points = min(self.spectrum.rank + 1, 14 + int(math.sqrt(170 + 80 * chances @ (1 - chances)))) | 1
         z = np.exp(2j * np.pi * np.arange(points // 2 + 1) / points)  # the other half are their conjugates
-        factors = 1 - chances + chances * z[:, None]
+        turned = chances * z[:, None]
+        factors = turned + (1 - chances)
         weights = factors.prod(axis=1) * z**-self.size
         weights[1:] *= 2
-        return weights / weights.real.sum(), chances * z[:, None] / factors
+        return weights / weights.real.sum(), turned / factors
 
     @cached_property
     def _log_normaliser(self) -> float:
@@ -176,19 +185,15 @@ class Ensemble:
             return log_elementary(self.spectrum.log_values, self.size)
         return float(np.logaddexp(0, self.spectrum.log_values + self.log_scale).sum())
 
-    def log_probabilities_from(self, log_dets: Floats, size: int) -> Floats:
-        """log P(X) for sets of `size` items with these log det L_X."""
-        if self.size is not None and size != self.size:
-            return np.full(len(log_dets), -np.inf)
-        return np.minimum(log_dets + (size * self.log_scale if self.size is None else 0.0) - self._log_normaliser, 0.0)
+    def log_probabilities_from(self, log_dets: Floats, sizes: Indices) -> Floats:
+        """log P(X) for sets with these log det L_X and `sizes`."""
+        log_factors = sizes * self.log_scale if self.size is None else np.where(sizes == self.size, 0.0, -np.inf)
+        return np.minimum(log_dets + log_factors - self._log_normaliser, 0.0)
 
-    def log_probabilities(self, subsets: Sequence[Indices]) -> Floats:
+    def log_probabilities(self, subsets: Subsets) -> Floats:
         """log P(X = S) for each subset S; -inf if it is impossible."""
-        result = np.empty(len(subsets))
-        for numbers, sets, _ in stacks_of(subsets, self.spectrum.n_items):
-            log_dets = log_dets_spectrum(self.spectrum, sets)
-            result[numbers] = self.log_probabilities_from(log_dets, sets.shape[1])
-        return result
+        sets = Sets.of(subsets, self.spectrum.n_items)
+        return self.log_probabilities_from(log_dets_of_spectrum(self.spectrum, sets, whole_samples=True), sets.sums())
 
 
 def _sample_block(

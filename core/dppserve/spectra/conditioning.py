@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from dppserve.errors import ImpossibleConditionError
-from dppserve.linalg.graded import ROUNDING, eliminate, graded_svd
+from dppserve.linalg.graded import ROUNDING, graded_svd
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.cost import DENSE_SECONDS, Cost, announce
-from dppserve.spectra.factors import Factor
 from dppserve.spectra.spectrum import Spectrum, make_ties_canonical
+from dppserve.spectra.tall import Factor
 
 # If excluded items hold more of some direction than this, what the others hold is better computed afresh.
 _MOST_EXCLUDED = 0.9
@@ -19,18 +19,12 @@ _LIKE_SCALES = math.log(1e3)
 _WIDEST_SPECTRUM = 1000.0
 
 
-def can_include(spectrum: Spectrum, include: Indices) -> bool:
-    """Whether `conditioned` can include these items accurately: their rows of U must not have underflowed."""
-    if not len(include):
-        return True
-    return bool(
-        np.abs(spectrum.rows(include)).max(axis=1, initial=0.0).min() >= 1e-100
-        and np.ptp(spectrum.log_values) <= _WIDEST_SPECTRUM
-    )
-
-
-def can_exclude(spectrum: Spectrum, exclude: Indices) -> bool:
-    """Whether `conditioned` can remove these items accurately."""
+def can_condition(spectrum: Spectrum, include: Indices, exclude: Indices) -> bool:
+    """Whether `conditioned` is accurate: no included row of U has underflowed, and no direction is mostly excluded."""
+    if len(include):
+        faintest = np.abs(spectrum.rows(include)).max(axis=1, initial=0.0).min()
+        if faintest < 1e-100 or np.ptp(spectrum.log_values) > _WIDEST_SPECTRUM:
+            return False
     if not len(exclude):
         return True
     count, rank = len(exclude), spectrum.rank
@@ -45,13 +39,13 @@ def can_exclude(spectrum: Spectrum, exclude: Indices) -> bool:
 def conditioned(spectrum: Spectrum, include: Indices, exclude: Indices) -> Spectrum:
     """The spectrum of the other items' L, given that `include` are in the sample and `exclude` are not. Exact.
 
-    That L is the Schur complement on `include`, less the rows and columns of `exclude`, for which `can_exclude` holds.
+    That L is the Schur complement on `include`, less the rows and columns of `exclude`.
     """
     if not len(include) and not len(exclude):
         return spectrum
     rank, count = spectrum.rank, len(include)
     seconds = 5e-4 + rank**2 * (3e-7 + 5e-10 * rank) + count * (3e-5 + 5e-9 * count * rank)
-    seconds += len(exclude) * rank * (1e-8 + 4 * DENSE_SECONDS * rank)  # with `can_exclude`
+    seconds += len(exclude) * rank * (1e-8 + 4 * DENSE_SECONDS * rank)  # with `can_condition`
     announce("Conditioning on include and exclude", Cost(seconds, 80 * rank**2))
     basis: Floats = np.eye(spectrum.rank)
     log_scales: Floats = spectrum.log_values / 2
@@ -79,8 +73,7 @@ def _on_one_scale(free: Floats, log_scales: Floats) -> tuple[Floats, Floats]:
     """A well-conditioned X (r, k) and log d (k,), with X d² Xᵀ = D N Nᵀ D for N = `free` and D = exp(log_scales)."""
     if log_scales[0] - log_scales[-1] < _LIKE_SCALES:
         return free * np.exp(log_scales - log_scales[0])[:, None], np.full(free.shape[1], log_scales[0])
-    factor, whole = Factor.of_rows(free, log_scales), (0, len(free))
-    return eliminate(factor.directions(*whole), factor.log_weights(*whole))[:2]
+    return Factor.of_rows(free, log_scales).eliminated()[:2]
 
 
 def _free_directions(rows: Floats, log_scales: Floats) -> tuple[Floats, Indices]:

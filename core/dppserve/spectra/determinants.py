@@ -4,167 +4,106 @@ import math
 
 import numpy as np
 
-from dppserve.kernels import Similarity
-from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, LINEAR, MATRIX, POLYNOMIAL, TINY
-from dppserve.linalg.cholesky import NUMERICAL_ZERO, pivoted_triangle
-from dppserve.linalg.graded import eliminate
+from dppserve.kernels import Similarity, entries
+from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, Form, numbers_read
+from dppserve.kernels.stepwise import StepwiseFactor, append_row
+from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiling import compiled, inlined_strictly
+from dppserve.runtime.compiling import vectorised
 from dppserve.runtime.cost import Cost, announce
-from dppserve.spectra.factors import Factor, explicit_form, explicit_width
-from dppserve.spectra.long import long_log_det
 from dppserve.spectra.spectrum import CERTAIN, Spectrum
-from dppserve.spectra.subsets import in_pieces
+from dppserve.spectra.subsets import Sets
+from dppserve.spectra.tall import Factor, explicit_form, explicit_width
 
 # Below this novelty a Cholesky factorisation in floats has lost half its digits.
 _SQUARING_REACH = 1e-7
-# Up to this many items, all of a subset's kernels come from one matrix product.
-_FEW_ITEMS = 12
+# Larger sets are quicker one at a time, by LAPACK.
+_SMALL_SET, _SMALL_COMPLEX_SET = 40, 12
 
 
-@compiled
-def novelties(correlations: Floats) -> Floats:
-    """det C[:k+1, :k+1] / det C[:k, :k] for each k; 0 from the first item that adds nothing. Overwrites C."""
-    result = np.zeros(len(correlations))
-    for k in range(len(correlations)):
-        row = correlations[k]
-        if not row[k] > NUMERICAL_ZERO:
-            break
-        result[k] = row[k]
-        for i in range(k + 1, len(correlations)):
-            target, source, share = correlations[i, i:], row[i:], row[i] / row[k]
-            for j in range(len(target)):
-                target[j] -= share * source[j]
+def log_dets(similarity: Similarity, sets: Sets) -> Floats:
+    """log det S among each set, in O(m² (d + m)) for m items."""
+    form, sizes, width = similarity.form, sets.sums(), numbers_read(similarity.form)
+    largest = int(sizes.max(initial=0))
+    seconds = 1e-6 * len(sizes) + float(sizes @ sizes) * (1e-8 + 1e-10 * (largest + width))
+    announce("Taking the determinants", Cost(seconds, 8 * largest * (3 * largest + width) + 48 * len(sets.items)))
+    result = _small_log_dets(form, frozen(sets.items), sizes)
+    for number in np.isnan(result).nonzero()[0].tolist():
+        report("probabilities", number, len(sizes))
+        part, size = similarity.take(sets.at(number)), sizes[number]
+        matrix = part.correlations(everything := np.arange(size), everything)
+        if factorise(matrix) and matrix.diagonal().min() ** 2 > _SQUARING_REACH:
+            result[number] = 2 * np.log(matrix.diagonal()).sum() + part.log_diagonal().sum()
+        else:
+            seconds = 2e-4 + size**2 * (2e-7 + 2e-9 * size + 1e-8 * width)
+            announce("Taking the determinants again", Cost(seconds, 32 * size * (size + width)))
+            result[number] = _delicate_log_det(part)
     return result
 
 
-@compiled
-def _stacked_novelties(blocks: Floats) -> Floats:
-    result = np.empty(blocks.shape[:2])
-    for k in range(len(blocks)):
-        for a, novelty in enumerate(novelties(blocks[k])):
-            result[k, a] = novelty
+@vectorised
+def _small_log_dets(form: Form, items: Indices, sizes: Indices) -> Floats:
+    """For sets of these `sizes`, whose `items` lie end to end. NaN for one that is large or nearly dependent."""
+    result, lengths, lower = np.empty(len(sizes)), np.empty(_SMALL_SET), np.empty((_SMALL_SET, _SMALL_SET))
+    for number, size in enumerate(sizes):
+        total = 0.0 if size <= _SMALL_SET else np.nan
+        for k in range(size if size <= _SMALL_SET else 0):
+            novelty = append_row(form, items, lengths, lower, k, 0, _SQUARING_REACH)
+            total += math.log(novelty) + entries.log_diagonal(form, lengths[k]) if novelty else np.nan
+        result[number], items = total, items[size:]
     return result
 
 
-def log_det_similarity(similarity: Similarity, sets: Indices) -> Floats:
-    """log det S among each row of `sets` (k, m), in O(m² (d + m)) each."""
-    (count, size), width = sets.shape, 1 if similarity.form.kind == MATRIX else similarity.form.data.shape[1]
-    seconds = count * (1e-6 + size**2 * (1e-8 + 1e-10 * (size + width)))
-    announce("Taking the determinants", Cost(seconds, 8 * size * (3 * size + width + 6 * count)))
-    pieces = in_pieces(sets, size**2)
-    shares = np.concatenate([_stacked_novelties(similarity.correlations_among(piece)) for piece in pieces])
-    with np.errstate(divide="ignore"):
-        log_dets = np.log(shares).sum(axis=1)
-    if similarity.form.kind in (LINEAR, POLYNOMIAL, MATRIX):  # The others have a unit diagonal.
-        log_dets += similarity.take(sets.ravel()).log_diagonal().reshape(sets.shape).sum(axis=1)
-    delicate = np.flatnonzero(shares.min(axis=1, initial=1.0) < _SQUARING_REACH)
-    if len(delicate):  # In 32 digits, or from the explicit features.
-        each = 2e-4 + size**2 * (2e-7 + 2e-9 * size + 1e-8 * width)
-        announce("Taking the determinants again", Cost(len(delicate) * each, 32 * size * (size + width)))
-    for done, row in enumerate(delicate):
-        report("probabilities", done, len(delicate))
-        log_dets[row] = _log_det_pivoted(similarity.take(sets[row]))
-    return np.asarray(log_dets)
-
-
-def _log_det_pivoted(part: Similarity) -> float:
+def _delicate_log_det(part: Similarity) -> float:
+    """With pivoting; and in 32 digits or from the explicit features, if the kernel has either."""
     if GAUSSIAN <= part.form.kind <= LAPLACIAN:
-        return long_log_det(part)
-    everything = np.arange(part.n_items)
-    if explicit_width(part.form) * part.n_items < 1e7:
-        factor = Factor(explicit_form(part.take(np.flatnonzero(part.form.rows >= 0)).form), None)
-        whole = 0, factor.n_items
-        _, log_pivots, _ = eliminate(factor.directions(*whole), factor.log_weights(*whole), part.floor)
-        return 2 * float(log_pivots.sum()) if len(log_pivots) == factor.n_items else -math.inf
-    roots = pivoted_triangle(part.correlations(everything, everything), NUMERICAL_ZERO)[0].diagonal()
+        long = StepwiseFactor(part, long=True)
+        long.fill(np.zeros(part.n_items), part.n_items)
+        roots = long.columns[:, long.pivots].diagonal()
+    elif explicit_width(part.form) * part.n_items < 1e7:
+        known = part.take(np.flatnonzero(part.form.rows >= 0))
+        log_pivots = Factor(explicit_form(known.form), None, part.floor).eliminated()[1]
+        return 2 * float(log_pivots.sum()) if len(log_pivots) == known.n_items else -math.inf
+    else:
+        everything = np.arange(part.n_items)
+        roots = pivoted_triangle(part.correlations(everything, everything), NUMERICAL_ZERO)[0].diagonal()
     return float(2 * np.log(roots).sum() + part.log_diagonal().sum()) if len(roots) == part.n_items else -math.inf
 
 
-def log_dets_spectrum(spectrum: Spectrum, sets: Indices, *, whole_samples: bool = True) -> Floats:
-    """`log_det_spectrum` for each row of `sets`. A missing item, -1, is left out."""
-    (count, size), log_dets = sets.shape, np.empty(len(sets))
-    announce("Taking the determinants", Cost(count * (2e-4 + spectrum.rank * size * (6e-8 + 1e-9 * size))))
-    for row, items in enumerate(sets):
-        report("probabilities", row, count)
-        log_dets[row] = log_det_spectrum(spectrum, items[items >= 0], whole_sample=whole_samples)
-    return log_dets
-
-
-def log_det_spectrum(spectrum: Spectrum, items: Indices, *, whole_sample: bool = True) -> float:
-    """log det L[items, items], in O(r m²). A `whole_sample` must use up all the infinite eigenvalues."""
-    rows = spectrum.rows(items)
-    sizes = np.abs(rows).max(axis=1, initial=0.0)
-    if not sizes.all():
-        return -math.inf
-    rows /= sizes[:, None]
-    rows[:, : spectrum.n_certain][np.abs(rows[:, : spectrum.n_certain]) < 1e-12] = 0.0
-    factor, whole = Factor.of_rows(rows.T, frozen(spectrum.log_values / 2)), (0, spectrum.rank)
-    multipliers, log_pivots, _ = eliminate(factor.directions(*whole), factor.log_weights(*whole), 1e-22)
-    certain = spectrum.n_certain if whole_sample else 0
-    if len(log_pivots) < len(items) or np.count_nonzero(log_pivots > CERTAIN / 5) < certain:
-        return -math.inf
-    return float(2 * (log_pivots.sum() + np.log(sizes).sum()) + np.linalg.slogdet(multipliers.T @ multipliers)[1])
-
-
-def weighted_determinants(rows: Floats, eigenvalues: np.ndarray) -> np.ndarray:
-    """det (R diag(k) Rᵀ), shape (s, z), for each R in `rows` (s, m, r) and each complex k in `eigenvalues` (z, r)."""
-    size = rows.shape[1]
-    if size > _FEW_ITEMS:
-        kernels = ((rows * k.real) @ rows.mT + 1j * ((rows * k.imag) @ rows.mT) for k in eigenvalues)
-        return np.column_stack([np.linalg.det(kernel) for kernel in kernels])
-    parts = np.ascontiguousarray(eigenvalues.T, np.complex128).view(np.float64)
-    entries = (_pair_products(frozen(rows)) @ parts).view(np.complex128)
-    return _packed_determinants(entries.reshape(len(rows), -1, len(eigenvalues)), size)
-
-
-@compiled
-def _pair_products(rows: Floats) -> Floats:
-    """R_a R_b, entry by entry, for each R and each b <= a."""
-    count, size, rank = rows.shape
-    products, pair = np.empty((count * size * (size + 1) // 2, rank)), 0
-    for k in range(count):
-        for a in range(size):
-            for b in range(a + 1):
-                for j in range(rank):
-                    products[pair, j] = rows[k, a, j] * rows[k, b, j]
-                pair += 1
-    return products
-
-
-@compiled
-def _packed_determinants(entries: np.ndarray, size: int) -> np.ndarray:
-    """Of the symmetric matrices whose lower triangles are `entries[k, :, z]`. A LAPACK call each costs more."""
-    result, matrix = np.empty((len(entries), entries.shape[2]), np.complex128), np.empty((size, size), np.complex128)
-    for k in range(len(entries)):
-        for z in range(entries.shape[2]):
-            for a in range(size):
-                for b in range(a + 1):
-                    matrix[a, b] = matrix[b, a] = entries[k, a * (a + 1) // 2 + b, z]
-            result[k, z] = _determinant(matrix)
+def log_dets_of_spectrum(spectrum: Spectrum, sets: Sets, *, whole_samples: bool) -> Floats:
+    """log det L among each set, in O(r m²), less any missing item. Whole samples use up the infinite eigenvalues."""
+    result, n_certain = np.full(sets.n_sets, -np.inf), spectrum.n_certain
+    each = 6e-8 + 1e-9 * sets.sums().max(initial=0)
+    announce("Taking the determinants", Cost(2e-4 * sets.n_sets + len(sets.items) * spectrum.rank * each))
+    for number in range(sets.n_sets):
+        report("probabilities", number, sets.n_sets)
+        items = sets.at(number)
+        rows = spectrum.rows(items[items >= 0])
+        if not (sizes := np.abs(rows).max(axis=1, initial=0.0)).all():
+            continue
+        rows /= sizes[:, None]
+        rows[:, :n_certain][np.abs(rows[:, :n_certain]) < 1e-12] = 0.0
+        multipliers, log_pivots, _ = Factor.of_rows(rows.T, frozen(spectrum.log_values / 2), 1e-22).eliminated()
+        if len(log_pivots) == len(rows) and np.count_nonzero(log_pivots > CERTAIN / 5) >= n_certain * whole_samples:
+            factorise(gram := multipliers.T @ multipliers)
+            result[number] = 2 * (log_pivots + np.log(sizes) + np.log(gram.diagonal())).sum()
     return result
 
 
-@inlined_strictly
-def _determinant(matrix: np.ndarray) -> complex:
-    """By elimination with partial pivoting. Overwrites `matrix`."""
-    size, product = len(matrix), 1 + 0j
-    for step in range(size):
-        best, largest = step, 0.0
-        for row in range(step, size):
-            magnitude = abs(matrix[row, step].real) + abs(matrix[row, step].imag)
-            if magnitude > largest:
-                best, largest = row, magnitude
-        if largest < TINY:
-            return 0j
-        pivot = matrix[best, step]
-        product *= pivot if best == step else -pivot
-        inverse = 1 / pivot
-        for column in range(step, size):
-            matrix[step, column], matrix[best, column] = matrix[best, column], matrix[step, column]
-        for row in range(step + 1, size):
-            share = matrix[row, step] * inverse
-            for column in range(step + 1, size):
-                matrix[row, column] -= share * matrix[step, column]
-    return product
+def weighted_determinants(rows: Floats, eigenvalues: np.ndarray) -> np.ndarray:
+    """det (R diag(k) Rᵀ), shape (s, z), for each R = `rows[:, i]` of (m, s, r) and each k in `eigenvalues` (z, r).
+
+    The entries of one k lie in a sector of the complex plane, so elimination needs no pivoting. It may give NaN for 0.
+    """
+    if len(rows) > _SMALL_COMPLEX_SET:
+        rows = rows.swapaxes(0, 1)
+        kernels = ((rows * k.real) @ rows.mT + 1j * ((rows * k.imag) @ rows.mT) for k in eigenvalues)
+        return np.column_stack([np.linalg.det(kernel) for kernel in kernels])
+    parts = np.ascontiguousarray(eigenvalues.T).view(np.float64)
+    upper = [((row * rows[a:]) @ parts).view(eigenvalues.dtype) for a, row in enumerate(rows)]
+    for a, row in enumerate(upper[:-1]):
+        inverse = row[0].conj() * (1 / (row[0].real ** 2 + row[0].imag ** 2))
+        for b in range(1, len(row)):
+            upper[a + b] -= (row[b] * inverse) * row[b:]
+    return np.asarray(math.prod(row[0] for row in upper))

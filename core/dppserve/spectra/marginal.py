@@ -1,4 +1,4 @@
-"""The spectrum of a DPP given by its marginal kernel K, whose L has the eigenvalues p / (1 - p)."""
+"""A DPP given by its marginal kernel K, whose L has the eigenvalues p / (1 - p)."""
 
 import math
 from dataclasses import replace
@@ -7,12 +7,38 @@ import numpy as np
 
 from dppserve.errors import ImpossibleConditionError, InvalidKernelError
 from dppserve.kernels import Kernel, Similarity
-from dppserve.kernels.matrices import precision, require_square, symmetrise
-from dppserve.runtime.arrays import Floats, Indices
+from dppserve.kernels.matrices import precision, repair_cost, require_square, symmetrise
+from dppserve.linalg.cholesky import call_fortran, factorise
+from dppserve.runtime.arrays import Floats, Indices, frozen
+from dppserve.runtime.cost import announce
 from dppserve.spectra.decomposition import decompose, require_affordable
 from dppserve.spectra.spectrum import CERTAIN, Spectrum
 
 _NOISE = 1e-13
+# Larger samples are better drawn from eigenvectors.
+_LARGEST_MEAN_SIZE = 50
+# Rounding moves the law by about 1e-16 tr (I + L).
+_LARGEST_TRACE = 1e7
+
+
+def marginal_triangle(matrix: Floats) -> Floats | None:
+    """The Cholesky factor of I + L = (I - K)⁻¹ on the items from last to first, in a quarter of a spectrum's time.
+
+    None unless K needs no repair and has small samples.
+    """
+    require_square(matrix, "marginal_kernel")
+    if not len(matrix) or matrix.trace() > _LARGEST_MEAN_SIZE:
+        return None
+    announce("Checking marginal_kernel", repair_cost(n := len(matrix)))
+    symmetric, notes = symmetrise(matrix, np.ones(n), "marginal_kernel")
+    rest = -symmetric
+    rest.flat[:: n + 1] += 1.0
+    symmetric.flat[:: n + 1] += _NOISE
+    if notes or not (factorise(rest) and factorise(symmetric)):
+        return None
+    call_fortran("lapack", "dtrtri", b"U", b"N", n, rest, n, 0)
+    triangle = np.tril(rest.T[::-1, ::-1])
+    return frozen(triangle) if np.vdot(triangle, triangle) < _LARGEST_TRACE else None
 
 
 def marginal_spectrum(matrix: Floats) -> Spectrum:

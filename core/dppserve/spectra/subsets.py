@@ -1,60 +1,61 @@
-"""Lists of subsets as stacks of equal size, so that each step is one array operation for all of them."""
+"""Many subsets end to end, so that each step is one array operation for all of them."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from dppserve.runtime.arrays import Indices, as_indices
-from dppserve.runtime.blocks import BLOCK_BYTES, report
+from dppserve.errors import InvalidInputError
+from dppserve.runtime.arrays import Floats, Indices, as_indices
 
 Subsets = Sequence[ArrayLike] | Indices
 
 
-class Stack(NamedTuple):
-    """The subsets at the places `numbers` (k,) of a list: their sorted `items` (k, m), and how many were `dropped`."""
+class Sets(NamedTuple):
+    """`n_sets` sets, of which set k holds the `items` whose entry of the rising `owners` is k."""
 
-    numbers: Indices
     items: Indices
-    dropped: Indices
+    owners: Indices
+    n_sets: int
 
+    @classmethod
+    def of(cls, subsets: Subsets, n_items: int) -> "Sets":
+        """Check the subsets, and count each of their items once."""
+        sizes: int | list[int]
+        if isinstance(subsets, np.ndarray) and subsets.ndim == 2:
+            items, sizes = subsets.ravel(), subsets.shape[1]
+        else:
+            arrays = list(map(np.asarray, subsets))
+            if any(array.ndim != 1 or (array.size and array.dtype.kind not in "iu") for array in arrays):
+                raise InvalidInputError("Each of subsets must be a flat list of whole numbers.")
+            items, sizes = np.concatenate([*arrays, []], dtype=np.int64, casting="unsafe"), list(map(len, arrays))
+        keys = np.arange(len(subsets)).repeat(sizes) * n_items + as_indices(items, "subsets", n_items)
+        keys.sort()
+        owners, items = np.divmod(np.concatenate([keys[:1], keys[1:][keys[1:] > keys[:-1]]]), n_items)
+        return cls(items, owners, len(subsets))
 
-def stacks_of(subsets: Subsets, n_items: int, without: ArrayLike = ()) -> list[Stack]:
-    """Check the subsets, count each item once, and drop the items `without`."""
-    stacks = []
-    for numbers, sets in _alike(subsets, n_items):
-        items = np.sort(as_indices(sets.ravel(), "subsets", n_items).reshape(sets.shape))
-        distinct = np.diff(items, prepend=-1) > 0
-        if distinct.all() and not np.size(without):
-            stacks.append(Stack(numbers, items, np.zeros_like(numbers)))
-            continue
-        kept = distinct & ~np.isin(items, without)
-        sizes = kept.sum(axis=1)
-        for size in np.unique(sizes):
-            rows = np.flatnonzero(sizes == size)
-            own = items[rows][kept[rows]].reshape(len(rows), size)
-            stacks.append(Stack(numbers[rows], own, distinct[rows].sum(axis=1) - size))
-    return stacks
+    def sums(self, values: Floats | NDArray[np.bool_] | None = None) -> NDArray[Any]:
+        """Each set's total of `values`, of which each item has one; by default, its size."""
+        return np.bincount(self.owners, values, self.n_sets)
 
+    def only(self, kept: NDArray[np.bool_]) -> "Sets":
+        """The sets that are `kept`."""
+        own = kept[self.owners]
+        return Sets(self.items[own], kept.cumsum()[self.owners[own]] - 1, int(np.count_nonzero(kept)))
 
-def _alike(subsets: Subsets, n_items: int) -> Iterator[tuple[Indices, Indices]]:
-    """The places of the subsets that have one size and type, and those subsets as rows."""
-    if isinstance(subsets, np.ndarray) and subsets.ndim == 2 and len(subsets):
-        yield np.arange(len(subsets)), subsets
-        return
-    arrays, alike = list(map(np.asarray, subsets)), defaultdict[Any, list[int]](list)
-    for number, array in enumerate(arrays):
-        alike[array.shape, array.dtype].append(number)
-    for numbers in alike.values():
-        as_indices(arrays[numbers[0]], "subsets", n_items)
-        yield np.array(numbers), np.array([arrays[number] for number in numbers])
+    def joined(self, others: Indices) -> "Sets":
+        """Each set, after some `others`."""
+        owners = np.append(np.arange(self.n_sets).repeat(len(others)), self.owners)
+        order = owners.argsort(kind="stable")
+        return Sets(np.append(np.tile(others, self.n_sets), self.items)[order], owners[order], self.n_sets)
 
+    def at(self, number: int) -> Indices:
+        """The items of one set."""
+        return self.items[self.owners.searchsorted(number) : self.owners.searchsorted(number + 1)]
 
-def in_pieces(sets: Indices, numbers_each: int) -> Iterator[Indices]:
-    """The rows of `sets` a few at a time, for work that holds `numbers_each` floats a row. Reports progress."""
-    step = max(1, BLOCK_BYTES // (8 * max(numbers_each, 1)))
-    for start in range(0, len(sets), step):
-        report("probabilities", start, len(sets))
-        yield sets[start : start + step]
+    def stacks(self) -> Iterator[tuple[Indices, Indices]]:
+        """For each size m above 0, the numbers (k,) of the sets that have it, and their items (k, m)."""
+        sizes = self.sums()
+        for size in set(sizes.tolist()) - {0}:
+            yield np.flatnonzero(sizes == size), self.items[sizes[self.owners] == size].reshape(-1, size)

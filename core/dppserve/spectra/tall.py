@@ -2,14 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 
+from dppserve.kernels import Kernel, entries
+from dppserve.kernels.approximations import Landmarks
+from dppserve.kernels.entries import Form, every_row, scaled_rows
 from dppserve.linalg.graded import ROUNDING, eliminate, graded_svd
-from dppserve.runtime.arrays import Floats
+from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate, for_blocks, map_blocks
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.memo import Memo, forgetful
-from dppserve.spectra.factors import Factor
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -18,8 +22,70 @@ _GRAM_REACH = 1e-4
 _SECOND_GRAM_REACH = 1e-8
 # Rows whose log weights differ by less cannot hide a direction from the rank, or turn rounding error into one.
 _MILD_SPREAD = math.log(1e3)
-_LIKE_COLUMNS = 30.0
+# Columns whose lengths differ by less are decomposed as they are, which saves a second decomposition.
+_LIKE_COLUMNS = 300.0
+# The eigenvectors of a factor with more numbers are too large to share between replicas, so its rotation is kept too.
 _SHARED_FROM = 1 << 22
+
+
+@dataclass(frozen=True)
+class Factor:
+    """B_i = exp(log_quality_i) sqrt(S_ii) f_i, where f_i has unit length and F Fᵀ is the correlation matrix.
+
+    f_i is the direction of the item's own features or, given `landmarks`, of its features in their span.
+    `floor` is the squared error of f_i. Missing items have a zero row. Rows are made a block at a time.
+    """
+
+    form: Form
+    log_quality: Floats | None
+    floor: float = 0.0
+    landmarks: Landmarks | None = None
+
+    @classmethod
+    def of_rows(cls, rows: Floats, log_quality: Floats | None, floor: float = 0.0) -> "Factor":
+        """B = diag(exp(log_quality)) rows."""
+        return cls(Form(entries.LINEAR, frozen(rows), frozen(every_row(len(rows))), 0.0), log_quality, floor)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of B."""
+        return len(self.form.rows), self.form.data.shape[1] if self.landmarks is None else len(self.landmarks.rows)
+
+    def log_weights(self, start: int = 0, stop: int | None = None) -> Floats:
+        """log ‖B_i‖ for a range of items."""
+        part = self.form._replace(rows=self.form.rows[start:stop])
+        log_weights = np.where(part.rows < 0, -np.inf, 0.5 * entries.log_diagonals(part))
+        return log_weights if self.log_quality is None else log_weights + self.log_quality[start:stop]
+
+    def block(self, start: int, stop: int, log_unit: float | None) -> Floats:
+        """The rows B_i in units of exp(log_unit), or for None the rows f_i. It may be a view of the data."""
+        part, log_factors = self.form._replace(rows=self.form.rows[start:stop]), np.zeros(stop - start)
+        if log_unit is not None:
+            log_factors += (0.0 if self.log_quality is None else self.log_quality[start:stop]) - log_unit
+        if self.landmarks is not None:
+            log_factors += 0.0 if log_unit is None else 0.5 * entries.log_diagonals(part)
+            return self.landmarks.features(part) * np.exp(log_factors)[:, None]
+        is_plain = part.kind == entries.LINEAR and log_unit == 0 and self.log_quality is None
+        if is_plain and np.array_equal(part.rows, np.arange(start, stop)):
+            return np.asarray(part.data[start:stop], np.float64)
+        return scaled_rows(part, log_factors, log_unit is None)
+
+    def times(self, matrix: Floats | None, log_unit: float | None) -> Floats:
+        """All the rows that `block` gives, times `matrix` if there is one."""
+        n_items, width = self.shape
+        result = allocate((n_items, width if matrix is None else matrix.shape[1]))
+        for_blocks("eigenvectors", _product_block, n_items, 8 * width, self, log_unit, matrix, result)
+        return result
+
+    def gram(self, stretch: Floats | None, log_unit: float) -> Floats:
+        """AᵀA, for the A that `times` would give."""
+        n_items, width = self.shape
+        blocks = map_blocks("gram", _gram_block, n_items, 8 * width, self, log_unit, stretch)
+        return sum(blocks) if n_items else np.zeros((width, width))
+
+    def eliminated(self) -> tuple[Floats, Floats, Floats]:
+        """What `linalg.graded.eliminate` makes of B."""
+        return eliminate(self.times(None, None), self.log_weights(), self.floor)
 
 
 @dataclass(frozen=True)
@@ -36,18 +102,20 @@ class Rotation:
 
 def eigenpairs(factor: Factor, memo: Memo = forgetful) -> tuple[Floats, Floats, Floats]:
     """Eigenvectors (n, r), falling log eigenvalues, and the `uncertainty` that `Spectrum` describes."""
-    least, log_unit = factor.weight_range()
-    graded = log_unit - least > _MILD_SPREAD
-    if factor.width <= factor.n_items and not (graded and factor.floor):
-        shared = memo if factor.n_items * factor.width > _SHARED_FROM else forgetful
-        rotation = shared("rotation", Rotation, lambda: _rotation(factor, log_unit, np.zeros(factor.width)))
-        full_rank = len(rotation.strengths) == factor.width and rotation.strengths.min(initial=1.0) > _SECOND_GRAM_REACH
-        if not graded or (full_rank and log_unit - least < 300):
-            return _vectors(factor, log_unit, rotation), rotation.log_values, EPSILON / rotation.strengths
+    (n_items, width), least, most = factor.shape, 0.0, 0.0
+    if factor.log_quality is not None or factor.form.kind in (entries.LINEAR, entries.POLYNOMIAL, entries.MATRIX):
+        ranges = np.array([*map_blocks("weights", _weight_range, n_items, 8 * width, factor), (np.inf, -np.inf)])
+        least, most = (ranges[:, 0].min(), ranges[:, 1].max()) if np.isfinite(ranges).any() else (0.0, 0.0)
+    graded = most - least > _MILD_SPREAD
+    if width <= n_items and not (graded and factor.floor):
+        log_unit = most if graded or abs(most) > 20 else 0.0
+        shared = memo if n_items * width > _SHARED_FROM else forgetful
+        rotation = shared("rotation", Rotation, lambda: _rotation(factor, log_unit, np.zeros(width)))
+        full_rank = len(rotation.strengths) == width and rotation.strengths.min(initial=1.0) > _SECOND_GRAM_REACH
+        if not graded or (full_rank and most - least < 300):
+            return factor.times(rotation.matrix, log_unit), rotation.log_values, EPSILON / rotation.strengths
 
-    directions = allocate((factor.n_items, factor.width))
-    for_blocks("features", _direction_block, factor.n_items, 8 * factor.width, factor, directions)
-    multipliers, log_pivots, novelties = eliminate(directions, factor.log_weights(0, factor.n_items), factor.floor)
+    multipliers, log_pivots, novelties = factor.eliminated()
     vectors, log_values = scaled_eigenpairs(multipliers, log_pivots)
     return vectors, log_values, factor.floor / np.minimum.accumulate(novelties)[: len(log_values)]
 
@@ -56,29 +124,27 @@ def scaled_eigenpairs(multipliers: Floats, log_pivots: Floats) -> tuple[Floats, 
     """Eigenvectors and falling log eigenvalues of X diag(exp(2 log_pivots)) Xᵀ, for well-conditioned X (n, k)."""
     reduced = Factor.of_rows(multipliers, None)
     rotation = _rotation(reduced, 0.0, log_pivots)
-    return _vectors(reduced, 0.0, rotation), rotation.log_values
+    return reduced.times(rotation.matrix, 0.0), rotation.log_values
 
 
 def _rotation(factor: Factor, log_unit: float, log_scales: Floats) -> Rotation:
     """For B diag(exp(log_scales)): make B orthonormal, then decompose the small matrix that is left over."""
-    shape = factor.n_items, 8 * factor.width
-    gram = sum(map_blocks("gram", _gram_block, *shape, factor, log_unit), np.zeros((factor.width, factor.width)))
+    gram = factor.gram(None, log_unit)
     live = np.flatnonzero(gram.diagonal() > 0)
+    gram, matrix = gram if len(live) == len(gram) else gram[np.ix_(live, live)], np.zeros((len(gram), len(live)))
     if not len(live):
-        return Rotation(np.zeros((factor.width, 0)), np.zeros(0), np.zeros(0))
-    norms = np.sqrt(gram.diagonal()[live])
-    alike = norms.max() <= _LIKE_COLUMNS * norms.min() and not log_scales.any()
-    if alike:
+        return Rotation(matrix, np.zeros(0), np.zeros(0))
+    norms = np.sqrt(gram.diagonal())
+    if alike := norms.max() <= _LIKE_COLUMNS * norms.min() and not log_scales.any():
         norms[:] = norms.max()
 
-    squares, axes = np.linalg.eigh(gram[np.ix_(live, live)] / norms / norms[:, None])
-    matrix = np.zeros((factor.width, len(live)))
+    squares, axes = np.linalg.eigh(gram / norms / norms[:, None])
     if squares[0] > _GRAM_REACH**2 * squares[-1]:
         values, axes = np.sqrt(squares[::-1]), axes[:, ::-1]
     else:  # Stretch the weak directions and look again: two Gram matrices are as accurate as a QR factorisation.
         values = np.sqrt(np.maximum(squares, 1e-14 * squares[-1]))
         matrix[live] = axes / values / norms[:, None]
-        squares, turn = np.linalg.eigh(sum(map_blocks("gram", _gram_block, *shape, factor, log_unit, matrix)))
+        squares, turn = np.linalg.eigh(factor.gram(matrix, log_unit))
         _, values, transposed = np.linalg.svd((turn * np.sqrt(np.maximum(squares, 0.0))).T * values)
         kept = values > ROUNDING * values[0]
         values, axes, matrix = values[kept], axes @ transposed[kept].T, matrix[:, kept]
@@ -97,23 +163,55 @@ def _rotation(factor: Factor, log_unit: float, log_scales: Floats) -> Rotation:
     return Rotation(matrix, 2 * (log_singular + log_unit), values / values[0])
 
 
-def _vectors(factor: Factor, log_unit: float, rotation: Rotation) -> Floats:
-    vectors = allocate((factor.n_items, rotation.matrix.shape[1]))
-    for_blocks(
-        "eigenvectors", _vector_block, factor.n_items, 8 * factor.width, factor, log_unit, rotation.matrix, vectors
-    )
-    return vectors
+def _weight_range(start: int, stop: int, factor: Factor) -> tuple[float, float]:
+    log_weights = factor.log_weights(start, stop)
+    return float(log_weights.min(initial=np.inf, where=log_weights > -np.inf)), float(log_weights.max())
 
 
-def _gram_block(start: int, stop: int, factor: Factor, log_unit: float, stretch: Floats | None = None) -> Floats:
+def _gram_block(start: int, stop: int, factor: Factor, log_unit: float, stretch: Floats | None) -> Floats:
     block = factor.block(start, stop, log_unit)
     block = block if stretch is None else block @ stretch
     return block.T @ block
 
 
-def _vector_block(start: int, stop: int, factor: Factor, log_unit: float, matrix: Floats, vectors: Floats) -> None:
-    np.matmul(factor.block(start, stop, log_unit), matrix, out=vectors[start:stop])
+def _product_block(
+    start: int, stop: int, factor: Factor, log_unit: float | None, matrix: Floats | None, result: Floats
+) -> None:
+    if matrix is None:
+        result[start:stop] = factor.block(start, stop, log_unit)
+    else:
+        np.matmul(factor.block(start, stop, log_unit), matrix, out=result[start:stop])
 
 
-def _direction_block(start: int, stop: int, factor: Factor, directions: Floats) -> None:
-    directions[start:stop] = factor.directions(start, stop)
+def explicit_width(form: Form) -> float:
+    """How many explicit features the kernel has; infinite if it has none."""
+    if form.kind == entries.POLYNOMIAL:
+        return Kernel("polynomial", degree=int(form.parameter)).feature_count(form.data.shape[1])
+    return form.data.shape[1] if form.kind <= entries.LINEAR else math.inf
+
+
+def explicit_form(form: Form) -> Form:
+    """A cosine or linear form with the same similarities, for a kernel with a finite `explicit_width`."""
+    if form.kind != entries.POLYNOMIAL:
+        return form
+    monomials = allocate((len(form.rows), int(explicit_width(form))))
+    for_blocks("monomials", _monomial_block, len(monomials), 8 * monomials.shape[1], form, monomials)
+    rows = every_row(len(monomials))
+    rows[form.rows < 0] = -1
+    return Form(entries.LINEAR, frozen(monomials), frozen(rows), 0.0)
+
+
+def _monomial_block(start: int, stop: int, form: Form, result: Floats) -> None:
+    padded = np.column_stack([np.ones(stop - start), form.data[form.rows[start:stop]]])
+    terms = np.array(list(combinations_with_replacement(range(padded.shape[1]), int(form.parameter))), np.int64)
+    _multiply_out(frozen(padded), frozen(terms), np.asarray(result[start:stop]))
+
+
+@compiled
+def _multiply_out(variables: Floats, terms: Indices, monomials: Floats) -> None:
+    for i in range(len(variables)):
+        for term in range(len(terms)):
+            product = 1.0
+            for power in range(terms.shape[1]):
+                product *= variables[i, np.uint64(terms[term, power])]
+            monomials[i, term] = product

@@ -23,7 +23,8 @@ def plan_prepare(context: Context, request: PrepareRequest, id: str) -> Plan:
 
     def run() -> dict[str, Any]:
         law = question.law
-        drawn = None if request.size is None else law.draw(rng=0)  # The first draw prepares its route.
+        warms_a_draw = request.size is not None or dataset.kind == "marginal_kernel"
+        drawn = law.draw(rng=0) if warms_a_draw else None  # The first draw prepares its route.
         try:
             spectrum = law.ensemble.spectrum if request.size is not None else law.target.whole_spectrum
         except BeyondLimitsError:

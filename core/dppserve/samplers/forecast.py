@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppserve.kernels.novelty.pivot_search import PivotSearch
-from dppserve.kernels.novelty.pivots import Pivots, log_or_minus_infinity, projection_seconds
-from dppserve.kernels.novelty.pool import Pool
+from dppserve.kernels.stepwise import log_of, log_sum
 from dppserve.runtime.arrays import Floats, frozen
 from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, Budget, Cost, allocated_bytes
+from dppserve.samplers.pivots import Pivots, PivotSearch, projection_seconds
+from dppserve.samplers.route import Pool
 from dppserve.samplers.spectral import draw_seconds
 from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for, logistic
 
@@ -84,10 +84,10 @@ class Survey:
     def _measure(self, pivots: Pivots) -> tuple[float, float, float]:
         """The gap, and the mean number of items that come from the head and from the tail."""
         coordinates, novelty = pivots.project(self._pool.similarity, self._rows)
-        factor = coordinates[:, len(self._pool.included) :] * _roots(self._log_weights)[:, None]
+        factor = coordinates[:, len(self._pool.included) :] * np.exp(self._log_weights.clip(max=_HEAVIEST) / 2)[:, None]
         values, axes = np.linalg.eigh(factor.T @ factor)
         values = np.maximum(values, 1e-15 * values[-1] + 1e-300)
-        log_tail = float(np.logaddexp.reduce(self._log_weights + log_or_minus_infinity(novelty)))
+        log_tail = log_sum(self._log_weights + log_of(novelty))
         shift = 0.0 if self._count == ANY_SIZE else log_scale_with_tail(np.log(values), log_tail, self._count)
         chances = logistic(frozen(np.log(values)), shift)
         if log_tail == -math.inf:
@@ -100,7 +100,3 @@ class Survey:
         # A diagonal term belongs to one item, not to a pair, so it is weighted once only.
         gap = terms.sum() - terms.diagonal() @ (1 - self._chances)
         return min(max(gap, 0.0), _LARGEST_GAP), float(chances.sum()), min(math.exp(min(log_tail + shift, 10.0)), 500.0)
-
-
-def _roots(log_weights: Floats) -> Floats:
-    return np.exp(0.5 * np.minimum(log_weights, _HEAVIEST))

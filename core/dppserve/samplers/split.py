@@ -34,15 +34,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from dppserve.kernels import Similarity
-from dppserve.kernels.entries import Form
-from dppserve.kernels.novelty.pivots import Pivots, log_or_minus_infinity
-from dppserve.kernels.novelty.pool import Pool
+from dppserve.kernels.stepwise import log_of
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate, for_blocks, report
 from dppserve.runtime.cost import Budget
 from dppserve.runtime.streams import Stream, uniform
-from dppserve.samplers.intermediate.forecast import Forecast, log_scale_with_tail
+from dppserve.samplers.forecast import Forecast, log_scale_with_tail
+from dppserve.samplers.pivots import Pivots
 from dppserve.samplers.projection import draw_projection
+from dppserve.samplers.route import Pool
 from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_elementary, logistic
 from dppserve.spectra.spectrum import Spectrum
@@ -88,7 +88,7 @@ class Split:
             if self.count in (ANY_SIZE, len(columns) + k):
                 break
         j, drawn = len(columns), np.empty(len(columns), np.int64)
-        draw_projection(self.head.vectors, self.head.cumulative, columns, stream, drawn)
+        draw_projection(self.head.vectors, self.head.cumulative, columns, drawn[:0], stream, drawn)
         if k == 0:
             return drawn
         s = max(k, math.ceil(j / self.slack))
@@ -128,13 +128,13 @@ class Split:
 def build_split(pool: Pool, pivots: Pivots, count: int, forecast: Forecast) -> Split:
     """Decompose the head on these pivots, in O(n r (d + r)) time and O(n r) memory."""
     n_items, fixed = pool.similarity.n_items, len(pool.included)
-    log_pivots = 0.5 * pool.log_weights[pivots.positions[fixed:]] + np.log(pivots.upper.diagonal()[fixed:])
+    log_pivots = 0.5 * pool.log_weights[pivots.positions[fixed:]] + np.log(pivots.lower.diagonal()[fixed:])
     multipliers, novelty = allocate((n_items, len(log_pivots))), allocate((n_items,))
-    arguments = pool.similarity.form, pivots, pool.log_weights, log_pivots, multipliers, novelty
+    arguments = pool, pivots, log_pivots, multipliers, novelty
     for_blocks("head", _head_block, n_items, 8 * (len(pivots.positions) + pool.dimension), *arguments)
     head = Spectrum.of_eigenvectors(*scaled_eigenpairs(multipliers, log_pivots))
 
-    log_diagonal = pool.log_weights + log_or_minus_infinity(novelty)
+    log_diagonal = pool.log_weights + log_of(novelty)
     has_tail = log_diagonal > -np.inf
     top = log_diagonal.max() if has_tail.any() else 0.0
     diagonal = np.exp(log_diagonal - top)
@@ -151,17 +151,10 @@ def build_split(pool: Pool, pivots: Pivots, count: int, forecast: Forecast) -> S
 
 
 def _head_block(
-    start: int,
-    stop: int,
-    form: Form,
-    pivots: Pivots,
-    log_weights: Floats,
-    log_pivots: Floats,
-    multipliers: Floats,
-    novelty: Floats,
+    start: int, stop: int, pool: Pool, pivots: Pivots, log_pivots: Floats, multipliers: Floats, novelty: Floats
 ) -> None:
     """The head's factor, with each column in units of its own pivot, which no other item exceeds by much."""
-    coordinates, novelty[start:stop] = pivots.project(Similarity(form), np.arange(start, stop))
+    coordinates, novelty[start:stop] = pivots.project(pool.similarity, np.arange(start, stop))
     # Only a coordinate of 0 can meet a scale above the cap.
-    scales = np.exp(np.minimum(0.5 * log_weights[start:stop, None] - log_pivots, 300.0))
+    scales = np.exp(np.minimum(0.5 * pool.log_weights[start:stop, None] - log_pivots, 300.0))
     np.multiply(coordinates[:, -len(log_pivots) :], scales, out=multipliers[start:stop])

@@ -1,1 +1,0 @@
-"""Exact sampling from a kernel too large to decompose, by rejection. Nothing here forms an n x n matrix."""
