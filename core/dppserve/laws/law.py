@@ -160,7 +160,7 @@ class Law:
             return (np.where(np.isin(items, include), 1.0, chances) if len(include) else chances) * allowed
         chances = self._ensemble(saddlepoint).inclusion_probabilities()
         chances[include] = 1.0
-        return chances if self._kept is None else np.bincount(self._kept, chances, self._n_items)
+        return chances if self._kept is None else np.asarray(np.bincount(self._kept, chances, self._n_items), float)
 
     def subset_probabilities(self, subsets: Subsets, *, saddlepoint: bool = False) -> Floats:
         """P(S ⊆ X) for each subset S. Exact, bar `saddlepoint`."""

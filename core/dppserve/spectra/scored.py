@@ -129,7 +129,7 @@ def tridiagonal(similarity: Similarity, log_weights: Floats, include: Indices, s
     seconds = 3e-4 + n * width * (3e-9 + 3e-11 * width) + 1.2e-10 * width**3
     announce("Summing the probabilities", Cost(seconds, 24 * n * width + 16 * width**2))
     (factor, reach), weights = _unit_factor(similarity, include, order), np.exp(falling + shift)
-    heavy = np.count_nonzero(weights > _LARGEST_TRACE / 1e3)
+    heavy = int(np.count_nonzero(weights > _LARGEST_TRACE / 1e3))
     if np.count_nonzero(factor[:heavy, heavy:]):  # Heavy rows must fill only the first columns.
         if (along := _take_span(factor, heavy)) is None:
             return None

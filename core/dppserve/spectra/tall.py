@@ -81,7 +81,7 @@ class Factor:
         """AᵀA, for the A that `times` would give."""
         n_items, width = self.shape
         blocks = map_blocks("gram", _gram_block, n_items, 8 * width, self, log_unit, stretch)
-        return sum(blocks) if n_items else np.zeros((width, width))
+        return sum(blocks, np.zeros((width, width) if stretch is None else (stretch.shape[1],) * 2))
 
     def eliminated(self) -> tuple[Floats, Floats, Floats]:
         """What `linalg.graded.eliminate` makes of B."""
