@@ -122,9 +122,7 @@ def test_capping_matches_taking_the_largest_outright_one_at_a_time(seed):
     while (size - 30 + len(free)) * sensitivities[free[-1]] > sensitivities[free].sum():
         free.pop()
     expected[free] = (size - 30 + len(free)) * sensitivities[free] / sensitivities[free].sum()
-    probabilities = np.empty(30)
-    capped_probabilities(sensitivities, size, probabilities)
-    np.testing.assert_allclose(probabilities, expected, rtol=1e-10)
+    np.testing.assert_allclose(capped_probabilities(sensitivities, size), expected, rtol=1e-10)
 
 
 def test_m_dpp_follows_its_fourier_kernel_and_has_exact_weights():

@@ -144,6 +144,15 @@ def test_intervals_cover_the_mean_and_are_not_much_wider_than_they_must_be(value
     assert np.mean(highs - lows) < 1.3 * 3.92 * means.std()
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_intervals_cover_the_mean_of_heavy_tailed_values(sign):
+    values = sign * np.exp(1.7 * NOISE)
+    coresets = CoresetSampler(CoresetProblem.of(POINTS, objective="uniform")).sample(100, 600, rng=0)
+    found = [estimate(POINTS, drawn.indices, drawn.weights, values[drawn.indices]) for drawn in coresets]
+    assert 0.93 < np.mean([one.low < values.mean() < one.high for one in found]) < 0.99
+    assert np.mean([abs(one.mean - values.mean()) < 2 * one.standard_error for one in found]) < 0.88
+
+
 def test_a_sample_too_large_to_compare_in_full_still_finds_near_items():
     points = np.random.default_rng(2).random((5000, 2))
     values = 100 * points[:, 0] + np.resize(NOISE, 5000)

@@ -7,12 +7,15 @@ import pytest
 from dppserve import estimate
 from dppserve.coresets import ColumnSelector, coreset
 from dppserve_service.base.settings import Settings
-from dppserve_service.operations import column_subset as column_operation
 from dppserve_service.operations import coreset as coreset_operation
 from dppserve_service.operations.context import open_context
-from dppserve_service.schemas.column_subset import ColumnSubsetAnswer, ColumnSubsetRequest
-from dppserve_service.schemas.coreset import CoresetAnswer, CoresetRequest
-from dppserve_service.schemas.estimate import EstimateAnswer
+from dppserve_service.schemas.coreset import (
+    ColumnSubsetAnswer,
+    ColumnSubsetRequest,
+    CoresetAnswer,
+    CoresetRequest,
+    EstimateAnswer,
+)
 from tests.service.stored import store
 
 POINTS = np.random.default_rng(0).normal(size=(150, 3))
@@ -59,7 +62,9 @@ def test_every_cache_tier_gives_the_same_items(tmp_path, redis_server):
             dataset = store(context, features=FEATURES)
             for _ in range(repeats):
                 bodies = [{"size": 12, "with_error": True} | options for options in OPTIONS] + [{"target_error": 0.3}]
-                columns = column_operation.plan(context, ColumnSubsetRequest(dataset=dataset, size=2, seed=1))
+                columns = coreset_operation.plan_column_subset(
+                    context, ColumnSubsetRequest(dataset=dataset, size=2, seed=1)
+                )
                 yield [draw(context, dataset=dataset, seed=1, **body) for body in bodies] + [plain(columns.run())]
 
     rounds = [*answers("one", 2), *answers("one", 1), *answers("another", 1)]

@@ -3,9 +3,10 @@ from .columns import ColumnSubset as ColumnSubset
 from .estimation import Estimate as Estimate
 from .estimation import estimate as estimate
 from .estimation import estimate_cost as estimate_cost
+from .loss import Shape as Shape
 from .problem import REGRESSIONS as REGRESSIONS
 from .problem import CoresetProblem as CoresetProblem
-from .problem import Shape as Shape
+from .problem import one_a_row as one_a_row
 from .sampler import Coreset as Coreset
 from .sampler import CoresetSampler as CoresetSampler
 from .sampler import coreset as coreset

@@ -1,15 +1,18 @@
-"""Order points so that each run of unit mass is compact, by cutting along principal directions at whole masses."""
+"""Order points so that each run of unit mass is compact, by cutting them in two at whole masses, again and again."""
+
+import math
 
 import numpy as np
 
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiling import compiled, vectorised
+from dppserve.runtime.compiling import lean, lean_vectorised
 
 _BINS = 64
-_POWER_STEPS = 4
+_STEPS = 3
 _FEWEST_PROBES = 48
 _CANDIDATES = 16
-_SLACK = 1e-9
+# A mass this close to a whole number counts as that number.
+SLACK = 1e-9
 
 
 def bisect(points: Floats, masses: Floats, offset: float = 0.0, neighbours: Floats | None = None) -> Indices:
@@ -22,26 +25,26 @@ def bisect(points: Floats, masses: Floats, offset: float = 0.0, neighbours: Floa
     order = np.arange(len(points))
     parts = np.empty((len(points) + 1, 4))
     parts[0] = 0, len(points), offset, offset + masses.sum()
-    _bisect(points, masses, neighbours, order, np.empty(len(points)), parts, np.empty((3, points.shape[1]), np.float32))
+    work = np.empty(len(points)), np.empty((_BINS, 2)), np.empty((3, points.shape[1]), np.float32)
+    _bisect(points, masses, neighbours, order, parts, work)
     return order
 
 
-@compiled
+@lean
 def _bisect(
-    points: Floats, masses: Floats, neighbours: Floats, order: Indices, keys: Floats, parts: Floats, work: Floats
+    points: Floats, masses: Floats, neighbours: Floats, order: Indices, parts: Floats, work: tuple[Floats, ...]
 ) -> None:
     """Cut each part, a row (low, high, mass before, mass after) of the stack `parts`, until it holds no whole mass."""
-    bins = np.empty((_BINS, 2))
-    direction = work[0]
-    n_parts = 1
+    keys, bins, vectors = work
+    direction, n_parts = vectors[0], 1
     while n_parts:
         n_parts -= 1
         low, high = int(parts[n_parts, 0]), int(parts[n_parts, 1])
         start, end = parts[n_parts, 2], parts[n_parts, 3]
-        first, last = np.floor(start + _SLACK) + 1, np.ceil(end - _SLACK) - 1
+        first, last = np.floor(start + SLACK) + 1, np.ceil(end - SLACK) - 1
         if first > last or high - low < 2:
             continue
-        _principal_direction(points, masses, order[low:high], work)
+        _parting_direction(points, masses, order[low:high], vectors)
         # Run from the item before this part towards the one after it: each shares a segment with its end of the part.
         before = points[order[low - 1]] if low > 0 else neighbours[0]
         after = points[order[high]] if high < len(order) else neighbours[1]
@@ -64,7 +67,7 @@ def _bisect(
         n_parts += 1
 
 
-@vectorised
+@lean_vectorised
 def project(points: Floats, items: Indices, direction: Floats, keys: Floats) -> None:
     """keys[i] = points[items[i]] · direction."""
     for place in range(len(items)):
@@ -75,7 +78,7 @@ def project(points: Floats, items: Indices, direction: Floats, keys: Floats) -> 
         keys[place] = key
 
 
-@compiled
+@lean
 def select(keys: Floats, items: Indices, masses: Floats, mass: float, total: float) -> tuple[int, float]:
     """Partition `keys` and `items` round the item that covers `mass` in key order: its place and the mass before it.
 
@@ -116,43 +119,37 @@ def select(keys: Floats, items: Indices, masses: Floats, mass: float, total: flo
     return low, below
 
 
-@vectorised
-def _principal_direction(points: Floats, masses: Floats, items: Indices, work: Floats) -> None:
-    """Leave in work[0] the mass-weighted principal direction of evenly spaced `items`, by power iteration."""
+@lean_vectorised
+def _parting_direction(points: Floats, masses: Floats, items: Indices, work: Floats) -> None:
+    """Leave in work[0] a direction that parts evenly spaced `items` well: a power step, then steps of 2-means."""
     direction, mean, image = work[0], work[1], work[2]
-    width = len(direction)
-    step = max(1, len(items) // max(_FEWEST_PROBES, len(items) // 32))
-    total = 0.0
+    width, step, total = len(direction), max(1, len(items) // max(_FEWEST_PROBES, len(items) // 32)), 0.0
     for place in range(0, len(items), step):
         total += masses[items[place]]
     for axis in range(width):
-        mean[axis] = direction[axis] = 0
+        mean[axis] = 0
     for place in range(0, len(items), step):
-        item = items[place]
-        share = np.float32(masses[item] / total)
+        item, share = items[place], np.float32(masses[items[place]] / total)
         for axis in range(width):
             mean[axis] += share * points[item, axis]
     for axis in range(width):
-        direction[axis] = points[items[0], axis] - mean[axis]
-    for _ in range(_POWER_STEPS):
-        for axis in range(width):
-            image[axis] = 0
-        for place in range(0, len(items), step):
-            item = items[place]
-            along = np.float32(0)
-            for axis in range(width):
-                along += (points[item, axis] - mean[axis]) * direction[axis]
-            along *= np.float32(masses[item] / total)
-            for axis in range(width):
-                image[axis] += along * (points[item, axis] - mean[axis])
+        image[axis] = points[items[0], axis] - mean[axis]
+    for turn in range(_STEPS + 1):
         largest = np.float32(1e-35)
         for axis in range(width):
             largest = max(largest, abs(image[axis]))
         for axis in range(width):
-            direction[axis] = image[axis] / largest
+            direction[axis], image[axis] = image[axis] / largest, 0
+        for place in range(0, len(items) if turn < _STEPS else 0, step):
+            item, along = items[place], np.float32(0)
+            for axis in range(width):
+                along += (points[item, axis] - mean[axis]) * direction[axis]
+            pull = np.float32(masses[item] / total) * (np.float32(math.copysign(1, along)) if turn else along)
+            for axis in range(width):
+                image[axis] += pull * (points[item, axis] - mean[axis])
 
 
-@compiled
+@lean
 def _widest_gap(keys: Floats, items: Indices, masses: Floats, bins: Floats) -> float:
     """The mass below the threshold that explains most of the keys' variance, with a tenth at least on each side."""
     step = max(1, len(keys) // 1024)

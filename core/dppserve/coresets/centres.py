@@ -1,150 +1,106 @@
-"""Nearest centres, group means, near neighbours and k-means."""
+"""Nearest centres, near neighbours and group means."""
+
+from itertools import pairwise
 
 import numpy as np
 
-from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.blocks import report
-from dppserve.runtime.compiling import vectorised
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiling import lean_vectorised
 
-_SCORES_AT_ONCE = 1 << 15
-_ROWS_AT_ONCE = 128
-# A fit stops once a step lowers its cost by less than this share.
-_SETTLED = 1e-3
+# Products are made in tiles of about this many entries, which stay in the processor's cache.
+TILE_ENTRIES = 1 << 17
+
+
+def squared_lengths(points: Floats) -> Floats:
+    """‖x‖² of each row."""
+    return np.einsum("ij,ij->i", points, points)
+
+
+def lifted(points: Floats, side: int, squares: Floats | None = None) -> Floats:
+    """Rows (n, d + 2) such that one of side 0 times one of side 1 is ‖x‖² + ‖y‖² - 2 x · y, a squared distance.
+
+    `squares` stand in for ‖x‖².
+    """
+    rows = np.empty((len(points), points.shape[1] + 2), points.dtype)
+    np.multiply(points, -2 if side else 1, out=rows[:, :-2])
+    rows[:, -1 - side], rows[:, -2 + side] = 1, squared_lengths(points) if squares is None else squares
+    return rows
 
 
 def nearest(points: Floats, centres: Floats) -> tuple[Indices, Floats]:
-    """For float64 `points` (n, d), the nearest of `centres` (k, d) and the squared distance to it. O(n k d).
+    """For `points` (n, d), the nearest of `centres` (k, d) in the same precision, and its squared distance. O(n k d).
 
     The distance is summed from differences, so it is 0 for a point that is a centre.
     """
-    labels, distances = np.zeros(len(points), np.int64), np.empty(len(points))
-    if len(centres) > 1:
-        halves = 0.5 * np.square(centres).sum(axis=1)
-        step = max(256, _SCORES_AT_ONCE // len(centres))
-        for start in range(0, len(points), step):
-            labels[start : start + step] = best_rows(centres @ points[start : start + step].T, halves)
-    _measure(points, np.array(centres, order="C"), labels, distances)
-    return labels, distances
+    labels, squares = np.zeros(len(points), np.int64), np.empty(len(points), points.dtype)
+    step = max(256, TILE_ENTRIES // 4 // len(centres))
+    for start in range(0, len(points), step):
+        tile = slice(start, start + step)
+        products = centres @ points[tile].T if len(centres) > 1 else centres[:0]
+        _choose(points[tile], centres, products, labels[tile], squares[tile])
+    return labels, squares
 
 
-def best_rows(products: Floats, halves: Floats) -> Indices:
-    """For each column of `products` (k, n), the first row at which products - halves (k,) is largest."""
-    labels = np.zeros(products.shape[1], np.int64)
-    _choose(products, halves, labels, np.full(len(labels), np.inf))
-    return labels
-
-
-def group_means(points: Floats, masses: Floats, groups: Indices) -> Floats:
-    """The mass-weighted mean (g, d) of each group of `points` (n, d), in their precision; 0 for an empty group."""
-    totals = np.bincount(groups, masses)
-    means = np.zeros((len(totals), points.shape[1]), points.dtype)
-    _add_to_groups(frozen(points), (masses / totals[groups]).astype(points.dtype), frozen(groups), means)
-    return means
+def least_columns(table: Floats, count: int) -> Indices:
+    """The columns (rows, count) of each row's least entries, the least first. Those entries become infinite."""
+    found, rows = np.empty((count, len(table)), np.int64), np.arange(len(table))
+    for columns in found:
+        table[rows, table.argmin(axis=1, out=columns)] = np.inf
+    return found.T
 
 
 def neighbours_in_runs(points: Floats, count: int, run: int, groups: Indices | None = None) -> Indices:
-    """The nearest `count` others of each of `points` (n, d), nearest first, within runs of about `run` points.
+    """The nearest `count` others of each of `points` (n, d), nearest first, within runs of at most `run` points.
 
     Points of the same one of `groups` come before all others. Costs O(n run (d + count)).
     """
-    neighbours = np.empty((len(points), min(count, len(points) - 1)), np.int64)
-    groups = np.zeros(len(points), np.int64) if groups is None else groups
-    for members in np.array_split(np.arange(len(points)), -(-len(points) // run)):
-        local = (points[members] - points[members].mean(axis=0)).astype(np.float32)
-        halves, own_groups = 0.5 * np.einsum("ij,ij->i", local, local), groups[members]
-        found = np.zeros((len(members), neighbours.shape[1]), np.int64)
-        for first in range(0, len(members), _ROWS_AT_ONCE):
-            _keep_nearest(local[first : first + _ROWS_AT_ONCE] @ local.T, halves, own_groups, first, found)
-        neighbours[members] = members[found]
-    return neighbours
+    n_points, n_runs = len(points), -(-len(points) // run)
+    found = np.empty((n_points, min(count, n_points - 1)), np.int64)
+    for low, high in pairwise(n_points * number // n_runs for number in range(n_runs + 1)):
+        local = (points[low:high] - points[low]).astype(np.float32, copy=False)
+        halves, step = squared_lengths(local) / 2, TILE_ENTRIES // run
+        for start in range(low, high, step):
+            gaps = local[start - low :][:step] @ local.T
+            np.subtract(halves, gaps, out=gaps)
+            if groups is not None:
+                gaps += (groups[start:high, None][:step] != groups[low:high]) * (8 * halves.max() + np.float32(1e-30))
+            np.fill_diagonal(gaps[:, start - low :], np.inf)
+            found[start : start + len(gaps)] = low + least_columns(gaps, found.shape[1])
+    return found
 
 
-def seeded_centres(
-    points: Floats, weights: Floats, count: int, power: float, rng: np.random.Generator, tries: int = 1
-) -> Floats:
-    """Up to `count` of `points` by k-means++: each is the best of `tries` draws by weight × (squared distance)^power.
-
-    Fewer come back if they are all the distinct points.
-    """
-    chosen: list[int] = []
-    ends, least = np.cumsum(weights), np.full(len(points), np.inf)
-    labels, options = np.zeros(len(points), np.int64), np.empty((tries, len(points)))
-    while len(chosen) < count and ends[-1] > 1e-300:
-        report("seeding", len(chosen), count)
-        tried = ends.searchsorted(rng.random(tries) * ends[-1])
-        for point, option in zip(tried, options, strict=True):
-            _measure(points, points[point : point + 1], labels, option)
-        np.minimum(options**power, least, out=options)
-        best = (options @ weights).argmin()
-        chosen.append(tried[best])
-        least = options[best].copy()
-        ends = (least * weights).cumsum()
-    return points[chosen]
+def group_means(points: Floats, masses: Floats, groups: Indices, empty: Floats) -> Floats:
+    """The mass-weighted mean of each group of `points` (n, d). A group with no point gets its row of `empty` (g, d)."""
+    totals = np.bincount(groups, masses, len(empty))
+    means = empty * (totals == 0)[:, None]
+    _add_to_groups(points, masses / totals[groups], groups, means)
+    return means
 
 
-def improved_centres(points: Floats, weights: Floats, centres: Floats, steps: int, power: float = 1.0) -> Floats:
-    """`centres` (k, d) after up to `steps` of Lloyd's algorithm; with a `power` of 1/2, of Weiszfeld's for medians.
-
-    A centre that attracts no point stays where it is.
-    """
-    centres, cost = centres.copy(), np.inf
-    for step in range(steps):
-        report("fitting", step, steps)
-        labels, squares = nearest(points, centres)
-        cost, earlier = float(weights @ squares**power), cost
-        if not 0 < cost < (1 - _SETTLED) * earlier:
-            break
-        pulls = weights if power == 1 else weights * (squares / squares.max() + 1e-20) ** (power - 1)
-        used = np.flatnonzero(np.bincount(labels))
-        centres[used] = group_means(points, pulls, labels)[used]
-    return centres
-
-
-@vectorised
-def _add_to_groups(points: Floats, shares: Floats, groups: Indices, sums: Floats) -> None:
-    for point in range(len(points)):
-        group, share = groups[point], shares[point]
-        for axis in range(points.shape[1]):
-            sums[group, axis] += share * points[point, axis]
-
-
-@vectorised
-def _keep_nearest(products: Floats, halves: Floats, groups: Indices, first: int, found: Indices) -> None:
-    """Fill the rows of `found` from `first` on, given those points' `products` with all the points."""
-    kept, last, penalty = np.empty(found.shape[1]), found.shape[1] - 1, 0.0
-    for half in halves:
-        penalty = max(penalty, 8.0 * half + 1e-30)
-    for point in range(first, first + len(products)):
-        row, group, worst = products[point - first], groups[point], np.inf
-        for rank in range(len(kept)):
-            kept[rank] = np.inf
-        for other in range(len(halves)):
-            if halves[other] - row[other] < worst and other != point:
-                distance, rank = halves[other] - row[other] + penalty * (groups[other] != group), last
-                if distance < worst:
-                    while rank and distance < kept[rank - 1]:
-                        kept[rank], found[point, rank] = kept[rank - 1], found[point, rank - 1]
-                        rank -= 1
-                    kept[rank], found[point, rank] = distance, other
-                    worst = kept[last]
-
-
-@vectorised
-def _choose(products: Floats, halves: Floats, labels: Indices, best: Floats) -> None:
-    for centre in range(len(halves)):
-        half = halves[centre]
-        for point in range(len(best)):
+@lean_vectorised
+def _choose(points: Floats, centres: Floats, products: Floats, labels: Indices, squares: Floats) -> None:
+    """Fill in `labels`, which are 0, and `squares`. `products` (k, n) may have no rows if there is one centre."""
+    for centre in range(len(products)):
+        half = products.dtype.type(0)
+        for value in centres[centre]:
+            half += value * value
+        half /= products.dtype.type(2)
+        for point in range(len(points)):
             score = half - products[centre, point]
-            closer = score < best[point]
-            labels[point] += (centre - labels[point]) * closer
-            best[point] = min(score, best[point])
-
-
-@vectorised
-def _measure(points: Floats, centres: Floats, labels: Indices, distances: Floats) -> None:
+            is_closer = (score < squares[point]) | (centre == 0)
+            labels[point] += (centre - labels[point]) * is_closer
+            squares[point] = score if is_closer else squares[point]
     for point in range(len(points)):
-        centre, total = labels[point], 0.0
+        centre, total = labels[point], points.dtype.type(0)
         for axis in range(points.shape[1]):
             gap = points[point, axis] - centres[centre, axis]
             total += gap * gap
-        distances[point] = total
+        squares[point] = total
+
+
+@lean_vectorised
+def _add_to_groups(points: Floats, shares: Floats, groups: Indices, sums: Floats) -> None:
+    for point in range(len(points)):
+        group, share = groups[point], points.dtype.type(shares[point])
+        for axis in range(points.shape[1]):
+            sums[group, axis] += share * points[point, axis]

@@ -1,164 +1,142 @@
-"""k-means and k-medians, f(x, θ) = min_j ‖x - θ_j‖² or its root. A `Loss`.
-
-`uniform` and the caller's own sensitivities name no cost; the squared distance to one centre stands in for it.
-"""
+"""k-means and k-medians."""
 
 import numpy as np
 
-from dppserve.coresets.centres import improved_centres, nearest, seeded_centres
-from dppserve.coresets.frame import Frame, Sensitivities, usual_pilot_size, weighted_pilot
+from dppserve.coresets.centres import TILE_ENTRIES, group_means, lifted, nearest, squared_lengths
+from dppserve.coresets.loss import Frame, Loss, Sensitivities
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import inverse
-from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.blocks import allocate, map_blocks
-from dppserve.runtime.compiling import vectorised
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.blocks import allocate, for_blocks, map_blocks, report
 
-_CANCELLATION = 1e-13
-_CENTRES_AT_ONCE = 128
-_MOST_STEPS = 30
-_MOST_POOLED_CLUSTERS = 32
-_POOLED_A_TRIAL, _TRIALS_A_FIT = 4, 8
+# A fit stops after so many steps, or once a step lowers its cost by less than this share.
+_MOST_STEPS, _SETTLED = 30, 1e-3
+_TRIALS_A_FIT = 5
 
 
-def sensitivities(problem: CoresetProblem) -> Sensitivities:
-    """One centre: σ_i = w_i (1 / W + c_i / C), with c_i the cost at the mean. For k-means this is exact.
+class Clustering(Loss):
+    """The squared distance from a point to the nearest of the centres θ (k, d), or for k-medians its root.
 
-    More centres add w_i (c_i / C + C_j / (C W_j) + 1 / (k W_j)), the costs now being those of a rough clustering that
-    puts i in cluster j. W and C are total weight and cost, W_j and C_j a cluster's. O(n k d).
+    `uniform` and the caller's own sensitivities name no cost, so the squared distance to one centre stands in.
     """
-    frame = Frame.of(problem.features, problem.rows, centred=True, by_column=False)
-    values = allocate((problem.n_items,))
-    if problem.sensitivities is not None:
-        values[:] = problem.sensitivities if problem.weights is None else problem.sensitivities * (problem.weights > 0)
-        return Sensitivities(values, frame)
-    if problem.objective == "uniform":
-        values[:] = 1.0 if problem.weights is None else problem.weights
-        return Sensitivities(values, frame)
 
-    values[:] = 0.0
-    sums = sum(map_blocks("sensitivities", _sum_block, problem.n_items, _row_bytes(problem), problem, frame))
-    total_weight = problem.n_items if problem.weights is None else problem.weights.sum()
-    _add_terms(problem, frame, np.atleast_2d(sums / total_weight), values, by_cluster=False)
-    if problem.clusters == 1:
-        return Sensitivities(values, frame)
+    @staticmethod
+    def frame_for(problem: CoresetProblem) -> Frame:
+        return Frame.of(problem.features, problem.rows, centred=True, by_column=False)
 
-    rng = np.random.default_rng(0)
-    rows, weights = weighted_pilot(problem, values, rng, pilot_size(problem))
-    points = frame.points(problem, rows)
-    centres = improved_centres(
-        points, weights, seeded_centres(points, weights, problem.clusters, _power(problem), rng), 2
-    )
-    cost = _add_terms(problem, frame, centres, values, by_cluster=True)
-    if cost == 0 and len(centres) < problem.clusters:
+    def points(self, items: Indices) -> Floats:
+        return self.frame.rows(self.problem.features, self.problem.rows_of(items))
+
+    def sensitivities(self) -> Sensitivities:
+        """One centre: σ_i = w_i (1 / W + c_i / C), with c_i the cost at the mean. For k-means this is exact.
+
+        More centres add w_i (c_i / C + C_j / (C W_j) + 1 / (k W_j)), the costs now being those of a rough clustering
+        that puts i in cluster j. W and C are total weight and cost, W_j and C_j a cluster's. O(n k d).
+        """
+        problem, values = self.problem, allocate((self.problem.n_items,))
+        weights = 1.0 if problem.weights is None else problem.weights
+        if problem.objective in (None, "uniform"):
+            values[:] = weights if problem.sensitivities is None else problem.sensitivities * (weights > 0)
+            return Sensitivities(values)
+        sums = sum(map_blocks("sensitivities", self._sum_block, problem.n_items, 16 * len(self.frame.centre) + 64))
+        total_weight = problem.n_items if problem.weights is None else problem.weights.sum()
+        costs = self._assigned(np.atleast_2d(sums / total_weight))[1]
+        np.multiply(costs, inverse(costs.sum(keepdims=True)), out=values)
+        values += weights / total_weight
+        if problem.clusters == 1:
+            return Sensitivities(values)
+
+        rng = np.random.default_rng(0)
+        points, pilot_weights = self.pilot(values, rng)
+        centres = _improved(points, pilot_weights, self._seeds(points, pilot_weights, rng, tries=1), 2)
+        labels, costs = self._assigned(centres)
+        costs *= inverse(costs.sum(keepdims=True))
+        sizes = np.bincount(labels, problem.weights).astype(float)
+        values += costs
+        values += weights * ((1 / np.count_nonzero(sizes) + np.bincount(labels, costs)) * inverse(sizes))[labels]
         note = f"The data has fewer distinct points ({len(centres)}) than clusters, so each is a cluster of its own."
-        return Sensitivities(values, frame, (note,))
-    return Sensitivities(values, frame)
+        return Sensitivities(values, (note,) if len(centres) < problem.clusters and not costs.any() else ())
+
+    def costs(self, points: Floats, trials: Floats) -> Floats:
+        """In the precision of `points`."""
+        n_trials, n_centres, width = trials.shape
+        centres = lifted(trials.swapaxes(0, 1).reshape(-1, width).astype(points.dtype), 1)
+        # Lengths are understated by more than rounding can add, so that a point that is a centre costs 0.
+        rows = lifted(points, 0, squared_lengths(points) * (1 - 1e-13))
+        least, step = np.empty((n_trials, len(points)), points.dtype), max(128, TILE_ENTRIES // len(centres))
+        for start in range(0, len(points), step):
+            squares = centres @ rows[start : start + step].T
+            least[:, start : start + step] = squares.reshape(n_centres, n_trials, -1).min(axis=0)
+        least *= least > 0
+        return np.sqrt(least, out=least) if self._power < 1 else least
+
+    def fit(self, points: Floats, weights: Floats) -> Floats:
+        """As scikit-learn fits them: greedy k-means++, then Lloyd's steps. There are no more centres than points."""
+        count = min(self.problem.clusters, len(points))
+        seeds = self._seeds(points, weights, np.random.default_rng(5), tries=2 + int(np.log(count)))
+        centres = _improved(points, weights, seeds, _MOST_STEPS)
+        if self._power < 1:
+            centres = _improved(points, weights, centres, _MOST_STEPS, self._power)
+        return centres[np.arange(count) % len(centres)]
+
+    def trials(self, points: Floats, weights: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """Random points as centres. The first fifth of the sets are then fitted roughly to a part of the points."""
+        clusters = min(self.problem.clusters, len(points))
+        trials = points[np.cumsum(weights).searchsorted(rng.random((count, clusters)) * (1 - 1e-9))]
+        for centres in trials[: count // _TRIALS_A_FIT]:
+            few = rng.permutation(len(points))[: max(256, len(points) // 4, 16 * clusters)]
+            centres[:] = _improved(points[few], weights[few], centres, 2)
+        return trials
+
+    @property
+    def _power(self) -> float:
+        """A cost is the squared distance to this power."""
+        return 0.5 if self.problem.objective == "kmedians" else 1.0
+
+    def _seeds(self, points: Floats, weights: Floats, rng: np.random.Generator, tries: int) -> Floats:
+        """k-means++: each centre is the best of `tries` draws by weight × cost. It stops once every cost is 0."""
+        chosen: list[int] = []
+        ends, least = np.cumsum(weights), np.full(len(points), np.inf)
+        while len(chosen) < self.problem.clusters and ends[-1] > 1e-300:
+            report("seeding", len(chosen), self.problem.clusters)
+            tried = ends.searchsorted(rng.random(tries) * ends[-1])
+            squares = np.array([nearest(points, points[point : point + 1])[1] for point in tried])
+            options = np.minimum(squares**self._power, least)
+            best = (options @ weights).argmin()
+            chosen.append(tried[best])
+            least = options[best]
+            ends = (least * weights).cumsum()
+        return points[chosen]
+
+    def _assigned(self, centres: Floats) -> tuple[Indices, Floats]:
+        """Each item's nearest of `centres`, and its weighted cost there."""
+        n_items, row_bytes = self.problem.n_items, 16 * centres.shape[1] + 64
+        labels, costs = allocate((n_items,), np.int64), allocate((n_items,))
+        for_blocks("sensitivities", self._assign_block, n_items, row_bytes, centres, labels, costs)
+        return labels, costs
+
+    def _assign_block(self, start: int, stop: int, centres: Floats, labels: Indices, costs: Floats) -> None:
+        items = np.arange(start, stop)
+        labels[start:stop], squares = nearest(self.points(items), centres)
+        costs[start:stop] = squares**self._power * self.problem.weights_of(items)
+
+    def _sum_block(self, start: int, stop: int) -> Floats:
+        items = np.arange(start, stop)
+        return np.einsum("i,ij->j", self.problem.weights_of(items), self.points(items))
 
 
-def trials(problem: CoresetProblem, found: Sensitivities, count: int, rng: np.random.Generator) -> Floats:
-    """Sets of centres (count, k, d): random items, and in every fourth set centres fitted to a small sample."""
-    rows, weights = weighted_pilot(problem, found.values, rng, pilot_size(problem))
-    points = found.frame.points(problem, rows)
-    clusters = min(problem.clusters, len(rows))
-    centres = points[rng.choice(len(rows), (count, clusters), p=weights)]
-    for trial in range(0, count, 4):
-        few = rng.permutation(len(rows))[: max(256, 16 * clusters)]
-        centres[trial] = improved_centres(points[few], weights[few], points[few[:clusters]], 2)
-    return centres
+def _improved(points: Floats, weights: Floats, centres: Floats, steps: int, power: float = 1.0) -> Floats:
+    """`centres` (k, d) after up to `steps` of Lloyd's algorithm; with a `power` of 1/2, of Weiszfeld's for medians.
 
-
-def fit(problem: CoresetProblem, frame: Frame, rows: Indices, weights: Floats) -> Floats:
-    """Centres (k, d), with k no more than the rows, as scikit-learn fits them: greedy k-means++, then Lloyd's steps."""
-    points, count, power = frame.points(problem, rows), min(problem.clusters, len(rows)), _power(problem)
-    centres = seeded_centres(points, weights, count, power, np.random.default_rng(5), tries=2 + int(np.log(count)))
-    centres = improved_centres(points, weights, centres, _MOST_STEPS)
-    if power < 1:
-        centres = improved_centres(points, weights, centres, _MOST_STEPS, power)
-    return centres[np.arange(count) % len(centres)]
-
-
-def centre_pool(
-    points: Floats, weights: Floats, clusters: int, count: int, rng: np.random.Generator
-) -> tuple[Floats, Indices]:
-    """A few centres (c, d), and `count` sets of them (count, k) that serve as trials at the price of one product.
-
-    The first sets are fitted to samples of `points`, and the others are random. Many clusters are tried as fewer.
+    A centre that attracts no point stays where it is.
     """
-    clusters = min(clusters, len(points), _MOST_POOLED_CLUSTERS)
-    n_random, n_fitted = _POOLED_A_TRIAL * count, count // _TRIALS_A_FIT
-    pool = [points[np.cumsum(weights).searchsorted(rng.random(n_random) * (1 - 1e-9))]]
-    members = rng.integers(n_random + n_fitted * clusters, size=(count, clusters))
-    for trial in range(n_fitted):
-        few = rng.permutation(len(points))[: max(256, 16 * clusters)]
-        pool.append(improved_centres(points[few], weights[few], points[few[:clusters]], 2))
-        members[trial] = n_random + trial * clusters + np.arange(clusters)
-    return np.vstack(pool), members
-
-
-def costs(problem: CoresetProblem, frame: Frame, trials: Floats, rows: Indices) -> Floats:
-    """Each row's cost at each set of centres, (trials, rows)."""
-    points = frame.points(problem, rows)
-    lengths = np.einsum("ij,ij->i", points, points)
-    least, step = np.full((len(trials), len(rows)), np.inf), max(1, _CENTRES_AT_ONCE // len(trials))
-    for first in range(0, trials.shape[1], step):
-        centres = trials[:, first : first + step].reshape(-1, trials.shape[2])
-        _lower(least, centres @ points.T, frozen(np.einsum("cd,cd->c", centres, centres)))
-    least += lengths
-    least *= least > _CANCELLATION * lengths
-    return np.sqrt(least, out=least) if problem.objective == "kmedians" else least
-
-
-@vectorised
-def _lower(least: Floats, products: Floats, squares: Floats) -> None:
-    """least = min(least, ‖θ‖² - 2 θ · x). `products` has a row for each centre θ, trial after trial."""
-    for centre in range(len(products)):
-        trial, square = centre // (len(products) // len(least)), squares[centre]
-        for row in range(least.shape[1]):
-            cost = square - 2 * products[centre, row]
-            least[trial, row] = cost if cost < least[trial, row] else least[trial, row]
-
-
-def pilot_size(problem: CoresetProblem) -> int:
-    """How many rows a rough clustering is fitted to."""
-    return max(usual_pilot_size(problem), 16 * problem.clusters)
-
-
-def _power(problem: CoresetProblem) -> float:
-    return 0.5 if problem.objective == "kmedians" else 1.0
-
-
-def _row_bytes(problem: CoresetProblem) -> int:
-    return 16 * (problem.dimension + 4)
-
-
-def _add_terms(problem: CoresetProblem, frame: Frame, centres: Floats, values: Floats, *, by_cluster: bool) -> float:
-    """Add to `values` the terms that `centres` give, and return the total cost at those centres."""
-    n_items = problem.n_items
-    labels, item_costs = allocate((n_items,), np.int32), allocate((n_items,))
-    totals = np.zeros((2, len(centres)))
-    arguments = problem, frame, centres, labels, item_costs
-    for block_totals in map_blocks("sensitivities", _assign_block, n_items, _row_bytes(problem), *arguments):
-        totals += block_totals
-    cluster_weights, cluster_costs = totals
-    per_cost = inverse(cluster_costs.sum(keepdims=True))
-    shared = (1 / np.count_nonzero(cluster_weights) + by_cluster * cluster_costs * per_cost) * inverse(cluster_weights)
-    item_costs *= per_cost
-    item_costs += shared[labels]
-    values += item_costs if problem.weights is None else item_costs * problem.weights
-    return float(cluster_costs.sum())
-
-
-def _sum_block(start: int, stop: int, problem: CoresetProblem, frame: Frame) -> Floats:
-    rows = np.arange(start, stop)
-    return np.einsum("i,ij->j", problem.weights_of(rows), frame.points(problem, rows))
-
-
-def _assign_block(
-    start: int, stop: int, problem: CoresetProblem, frame: Frame, centres: Floats, labels: Indices, item_costs: Floats
-) -> Floats:
-    rows = np.arange(start, stop)
-    found, distances = nearest(frame.points(problem, rows), centres)
-    distances **= _power(problem)
-    labels[start:stop], item_costs[start:stop] = found, distances
-    weights = problem.weights_of(rows)
-    return np.array([np.bincount(found, weights, len(centres)), np.bincount(found, weights * distances, len(centres))])
+    cost = np.inf
+    for step in range(steps):
+        report("fitting", step, steps)
+        labels, squares = nearest(points, centres)
+        cost, earlier = float(weights @ squares**power), cost
+        if not 0 < cost < (1 - _SETTLED) * earlier:
+            break
+        pulls = weights if power == 1 else weights * (squares / squares.max() + 1e-20) ** (power - 1)
+        centres = group_means(points, pulls, labels, centres)
+    return centres

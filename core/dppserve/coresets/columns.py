@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.coresets.frame import Frame
+from dppserve.coresets.loss import Frame
 from dppserve.coresets.problem import require_count, require_some
 from dppserve.errors import RankError
 from dppserve.kernels import Kernel, Similarity
-from dppserve.linalg.algebra import scaled_svd
+from dppserve.linalg.algebra import factorised
 from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.blocks import report
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
@@ -54,10 +54,9 @@ class ColumnSelector:
         """Factorise `features` (n, d), uncentred, in O(n d min(n, d))."""
         matrix = require_some(as_features(features))
         frame = Frame.of(matrix, centred=False, by_column=True)
-        singular, directions, norms = scaled_svd(_scaled_block, *matrix.shape, matrix, frame)
-        if not len(singular):
+        factor = factorised(_scaled_block, *matrix.shape, matrix, frame)[0]
+        if not len(factor):
             raise RankError("features are all 0, so their rank is 0 and there is no column to choose.")
-        factor = singular[:, None] * directions * norms
         log_scales = np.log(frame.reach) - np.log(frame.reach.max())
         return cls(factor, frame.reach, decompose(Similarity.of_features(factor.T, Kernel("linear")), log_scales))
 

@@ -1,200 +1,177 @@
 """The order of the items on the line, which decides the variance.
 
-Many items are first sorted into cells of neighbours. Each cell is ordered as a task of its own, knowing only the mass
-before it, so a draw is the merged coresets of the cells.
+Bisection puts like items together, and near segments then trade items. Many items are first sorted into cells of
+neighbours. Each cell is ordered as a task of its own, knowing only the mass before it.
 """
 
 import math
-from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from dppserve.coresets.bisection import bisect, project, select
-from dppserve.coresets.centres import group_means, neighbours_in_runs
+from dppserve.coresets.bisection import SLACK, bisect, project, select
+from dppserve.coresets.centres import group_means, nearest, neighbours_in_runs
 from dppserve.coresets.embedding import Embedding
-from dppserve.coresets.frame import Sensitivities, pilot
-from dppserve.coresets.problem import CoresetProblem, Shape
-from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.blocks import allocate, for_blocks
-from dppserve.runtime.compiling import compiled, inlined_strictly
+from dppserve.coresets.loss import Loss, Shape
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample
+from dppserve.runtime.blocks import allocate, for_blocks, map_blocks
+from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import Cost
 from dppserve.runtime.threads import one_blas_thread
 
 CELL_ITEMS = 1 << 16
-_MOST_CELLS = 255
-_PILOT_PER_CELL = 256
+_MOST_CELLS, _PILOT_PER_CELL = 256, 256
 _PILOT_OF_STRATA = 4096
-# Few items are clustered whole so quickly that their coreset can afford few sweeps.
-_ITEMS_A_SWEEP, _MOST_SWEEPS = 6000, 8
-_SWEPT_ITEMS = 300_000
-_NEIGHBOURS = 6
-_RUN = 512
-_SLACK = 1e-9
+# A sweep of trades visits every item. There are at most so many sweeps, and so many visits in all.
+_NUMBERS_A_SWEEP, _MOST_SWEEPS, _MOST_VISITS = 64_000, 6, 300_000
+# A segment trades with so many others, the nearest within a run of so many on the line.
+_NEIGHBOURS, _RUN = 6, 512
 
 
-@dataclass(frozen=True)
-class _Pieces:
-    """Runs of items, each with the mass before it on the line and the two points (2, r) that it lies between."""
+class _Piece(NamedTuple):
+    """What one cell holds of one stratum: its places, the mass before it, and the centres (2, r) on either side."""
 
-    starts: Indices
-    stops: Indices
-    offsets: Floats
+    places: slice
+    offset: float
     neighbours: Floats
-
-    @classmethod
-    def of(cls, masses: Floats, cells: np.ndarray, opens_stratum: np.ndarray, centres: Floats) -> "_Pieces":
-        """The pieces whose inner order matters, for items that are sorted by stratum and then by cell."""
-        # A piece is what one cell holds of one stratum. Repeated points can crowd a cell, so long pieces are cut again.
-        edges = np.concatenate([[0], np.flatnonzero(opens_stratum[1:] | (cells[1:] != cells[:-1])) + 1, [len(masses)]])
-        cuts = [np.arange(edges[k], edges[k + 1], CELL_ITEMS) for k in np.flatnonzero(np.diff(edges) > CELL_ITEMS)]
-        bounds = np.unique(np.concatenate([edges, *cuts]))
-        totals = np.add.reduceat(masses, bounds[:-1])
-        lengths, firsts = totals.copy(), np.flatnonzero(opens_stratum[bounds[:-1]])
-        lengths[firsts] += padding(np.add.reduceat(totals, firsts))
-        ends = np.cumsum(lengths)
-        # Only the order within a piece that holds a cut matters.
-        cut = np.flatnonzero(np.floor(ends - totals + _SLACK) + 1 < ends - _SLACK)
-        around = cells[bounds[np.clip(cut[:, None] + [-1, 1], 0, len(ends) - 1)]]
-        return cls(bounds[cut], bounds[cut + 1], (ends - totals)[cut], centres.astype(np.float32)[around])
 
 
 @one_blas_thread()  # Products in single precision round differently on several threads.
-def line_order(problem: CoresetProblem, found: Sensitivities, strata: Indices | None, masses: Floats) -> Indices:
+def line_order(loss: Loss, sensitivities: Floats, strata: Indices | None, masses: Floats) -> Indices:
     """The items whose `masses` (n,) are above 0, ordered so that each run of unit mass is alike. Deterministic.
 
     Each of the `strata` (n,) is one run, which starts after its `padding`. Costs O(n (d + log m) r) for total mass m
-    and r <= 64 axes.
+    and r <= 32 axes.
     """
-    embedding = Embedding.fit(problem, found, masses)
-    n_placed = int(np.count_nonzero(masses))
-    if n_placed <= CELL_ITEMS:
-        grouped, cells = np.flatnonzero(masses), np.zeros(n_placed, np.uint8)
-        centres: Floats = np.zeros((1, len(embedding.origin)))
-    else:
-        grouped, cells, centres = _sort_into_cells(masses, embedding)
-    opens_stratum = np.zeros(n_placed, np.bool_)
-    if strata is not None:
-        places = _places_of_strata(masses, embedding, strata)[strata[grouped]]
-        by_stratum = np.argsort(places, kind="stable")
-        grouped, cells = grouped[by_stratum], cells[by_stratum]
-        opens_stratum = np.diff(places[by_stratum], prepend=-1) > 0
-
-    pieces = _Pieces.of(masses[grouped], cells, opens_stratum, centres)
-    order = allocate((n_placed,), np.int64)
-    order[:] = grouped
-    sweeps = (
-        min(2 + n_placed // _ITEMS_A_SWEEP, _MOST_SWEEPS)
-        if problem.objective in ("kmeans", "kmedians")
-        else _MOST_SWEEPS
-    )
-    sweeps, n_pieces = min(sweeps, _SWEPT_ITEMS // n_placed), len(pieces.starts)
-    arguments = masses, embedding, grouped, pieces, sweeps, order
-    for_blocks("ordering", _order_pieces, n_pieces, 256 * n_placed // max(n_pieces, 1), *arguments)
+    embedding, items = Embedding.fit(loss, sensitivities, masses), np.flatnonzero(masses > 0)
+    centres, cells = _cells(embedding, items)
+    places = np.zeros(len(items), np.uint8) if strata is None else _places_of_strata(embedding, items, masses, strata)
+    by_piece = np.lexsort((cells, places))
+    items = np.take(items, by_piece, out=allocate(items.shape, np.int64), mode="clip")
+    pieces = _pieces(masses[items], places[by_piece], cells[by_piece], centres)
+    order, n_numbers = allocate(items.shape, np.int64), len(items) * (len(loss.frame.centre) + 8)
+    sweeps = min(1 + n_numbers // _NUMBERS_A_SWEEP, _MOST_SWEEPS, _MOST_VISITS // len(items))
+    order[:] = items
+    piece_bytes = 256 * len(items) // max(len(pieces), 1)
+    for_blocks("ordering", _order_pieces, len(pieces), piece_bytes, embedding, masses, items, pieces, sweeps, order)
     return order
 
 
 def padding(totals: Floats) -> Floats:
     """What each of `totals` lacks of a whole number, 1 or more."""
-    lacking = np.maximum(np.ceil(totals - _SLACK), 1) - totals
-    return np.where(lacking > _SLACK, lacking, 0.0)
+    lacking = np.maximum(np.ceil(totals - SLACK), 1) - totals
+    return np.where(lacking > SLACK, lacking, 0.0)
 
 
 def ordering_cost(shape: Shape, size: float) -> Cost:
     """Of `line_order`, for masses that sum to `size`."""
     n, d = shape.n_items, shape.dimension
-    trying = min(n, CELL_ITEMS) * (3e-6 + 2e-8 * d)
-    seconds = 3e-3 + trying + n * (4e-8 * math.log2(size + 1) + 1e-8 * d)
+    seconds = 2e-3 + min(n, CELL_ITEMS) * (1.5e-6 + 2e-8 * d) + n * (4e-8 * math.log2(size + 1) + 1e-8 * d)
     return Cost(seconds, 1000 * min(n, CELL_ITEMS) + 32 * min(n, 2048) * d)
 
 
-def _sort_into_cells(masses: Floats, embedding: Embedding) -> tuple[Indices, np.ndarray, Floats]:
-    """The items with mass, cell after cell; the cell of each of those; and the cells' centres."""
-    n_cells = min(_MOST_CELLS, -(-3 * int(np.count_nonzero(masses)) // CELL_ITEMS))
-    rows, shares = pilot(np.sign(masses), _PILOT_PER_CELL * n_cells, np.random.default_rng(2))
-    points, shares = embedding.points(rows), shares * n_cells
-    centres = group_means(points, shares, _segments(bisect(points, shares), shares, 0.0)).astype(np.float64)
-    cells = allocate(masses.shape, np.uint8)
-    row_bytes = 16 * len(embedding.origin)
-    for_blocks("sorting", _route_block, len(masses), row_bytes, masses, embedding, centres, cells)
-    grouped = allocate(masses.shape, np.int64)
-    grouped[:] = np.argsort(cells, kind="stable")
-    grouped = grouped[: np.count_nonzero(masses)]
-    return grouped, cells[grouped], centres
+def _cells(embedding: Embedding, items: Indices) -> tuple[Floats, np.ndarray]:
+    """The centres of cells of about equal numbers of `items`, in the order of the line; and each item's cell."""
+    if len(items) <= CELL_ITEMS:
+        return np.zeros((1, len(embedding.origin)), np.float32), np.zeros(len(items), np.uint8)
+    n_cells = min(_MOST_CELLS, -(-3 * len(items) // CELL_ITEMS))
+    points = embedding.points(items[fixed_sample(len(items), _PILOT_PER_CELL * n_cells)])
+    masses = np.full(len(points), n_cells / len(points))
+    centres = group_means(
+        points[bisect(points, masses)], masses, np.arange(len(points)) // _PILOT_PER_CELL, 0 * points[:n_cells]
+    )
+    blocks = map_blocks("sorting", _cells_of_block, len(items), 16 * centres.shape[1], embedding, items, centres)
+    return centres, np.concatenate(list(blocks))
 
 
-def _places_of_strata(masses: Floats, embedding: Embedding, strata: Indices) -> Indices:
-    """Each stratum's place on the line, beside strata like it: when one is rounded up, a neighbour is rounded down."""
-    items = np.flatnonzero(masses)
+def _cells_of_block(start: int, stop: int, embedding: Embedding, items: Indices, centres: Floats) -> np.ndarray:
+    return nearest(embedding.points(items[start:stop]), centres)[0].astype(np.uint8)
+
+
+def _places_of_strata(embedding: Embedding, items: Indices, masses: Floats, strata: Indices) -> Indices:
+    """The place on the line of each item's stratum. Like strata adjoin, so one rounds up when the other rounds down."""
     spaced = items[:: -(-len(items) // _PILOT_OF_STRATA)]
-    items = np.union1d(spaced, items[np.unique(strata[items], return_index=True)[1]])
-    means = group_means(embedding.points(items), masses[items], strata[items])
-    totals = np.bincount(strata, masses).astype(np.float64)[: len(means)]
-    return np.argsort(bisect(means, padding(totals) + _SLACK))
+    some = np.union1d(spaced, items[np.unique(strata[items], return_index=True)[1]])
+    totals = np.bincount(strata, masses).astype(np.float64)
+    means = np.zeros((len(totals), len(embedding.origin)), np.float32)
+    means = group_means(embedding.points(some), masses[some], strata[some], means)
+    return np.argsort(bisect(means, padding(totals) + SLACK))[strata[items]]
 
 
-def _route_block(
-    start: int, stop: int, masses: Floats, embedding: Embedding, centres: Floats, cells: np.ndarray
-) -> None:
-    placed = np.flatnonzero(masses[start:stop])
-    block = np.full(stop - start, _MOST_CELLS, np.uint8)
-    block[placed] = embedding.nearest(start + placed, centres)
-    cells[start:stop] = block
+def _pieces(masses: Floats, strata: np.ndarray, cells: np.ndarray, centres: Floats) -> list[_Piece]:
+    """For items sorted by stratum and then by cell, the pieces that hold a whole mass: only their order matters."""
+    opens_stratum = np.append(True, strata[1:] != strata[:-1])
+    edges = [*np.flatnonzero(opens_stratum | np.append(True, cells[1:] != cells[:-1])).tolist(), len(masses)]
+    # Repeated points can crowd a cell, so a long piece is cut again.
+    starts = np.array([start for low, high in pairwise(edges) for start in range(low, high, CELL_ITEMS)])
+    bounds, totals = np.append(starts, len(masses)), np.add.reduceat(masses, starts)
+    lengths, firsts = totals.copy(), np.flatnonzero(opens_stratum[starts])
+    lengths[firsts] += padding(np.add.reduceat(totals, firsts))
+    ends, around = np.cumsum(lengths), cells[np.concatenate([starts[:1], starts, starts[-1:]])]
+    return [
+        _Piece(slice(bounds[k], bounds[k + 1]), float(ends[k] - totals[k]), centres[around[[k, k + 2]]])
+        for k in np.flatnonzero(np.floor(ends - totals + SLACK) + 1 < ends - SLACK)
+    ]
 
 
 def _order_pieces(
     start: int,
     stop: int,
-    masses: Floats,
     embedding: Embedding,
-    grouped: Indices,
-    pieces: _Pieces,
+    masses: Floats,
+    items: Indices,
+    pieces: list[_Piece],
     sweeps: int,
     order: Indices,
 ) -> None:
-    for piece in range(start, stop):
-        places = slice(pieces.starts[piece], pieces.stops[piece])
-        items, offset = grouped[places], float(pieces.offsets[piece])
-        points = embedding.points(items)
-        order[places] = items[_order_points(points, masses[items], offset, pieces.neighbours[piece].copy(), sweeps)]
+    for piece in pieces[start:stop]:
+        own = items[piece.places]
+        points = embedding.points(own)
+        bisected = bisect(points, masses[own], piece.offset, piece.neighbours)
+        own = own[bisected]
+        order[piece.places] = own[_traded(points[bisected], masses[own], piece, sweeps)] if sweeps else own
 
 
-def _order_points(points: Floats, masses: Floats, offset: float, neighbours: Floats, sweeps: int) -> Indices:
-    order = bisect(points, masses, offset, neighbours)
-    if sweeps == 0:
-        return order
-    # Traded segments have masses close to 1, not equal to it. Shrunk almost to points, they are cut again exactly.
-    segments = _segments(order, masses, offset)
-    means = _traded_means(points, masses, segments, sweeps)
-    points *= np.float32(0.01)
-    points += means[segments]
-    return bisect(points, masses, offset, neighbours)
-
-
-def _segments(order: Indices, masses: Floats, offset: float) -> Indices:
-    """For each point, the segment that holds its middle. Those that hold one are numbered from 0."""
-    segments, middles = np.zeros(len(order), np.int64), offset + np.cumsum(masses[order]) - masses[order] / 2
-    segments[order[1:]] = np.cumsum(np.diff(np.floor(middles)) > 0)
-    return segments
-
-
-def _traded_means(points: Floats, masses: Floats, segments: Indices, sweeps: int) -> Floats:
-    """Improve `segments` (n,), labels in the order of the line, in place, and return each segment's mean.
+def _traded(points: Floats, masses: Floats, piece: _Piece, sweeps: int) -> Indices:
+    """A better order for `points` that are in the order of bisection. A sweep costs O(n r).
 
     Bisection fixes its first cuts before it has seen the detail. To mend them, near segments trade items across the
-    plane between their means, keeping equal masses. A sweep costs O(n r).
+    plane between their means. An item belongs to the segment that holds its middle.
     """
-    means = group_means(points, masses, segments)
-    for sweep in range(sweeps if len(means) > 1 else 0):
+    segments = np.floor(piece.offset + np.cumsum(masses) - masses / 2).astype(np.int64)
+    segments -= segments[0]
+    drift = piece.offset + np.cumsum(np.bincount(segments, masses))
+    drift -= np.rint(drift)
+    means = group_means(points, masses, segments, np.zeros((len(drift), points.shape[1]), np.float32))
+    for sweep in range(sweeps):
         if sweep % 2 == 0:
-            neighbours = neighbours_in_runs(means, _NEIGHBOURS, _RUN)
-        _trade(points, masses, segments, means, neighbours)
-        means = group_means(points, masses, segments)
-    return means
+            pairs = _near_pairs(means)
+        _trade(points, masses, segments, means, *pairs, drift)
+        means = group_means(points, masses, segments, means)
+    # Each segment runs from the one before it to the one after, which take the items that drift carries over its ends.
+    around = np.vstack([piece.neighbours[:1], means, piece.neighbours[1:]])
+    keys = np.einsum("ij,ij->i", points, (around[2:] - around[:-2])[segments])
+    shares = keys / (4 * np.abs(keys).max() + 1e-30) + np.arange(len(keys)) * 2.0**-34  # No two are equal.
+    return np.argsort(segments + shares)
+
+
+def _near_pairs(means: Floats) -> tuple[Indices, Indices]:
+    """The earlier and the later of each two segments of which one is a neighbour of the other."""
+    own, near = np.arange(len(means))[:, None], neighbours_in_runs(means, _NEIGHBOURS, _RUN)
+    codes = np.sort(np.minimum(own, near) * len(means) + np.maximum(own, near), axis=None)
+    return np.divmod(codes[np.diff(codes, prepend=-1) > 0], len(means))
 
 
 @compiled
-def _trade(points: Floats, masses: Floats, segments: Indices, means: Floats, neighbours: Indices) -> None:
-    """Pool each segment with each of its neighbours in turn, and halve the pool. Segments are held as linked lists."""
+def _trade(
+    points: Floats, masses: Floats, segments: Indices, means: Floats, ones: Indices, others: Indices, drift: Floats
+) -> None:
+    """Pool each of the segments `ones` with the later one in `others`, and divide the pool anew.
+
+    `drift` is how far past a whole mass each segment ends. A trade shifts all the ends between its two segments, and is
+    rounded so as to bring those back towards 0. Each segment's items are a linked list.
+    """
     heads, links = np.empty(len(means), np.int64), np.empty(len(points), np.int64)
     pool, keys = np.empty(len(points), np.int64), np.empty(len(points))
     direction = np.empty(points.shape[1], np.float32)
@@ -202,50 +179,42 @@ def _trade(points: Floats, masses: Floats, segments: Indices, means: Floats, nei
         heads[segment] = -1
     for item in range(len(points)):
         links[item], heads[segments[item]] = heads[segments[item]], item
-    for rank in range(neighbours.shape[1]):
-        for one in range(len(means)):
-            other = neighbours[one, rank]
-            if _has_met(neighbours, other, one, rank + (other < one)):
-                continue
-            count = n_first = 0
-            for segment in (one, other):
-                item, n_first = heads[segment], count
-                while item >= 0:
-                    pool[count] = item
-                    count, item = count + 1, links[item]
-            for axis in range(len(direction)):
-                direction[axis] = means[other, axis] - means[one, axis]
-            project(points, pool[:count], direction, keys[:count])
-            highest, lowest = -np.inf, np.inf
-            for place in range(n_first):
-                highest = max(highest, keys[place])
-            for place in range(n_first, count):
-                lowest = min(lowest, keys[place])
-            if highest <= lowest:
-                continue
-            # Only the items where the two overlap can change sides.
-            heads[one] = heads[other] = -1
-            n_open, open_mass, surplus = 0, 0.0, 0.0
-            for place in range(count):
-                item, key = pool[place], keys[place]
-                if lowest <= key <= highest:
-                    pool[n_open], keys[n_open] = item, key
-                    n_open, open_mass = n_open + 1, open_mass + masses[item]
-                else:
-                    surplus += masses[item] if place < n_first else -masses[item]
-                    links[item], heads[segments[item]] = heads[segments[item]], item
-            wanted = (open_mass - surplus) / 2
-            split, below = select(keys[:n_open], pool[:n_open], masses, wanted, open_mass)
-            split += below + masses[pool[split]] / 2 < wanted
-            for place in range(n_open):
-                item, segment = pool[place], one if place < split else other
-                segments[item], links[item], heads[segment] = segment, heads[segment], item
-
-
-@inlined_strictly
-def _has_met(neighbours: Indices, segment: int, other: int, count: int) -> bool:
-    """Whether `other` is among the first `count` neighbours of `segment`."""
-    met = False
-    for rank in range(count):
-        met |= neighbours[segment, rank] == other
-    return met
+    for pair in range(len(ones)):
+        one, other = ones[pair], others[pair]
+        count = n_first = 0
+        for segment in (one, other):
+            item, n_first = heads[segment], count
+            while item >= 0:
+                pool[count] = item
+                count, item = count + 1, links[item]
+        for axis in range(len(direction)):
+            direction[axis] = means[other, axis] - means[one, axis]
+        project(points, pool[:count], direction, keys[:count])
+        highest, lowest = -np.inf, np.inf
+        for place in range(n_first):
+            highest = max(highest, keys[place])
+        for place in range(n_first, count):
+            lowest = min(lowest, keys[place])
+        if highest <= lowest:
+            continue
+        # Only the items where the two overlap can change sides.
+        heads[one] = heads[other] = -1
+        n_open, open_mass, had = 0, 0.0, 0.0
+        for place in range(count):
+            item, key = pool[place], keys[place]
+            if lowest <= key <= highest:
+                pool[n_open], keys[n_open] = item, key
+                n_open, open_mass, had = n_open + 1, open_mass + masses[item], had + masses[item] * (place < n_first)
+            else:
+                links[item], heads[segments[item]] = heads[segments[item]], item
+        wanted = had
+        for segment in range(one, other):
+            wanted -= drift[segment] / (other - one)
+        split, has = select(keys[:n_open], pool[:n_open], masses, wanted, open_mass)
+        if has + masses[pool[split]] / 2 < wanted:
+            split, has = split + 1, has + masses[pool[split]]
+        for segment in range(one, other):
+            drift[segment] += has - had
+        for place in range(n_open):
+            item, segment = pool[place], one if place < split else other
+            segments[item], links[item], heads[segment] = segment, heads[segment], item

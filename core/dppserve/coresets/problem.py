@@ -1,7 +1,7 @@
 """What a coreset must stand in for: the items, their weights and the objective, checked once."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from dppserve.errors import InvalidInputError
 from dppserve.kernels.labels import Filter
 from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector, frozen
+from dppserve.runtime.memo import cached_property
 from dppserve.tables import as_features
 
 Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regression", "uniform"]
@@ -17,25 +18,6 @@ REGRESSIONS = ("linear_regression", "logistic_regression")
 
 # Products and ratios of numbers in this range stay clear of underflow and overflow.
 _SMALLEST, _LARGEST = 1e-50, 1e50
-
-
-@dataclass(frozen=True)
-class Shape:
-    """All that the time and memory of a coreset depend on, known without reading the data."""
-
-    n_items: int
-    dimension: int
-    clusters: int
-    is_regression: bool
-
-    @classmethod
-    def of(cls, n_items: int, dimension: int, objective: Objective | None, clusters: int | None) -> "Shape":
-        return cls(n_items, dimension, min(clusters or 1, n_items), objective in REGRESSIONS)
-
-    @property
-    def width(self) -> int:
-        """The multiply-adds that one number of the data takes in a step of fitting."""
-        return self.dimension if self.is_regression else self.clusters
 
 
 @dataclass(frozen=True)
@@ -56,7 +38,6 @@ class CoresetProblem:
     sensitivities: Floats | None
     strata: np.ndarray | None
     include: Indices
-    n_weighted: int
 
     @classmethod
     def of(
@@ -86,74 +67,76 @@ class CoresetProblem:
         """
         matrix = as_features(features) if check_features else frozen(np.asarray(features))
         n_rows = len(require_some(matrix))
-        included, excluded = np.unique(as_indices(include, "include", n_rows)), as_indices(exclude, "exclude", n_rows)
-        for rule in filter:
-            excluded = np.append(excluded, np.setdiff1d(np.flatnonzero(~rule.matches(n_rows)), included))
-        rows, of_items = _narrow(n_rows, candidates, excluded)
-        if sensitivities is None:
-            objective = "kmeans" if objective is None else objective
-        elif objective is not None:
-            raise InvalidInputError("sensitivities take the place of an objective; send one or the other.")
-        _check_options(objective, clusters, targets is not None, intercept)
-        if targets is not None:
-            targets = of_items(as_vector(targets, "targets"), "targets")
-            if objective == "logistic_regression":
-                targets = _as_classes(targets, rows)
-        counted: np.ndarray | bool = True
-        n_weighted = len(matrix if rows is None else rows)
-        if weights is not None:
-            weights = of_items(as_vector(weights, "weights", non_negative=True), "weights")
-            counted = weights > 0
-            n_weighted = int(np.count_nonzero(counted))
-            if n_weighted == 0:
-                raise InvalidInputError("weights are all 0; at least one must be above 0.")
-            _require_range(weights, rows, counted, "weights", "use 0 to leave an item out")
-        if sensitivities is not None:
-            sensitivities = of_items(as_vector(sensitivities, "sensitivities", non_negative=True), "sensitivities")
-            advice = "an item that is never drawn biases every sum, so give it a small sensitivity, or a weight of 0"
-            _require_range(sensitivities, rows, counted, "sensitivities", advice)
+        objective = _checked_objective(objective, sensitivities is not None, clusters, targets is not None, intercept)
+        sent = None if candidates is None else as_indices(candidates, "candidates", n_rows)
+        included = np.unique(as_indices(include, "include", n_rows))
+        rows = _rows_in_use(n_rows, sent, filter, included, as_indices(exclude, "exclude", n_rows))
+
+        def of_items(column: np.ndarray, name: str) -> np.ndarray:
+            column = one_a_row(column, name, n_rows, sent)
+            return column if rows is None else frozen(column[rows])
+
+        def numbers(column: ArrayLike | None, name: str) -> Floats | None:
+            return None if column is None else of_items(as_vector(column, name, non_negative=name != "targets"), name)
+
         return cls(
             features=matrix,
             rows=rows,
             objective=objective,
-            clusters=1 if clusters is None else int(clusters),
-            intercept=objective == "logistic_regression" or bool(intercept),
-            targets=targets,
-            weights=weights,
-            sensitivities=sensitivities,
+            clusters=int(clusters or 1),
+            intercept=bool(intercept),
+            targets=numbers(targets, "targets"),
+            weights=numbers(weights, "weights"),
+            sensitivities=numbers(sensitivities, "sensitivities"),
             strata=None if strata is None else of_items(as_labels(strata), "strata"),
-            include=_included(included, rows, weights),
-            n_weighted=n_weighted,
-        )
+            include=included if rows is None else np.searchsorted(rows, included),
+        )._checked()
 
     @property
     def n_items(self) -> int:
         return len(self.features if self.rows is None else self.rows)
 
-    @property
-    def dimension(self) -> int:
-        return self.features.shape[1]
-
-    @property
-    def is_regression(self) -> bool:
-        return self.targets is not None
-
-    @property
-    def shape(self) -> Shape:
-        return Shape.of(self.n_items, self.dimension, self.objective, self.clusters)
+    @cached_property
+    def n_weighted(self) -> int:
+        """How many items can be drawn."""
+        return self.n_items if self.weights is None else int(np.count_nonzero(self.weights > 0))
 
     def rows_of(self, items: Indices) -> Indices:
         """The rows of `features` that hold those `items`."""
         return items if self.rows is None else self.rows[items]
 
-    def weights_of(self, rows: Indices) -> Floats:
-        """The weights of `rows`, of any shape: 1 where none were given."""
-        return np.ones(rows.shape) if self.weights is None else self.weights[rows]
+    def weights_of(self, items: Indices) -> Floats:
+        """The weights of `items`, of any shape: 1 where none were given."""
+        return np.ones(items.shape) if self.weights is None else self.weights[items]
 
-    def targets_of(self, rows: Indices | slice) -> Floats:
-        """The targets of `rows` in a regression; classes are -1 and 1."""
-        assert self.targets is not None
-        return self.targets[rows]
+    def _checked(self) -> "CoresetProblem":
+        """This problem unless its numbers are unusable, with any classes as -1 and 1."""
+        if not self.n_weighted:
+            raise InvalidInputError("weights are all 0; at least one must be above 0.")
+        if len(weightless := self.rows_of(self.include[self.weights_of(self.include) == 0])):
+            raise InvalidInputError(f"include holds row {weightless[0]}, whose weight is 0.")
+        self._require_range(self.weights, "weights", "use 0 to leave an item out")
+        advice = "an item that is never drawn biases every sum, so give it a small sensitivity, or a weight of 0"
+        self._require_range(self.sensitivities, "sensitivities", advice)
+        if self.objective != "logistic_regression" or self.targets is None:
+            return self
+        low, high = self.targets.min(), self.targets.max()
+        if len(between := np.flatnonzero((self.targets > low) & (self.targets < high))):
+            raise InvalidInputError(
+                f"logistic_regression takes two classes, but targets holds {low:g}, {high:g} and, at row "
+                f"{self.rows_of(between)[0]}, {self.targets[between[0]]:g}. "
+                "Send one class against the rest, or your own sensitivities."
+            )
+        return replace(self, targets=frozen(np.where(self.targets == high, 1.0, -1.0)))
+
+    def _require_range(self, values: Floats | None, name: str, advice: str) -> None:
+        if values is not None:
+            outside = np.flatnonzero((values < _SMALLEST) | (values > _LARGEST))
+            if len(outside := outside[self.weights_of(outside) > 0]):
+                raise InvalidInputError(
+                    f"{name} is {values[outside[0]]:g} at row {self.rows_of(outside)[0]}, outside {_SMALLEST:g} to "
+                    f"{_LARGEST:g}; {advice}."
+                )
 
 
 def require_some(features: Floats) -> Floats:
@@ -165,7 +148,7 @@ def require_some(features: Floats) -> Floats:
 
 def require_count(value: object, name: str) -> None:
     """Refuse anything but a whole number from 1."""
-    if not isinstance(value, int | np.integer) or value < 1:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise InvalidInputError(f"{name} is {value!r}; it must be a whole number, 1 or more.")
 
 
@@ -183,77 +166,57 @@ def numbered(labels: np.ndarray) -> Indices:
     return np.argsort(np.argsort(firsts))[numbers]
 
 
-def _narrow(
-    n_rows: int, candidates: ArrayLike | None, excluded: Indices
-) -> tuple[Indices | None, Callable[[np.ndarray, str], np.ndarray]]:
-    """The rows in use, or None for all; and a function that takes their entries from a column with the given name."""
-    rows, places, n_candidates = None, None, n_rows
+def one_a_row(column: np.ndarray, name: str, n_rows: int, candidates: Indices | None) -> np.ndarray:
+    """`column` by row, whether it came so or with an entry for each of `candidates`, of which -1 names no row."""
+    if candidates is not None and len(column) == len(candidates):
+        by_row = np.zeros(n_rows + 1, column.dtype)
+        by_row[candidates[::-1]] = column[::-1]  # Of a repeated candidate the first counts.
+        return by_row[:-1]
+    if len(column) != n_rows:
+        counts = f"{n_rows} items" + ("" if candidates is None else f" and {len(candidates)} candidates")
+        raise InvalidInputError(f"{name} has {len(column)} numbers, but there are {counts}; send one for each.")
+    return column
+
+
+def _rows_in_use(
+    n_rows: int, candidates: Indices | None, filter: Sequence[Filter], include: Indices, exclude: Indices
+) -> Indices | None:
+    """The rows that a coreset stands for, or None for all. An included row need not pass the `filter`."""
+    if candidates is None and not filter and not len(exclude):
+        return None
+    is_used = np.full(n_rows, candidates is None)
     if candidates is not None:
-        listed = as_indices(candidates, "candidates", n_rows)
-        (rows, places), n_candidates = np.unique(listed, return_index=True), len(listed)
-        kept = ~np.isin(rows, excluded)
-        rows, places = rows[kept], places[kept]
-    elif len(excluded):
-        rows = places = np.delete(np.arange(n_rows), excluded)
-    if rows is not None and not len(rows):
+        is_used[candidates] = True
+    is_used[exclude] = False
+    if len(outside := include[~is_used[include]]):
+        raise InvalidInputError(f"include holds row {outside[0]}, which is excluded or not a candidate.")
+    for rule in filter:
+        is_used &= rule.matches(n_rows)
+    is_used[include] = True
+    if not is_used.any():
         raise InvalidInputError("No item is left to draw from: every candidate is excluded, or there is none.")
-
-    def of_items(column: np.ndarray, name: str) -> np.ndarray:
-        if len(column) not in (n_candidates, n_rows):
-            counts = f"{n_rows} items" + ("" if candidates is None else f" and {n_candidates} candidates")
-            raise InvalidInputError(f"{name} has {len(column)} numbers, but there are {counts}; send one for each.")
-        return column if rows is None else frozen(column[places if len(column) == n_candidates else rows])
-
-    return rows, of_items
+    return np.flatnonzero(is_used)
 
 
-def _included(include: Indices, rows: Indices | None, weights: Floats | None) -> Indices:
-    """The positions of the rows in `include` among the items."""
-    if rows is not None and not (inside := np.isin(include, rows)).all():
-        raise InvalidInputError(f"include holds row {include[inside.argmin()]}, which is excluded or not a candidate.")
-    positions = include if rows is None else np.searchsorted(rows, include)
-    if weights is not None and not weights[positions].all():
-        raise InvalidInputError(f"include holds row {include[weights[positions].argmin()]}, whose weight is 0.")
-    return positions
-
-
-def _row(item: int, rows: Indices | None) -> int:
-    return item if rows is None else int(rows[item])
-
-
-def _check_options(objective: str | None, clusters: int | None, has_targets: bool, intercept: bool | None) -> None:
-    if objective is not None and objective not in get_args(Objective):
+def _checked_objective(
+    objective: Objective | None, has_own: bool, clusters: int | None, has_targets: bool, intercept: bool | None
+) -> Objective | None:
+    """`objective` with its default, if the options suit it. It is None for a caller who `has_own` sensitivities."""
+    if objective is None:
+        objective = None if has_own else "kmeans"
+    elif has_own:
+        raise InvalidInputError("sensitivities take the place of an objective; send one or the other.")
+    elif objective not in get_args(Objective):
         raise InvalidInputError(f"objective is {objective!r}; choose one of {', '.join(get_args(Objective))}.")
-    chosen = "your own sensitivities" if objective is None else f"objective {objective}"
-    regression = objective in REGRESSIONS
+    chosen = "your own sensitivities" if has_own else f"objective {objective}"
     if clusters is not None:
         require_count(clusters, "clusters")
         if objective not in ("kmeans", "kmedians"):
             raise InvalidInputError(f"clusters goes with objective kmeans or kmedians, not with {chosen}.")
-    if regression and not has_targets:
+    if objective in REGRESSIONS and not has_targets:
         raise InvalidInputError(f"{chosen} needs targets, one per item.")
-    if has_targets and not regression:
+    if has_targets and objective not in REGRESSIONS:
         raise InvalidInputError(f"targets go with linear_regression or logistic_regression, not with {chosen}.")
     if intercept is not None and objective != "linear_regression":
         raise InvalidInputError(f"intercept goes with objective linear_regression, not with {chosen}.")
-
-
-def _as_classes(targets: Floats, rows: Indices | None) -> Floats:
-    low, high = targets.min(), targets.max()
-    between = (targets > low) & (targets < high)
-    if between.any():
-        row = int(between.argmax())
-        raise InvalidInputError(
-            f"logistic_regression takes two classes, but targets holds {low:g}, {high:g} and, at row "
-            f"{_row(row, rows)}, {targets[row]:g}. Send one class against the rest, or your own sensitivities."
-        )
-    return frozen(np.where(targets == high, 1.0, -1.0))
-
-
-def _require_range(values: Floats, rows: Indices | None, counted: np.ndarray | bool, name: str, advice: str) -> None:
-    outside = counted & ((values < _SMALLEST) | (values > _LARGEST))
-    if outside.any():
-        row = int(outside.argmax())
-        raise InvalidInputError(
-            f"{name} is {values[row]:g} at row {_row(row, rows)}, outside {_SMALLEST:g} to {_LARGEST:g}; {advice}."
-        )
+    return objective

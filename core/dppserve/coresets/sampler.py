@@ -1,7 +1,7 @@
 """Drawing coresets: one call for one coreset, or a sampler that keeps its work for many."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dppserve.coresets.accuracy import FIRST_SIZE, MOST_ATTEMPTS, N_TRIALS, PILOT_DRAWS, Gauge, SizeChoice, choose_size
-from dppserve.coresets.frame import Sensitivities
-from dppserve.coresets.objectives import loss_of, sensitivities_cost
+from dppserve.coresets.clustering import Clustering
+from dppserve.coresets.loss import Frame, Loss, Sensitivities, Shape
 from dppserve.coresets.ordering import line_order, ordering_cost
-from dppserve.coresets.problem import CoresetProblem, Shape, numbered, require_count
-from dppserve.coresets.schemes import FourierScheme, IncludingScheme, IndependentScheme, ProjectionScheme, Scheme
+from dppserve.coresets.problem import CoresetProblem, numbered, require_count
+from dppserve.coresets.regression import Linear, Logistic
+from dppserve.coresets.schemes import FourierScheme, IndependentScheme, Scheme, projection_scheme
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
 from dppserve.kernels.frames import taking_frames
@@ -23,7 +24,9 @@ from dppserve.runtime.memo import Fetch, remembering
 from dppserve.samplers.spectral import draw_seconds
 
 Method = Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
-_GAUGE_KEY = "gauge"
+
+_LOSSES: dict[str | None, type[Loss]] = {"linear_regression": Linear, "logistic_regression": Logistic}
+_NO_COST = f"No cost was named, so errors are those of the summed squared distance to {N_TRIALS} trial points."
 
 
 @dataclass(frozen=True)
@@ -59,26 +62,27 @@ class CoresetSampler:
         kernel: Kernel | None = None,
         memo: Fetch | None = None,
     ) -> None:
+        self.problem, self.method, self.kernel, self._memo = problem, method, kernel or Kernel(), memo or remembering()
         if method not in get_args(Method):
             raise InvalidInputError(f"method is {method!r}; choose one of {', '.join(get_args(Method))}.")
-        if kernel not in (None, Kernel()) and method != "m_dpp":
+        if self.kernel != Kernel() and method != "m_dpp":
             raise InvalidInputError(f"kernel goes with method m_dpp; {method} uses none.")
         if problem.strata is not None and method != "projection":
             raise InvalidInputError(f"strata go with method projection; {method} cannot fix their counts.")
-        self.problem, self.method, self.kernel = problem, method, kernel or Kernel()
-        self._memo = memo or remembering()
 
     def sample(self, size: int, n_samples: int = 1, *, with_error: bool = False, rng: Seed = None) -> list[Coreset]:
         """Independent coresets of `size` items, with weight = input weight / expected count. Exact."""
         require_count(n_samples, "n_samples")
         scheme = self.scheme(size)
         samples = scheme.draw(n_samples, np.random.default_rng(rng))
-        weights = self.problem.weights_of(samples) / scheme.expected_counts[samples]
-        rows = self.problem.rows_of(samples)
+        rows, weights = (
+            self.problem.rows_of(samples),
+            self.problem.weights_of(samples) / scheme.expected_counts[samples],
+        )
         if not with_error:
             return [Coreset(*pair, notes=scheme.notes) for pair in zip(rows, weights, strict=True)]
-        notes = scheme.notes + self._stand_in_notes()
-        errors = self._gauge().errors(self.problem, samples, weights)
+        notes = (*scheme.notes, _NO_COST) if self.problem.objective in (None, "uniform") else scheme.notes
+        errors = self._gauge().errors(self._loss(), samples, weights)
         results = zip(rows, weights, errors.mean(axis=1).tolist(), errors.max(axis=1).tolist(), strict=True)
         return [Coreset(*result, notes) for result in results]
 
@@ -88,71 +92,63 @@ class CoresetSampler:
             raise InvalidInputError(f"target_error is {target_error}; it must be above 0, such as 0.05 for 5%.")
         if self.method == "m_dpp":
             raise InvalidInputError("target_error tries several sizes, which m_dpp is too slow for; send a size.")
-
-        def search() -> SizeChoice:
-            return choose_size(self.problem, self._gauge(), target_error, self._build)
-
-        return self._memo(_key(self.method, self.kernel, None, target_error), SizeChoice, search).size
+        key = _key(self.method, self.kernel, None, target_error)
+        return self._memo(
+            key, SizeChoice, lambda: choose_size(self._loss(), self._gauge(), target_error, self._build)
+        ).size
 
     def scheme(self, size: int) -> Scheme:
         """The law of the coresets of `size` items. It depends on the problem and the method alone."""
         require_count(size, "size")
-        if size >= self.problem.n_weighted:
-            return self._everything()
-        key = _key(self.method, self.kernel, size)
-        return self._memo(key, Scheme, partial(self._build, int(size)))  # type: ignore[type-abstract]
+        problem = self.problem
+        if size < problem.n_weighted:
+            return self._memo(_key(self.method, self.kernel, size), Scheme, partial(self._build, int(size)))
+        counts = np.sign(problem.weights_of(np.arange(problem.n_items)))
+        which = "items" if counts.all() else "items of weight above 0"
+        note = f"The size covers all {problem.n_weighted:,} {which}, so each is returned once, with its own weight."
+        return Scheme(counts, np.flatnonzero(counts), (note,))
 
     def kernel_for(self, size: int) -> Kernel | None:
         """The kernel that `m_dpp` uses at this size, with its defaults filled in."""
         scheme = self.scheme(size) if self.method == "m_dpp" else None
-        scheme = scheme.rest if isinstance(scheme, IncludingScheme) else scheme
         return scheme.kernel if isinstance(scheme, FourierScheme) else None
 
     def sensitivities(self) -> Sensitivities:
         """The problem's sensitivities, shared by all sizes."""
-        return self._memo("sensitivities", Sensitivities, partial(loss_of(self.problem).sensitivities, self.problem))
+        return self._memo("sensitivities", Sensitivities, lambda: self._loss().sensitivities())
+
+    def _loss(self) -> Loss:
+        kind = _LOSSES.get(self.problem.objective, Clustering)
+        return kind(self.problem, self._memo("frame", Frame, partial(kind.frame_for, self.problem)))
+
+    def _gauge(self) -> Gauge:
+        return self._memo("gauge", Gauge, lambda: Gauge.of(self._loss(), self.sensitivities().values))
 
     def _build(self, size: int) -> Scheme:
-        included = self.problem.include
+        problem, included = self.problem, self.problem.include
         if size <= len(included):
             raise InvalidInputError(
                 f"size is {size:,} and include holds {len(included):,} items, which leaves none to stand for the "
                 "others. Included items count towards the size; raise it."
             )
-        rest = self._build_rest(size - len(included))
-        return IncludingScheme.of(included, rest) if len(included) else rest
-
-    def _build_rest(self, size: int) -> Scheme:
-        """The scheme for the items that are left to chance."""
-        problem, notes = self.problem, tuple[str, ...]()
-        if self.method in ("m_dpp", "iid_uniform"):
-            masses = problem.weights_of(np.arange(problem.n_items))
-        else:
-            found = self.sensitivities()
-            masses, notes = found.values, found.notes
-        if len(problem.include):
+        ignores_objective = self.method in ("m_dpp", "iid_uniform")
+        found = (
+            Sensitivities(problem.weights_of(np.arange(problem.n_items))) if ignores_objective else self.sensitivities()
+        )
+        masses, size = found.values, size - len(included)
+        if len(included):
             masses = masses.copy()
-            masses[problem.include] = 0.0
-        if self.method == "m_dpp":
-            return FourierScheme.of(problem, masses, size, self.kernel)
-        if self.method != "projection":
-            return IndependentScheme.of(np.sign(masses) if self.method == "iid_uniform" else masses, size, notes)
-        strata = None if problem.strata is None else numbered(problem.strata)
-        return ProjectionScheme.of(masses, size, partial(line_order, problem, found, strata), notes, strata)
-
-    def _everything(self) -> Scheme:
-        rows = np.flatnonzero(self.problem.weights_of(np.arange(self.problem.n_items)))
-        which = "items" if len(rows) == self.problem.n_items else "items of weight above 0"
-        note = f"The size covers all {len(rows):,} {which}, so each is returned once, with its own weight."
-        return ProjectionScheme.of_certain(rows, self.problem.n_items, (note,))
-
-    def _gauge(self) -> Gauge:
-        return self._memo(_GAUGE_KEY, Gauge, lambda: Gauge.of(self.problem, self.sensitivities()))
-
-    def _stand_in_notes(self) -> tuple[str, ...]:
-        if self.problem.objective not in (None, "uniform"):
-            return ()
-        return (f"No cost was named, so errors are those of the summed squared distance to {N_TRIALS} trial points.",)
+            masses[included] = 0.0
+        if self.method == "projection":
+            strata = None if problem.strata is None else numbered(problem.strata)
+            scheme = projection_scheme(masses, size, partial(line_order, self._loss(), found.values, strata), strata)
+        elif self.method == "m_dpp":
+            features = problem.features if problem.rows is None else problem.features[problem.rows]
+            scheme = FourierScheme.of(features, masses, size, self.kernel)
+        else:
+            scheme = IndependentScheme.of(np.sign(masses) if ignores_objective else masses, size)
+        scheme = replace(scheme, notes=found.notes + scheme.notes)
+        return scheme.including(included) if len(included) else scheme
 
 
 def _key(method: Method, kernel: Kernel, size: int | None, target_error: float | None = None) -> str:
@@ -163,47 +159,40 @@ def _key(method: Method, kernel: Kernel, size: int | None, target_error: float |
 def coreset_cost(
     shape: Shape,
     size: int | None,
-    n_samples: int,
-    *,
     target_error: float | None,
+    n_samples: int,
     with_error: bool,
-    reads_columns: bool,
     method: Method,
     kernel: Kernel,
     holds: Callable[[str], bool],
     peek: Callable[[str], Any],
 ) -> Cost:
-    """Of `CoresetSampler.sample`, after `size_for` if there is no `size`.
+    """Of `CoresetSampler.sample`, after `size_for` if there is no `size`. A search announces each attempt too.
 
-    `reads_columns` says that the problem has candidates, exclusions or numbers for each item, which are checked anew.
     `holds(key)` says whether the sampler's memo has a value, and `peek(key)` gives it if it is at hand, or else None.
-    A search for a size announces each attempt as it comes to it.
     """
     _require_one_size(size, target_error)
     n, cost, attempts = shape.n_items, Cost(), 1
     if size is None:
-        with_error, choice = True, peek(_key(method, kernel, None, target_error))
+        choice = peek(_key(method, kernel, None, target_error))
         size = FIRST_SIZE if choice is None else choice.size
         if choice is None:
             cost, attempts = Gauge.errors_cost(shape, min(size, n), 3 * PILOT_DRAWS), MOST_ATTEMPTS
     size = min(size, n)
     cost += Cost(1e-4 + n_samples * (1e-5 + 2e-7 * size), 64.0 * n_samples * size)
-    if reads_columns or size == n:
-        cost += Cost(5e-8 * n, 64 * n)
-    if method == "m_dpp" and size < n:
-        cost += Cost(1e-3 + n_samples * draw_seconds(size, 4 * size))
-    needs_gauge = with_error and not holds(_GAUGE_KEY)
-    needs_scheme = size < n and not holds(_key(method, kernel, size))
-    if needs_gauge or needs_scheme:
-        cost += sensitivities_cost(shape)
     if with_error:
-        cost += Gauge.errors_cost(shape, size, n_samples) + (Gauge.cost(shape) if needs_gauge else Cost())
-    if needs_scheme and method == "m_dpp":
-        cost += FourierScheme.cost(shape, size, kernel)
-    if needs_scheme and method == "projection":
-        ordering = ordering_cost(shape, size)
-        cost += Cost(attempts * ordering.seconds, ordering.bytes)
-    return cost
+        cost += Gauge.errors_cost(shape, size, n_samples)
+        cost += Cost() if holds("gauge") else Gauge.cost(shape) + shape.sensitivities_cost()
+    if size == n:
+        return cost
+    if method == "m_dpp":
+        cost += Cost(1e-3 + n_samples * draw_seconds(size, 4 * size))
+    if holds(_key(method, kernel, size)):
+        return cost
+    if method == "m_dpp":
+        return cost + FourierScheme.cost(shape, size, kernel)
+    ordering = ordering_cost(shape, size) if method == "projection" else Cost()
+    return cost + shape.sensitivities_cost() + Cost(attempts * ordering.seconds, ordering.bytes)
 
 
 def _require_one_size(size: int | None, target_error: float | None) -> None:
@@ -226,8 +215,7 @@ def coreset(
     """A weighted sample of the rows of `features` (n, d) whose cost stands in for theirs. Exactly unbiased.
 
     Give `size`, or `target_error` to have it chosen. Other options, such as `objective`, `weights`, `strata` and
-    `include`, are those of `CoresetProblem.of`. Costs O(n (k d + log size)). For many draws, use
-    `CoresetSampler`.
+    `include`, are those of `CoresetProblem.of`. Costs O(n (k d + log size)). For many draws, use `CoresetSampler`.
 
     >>> points = np.random.default_rng(0).normal(size=(1000, 2))
     >>> coreset(points, 50, clusters=3, rng=0).indices.shape
@@ -235,7 +223,6 @@ def coreset(
     """
     _require_one_size(size, target_error)
     sampler = CoresetSampler(CoresetProblem.of(features, **options), method=method, kernel=kernel)
-    if target_error is not None:
-        size, with_error = sampler.size_for(target_error), True
-    assert size is not None
+    if size is None:
+        return sampler.sample(sampler.size_for(target_error or 0.0), with_error=True, rng=rng)[0]
     return sampler.sample(size, with_error=with_error, rng=rng)[0]

@@ -1,6 +1,7 @@
 """Small linear algebra. Powers and subspaces do not depend on the basis that LAPACK picks for tied eigenvalues."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from dppserve.runtime.blocks import map_blocks
 
 _RIDGE = 1e-8
 _RANK_TOLERANCE = 1e-12
-# AᵀA keeps 11 digits of each eigenvalue that is at least this share of the largest.
-_GRAM_REACH = 1e-5
+# With unit columns, AᵀA keeps 10 digits of each eigenvalue while their inverses add up to less than this.
+_GRAM_REACH = 1e6
 _SUBSPACE_STEPS = 3
 
 
@@ -39,10 +40,8 @@ def leading_subspace(rows: Floats, width: int, rng: np.random.Generator) -> Floa
     return basis
 
 
-def scaled_svd(
-    block_of: Callable[..., Floats], n_rows: int, width: int, *arguments: Any
-) -> tuple[Floats, Floats, Floats]:
-    """s (r,), Vᵀ (r, width) and column norms c with A = U diag(s) Vᵀ diag(c), at a rank r that ignores columns' units.
+def factorised(block_of: Callable[..., Floats], n_rows: int, width: int, *arguments: Any) -> tuple[Floats, Floats]:
+    """R (r, width) and M (width, r) with A = Q R and A M = Q orthonormal, at a rank r that ignores columns' units.
 
     `block_of(start, stop, *arguments)` gives rows of A. Costs O(n width²): through AᵀA if that resolves every
     direction, and otherwise by QR block by block, which is several times slower.
@@ -50,23 +49,21 @@ def scaled_svd(
     if n_rows >= width:
         gram = sum(map_blocks("factorising", _gram_block, n_rows, 16 * width, block_of, *arguments), np.zeros(1))
         norms = np.sqrt(gram.diagonal())
-        squares, axes = np.linalg.eigh(gram * inverse(norms) * inverse(norms)[:, None])
-        rank = np.count_nonzero(norms)
-        if rank and norms[norms > 0].min() > 1e-100 and squares[-rank] > _GRAM_REACH * squares[-1]:
-            return np.sqrt(squares[::-1][:rank]), axes.T[::-1][:rank], norms
+        used, scales = norms > 0, inverse(norms)
+        with suppress(np.linalg.LinAlgError):
+            triangle = np.linalg.cholesky(gram * scales * scales[:, None] + np.diag(~used), upper=True)
+            whitening = np.linalg.inv(triangle)
+            if np.vdot(whitening, whitening) < _GRAM_REACH and norms[used].min(initial=1.0) > 1e-100:
+                return triangle[used] * norms, scales[:, None] * whitening[:, used]
     factor: Floats = np.empty((0, width))
     for block in map_blocks("factorising", _factor_block, n_rows, 16 * width, block_of, *arguments, multiple=4 * width):
         factor = _triangle(np.vstack([factor, block])) if len(factor) else block
     norms = np.linalg.norm(factor, axis=0)
     _, singular, directions = np.linalg.svd(factor * inverse(norms), full_matrices=False)
     kept = singular > _RANK_TOLERANCE * singular[0]
-    return singular[kept], directions[kept], norms
-
-
-def exact_whitening(block_of: Callable[..., Floats], n_rows: int, width: int, *arguments: Any) -> Floats:
-    """M (width, r) such that A M is orthonormal, for the A of `scaled_svd`. Row i's leverage is ‖A_i M‖²."""
-    singular, directions, norms = scaled_svd(block_of, n_rows, width, *arguments)
-    return inverse(norms)[:, None] * directions.T / singular
+    return singular[kept, None] * directions[kept] * norms, inverse(norms)[:, None] * directions[kept].T / singular[
+        kept
+    ]
 
 
 def _gram_block(start: int, stop: int, block_of: Callable[..., Floats], *arguments: Any) -> Floats:

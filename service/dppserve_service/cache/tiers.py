@@ -28,7 +28,7 @@ from dppserve_service.process.tuning import give_way
 Value = TypeVar("Value")
 
 # Part of every entry's name, beside the release. Raise it when the same key comes to mean another result or file.
-_GENERATION = 2
+_GENERATION = 3
 _WRITTEN_BEHIND_FROM_BYTES = 1 << 20
 _MOST_WRITES_BEHIND = 4
 _UPKEEP_SECONDS = 0.5

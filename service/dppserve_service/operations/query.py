@@ -147,6 +147,13 @@ class Allowed(NamedTuple):
     rows: Indices | None
     indices: Indices | None
 
+    def indices_of(self, rows: Indices) -> Indices:
+        """What answers call some of the allowed `rows`, in any shape."""
+        if self.rows is None or self.indices is None:
+            return rows
+        order = np.argsort(self.rows)
+        return self.indices[order[np.searchsorted(self.rows, rows, sorter=order)]]
+
 
 def allowed_rows(
     dataset: Dataset, candidates: list[str] | None, filter: list[FilterSpec] | None, notes: list[str]
@@ -168,6 +175,14 @@ def known_rows(dataset: Dataset, ids: Sequence[str], name: str) -> Indices:
     if unknown := _not_found(ids, rows):
         raise InvalidInputError(f"{name} holds {name_ids(unknown)}, which the dataset lacks; send ids that it holds.")
     return rows
+
+
+def present_rows(dataset: Dataset, ids: Sequence[str], name: str, notes: list[str]) -> Indices:
+    """The rows of the ids in the request's field `name`. Those that the dataset lacks are skipped, with a note."""
+    rows = dataset.rows_of(ids)
+    if unknown := _not_found(ids, rows):
+        notes.append(f"{name} holds {name_ids(unknown)}, which the dataset lacks: skipped.")
+    return rows[rows >= 0]
 
 
 def score_notes(query: Query, request: ScoredFields) -> list[str]:

@@ -174,14 +174,14 @@ OPERATIONS = [
         "/v1/estimate",
         "estimate",
         "Turn values measured on a coreset into a mean and its interval",
-        Code("estimate", "plan", "EstimateRequest", "EstimateAnswer"),
+        Code("coreset", "plan_estimate", "EstimateRequest", "EstimateAnswer"),
         command="estimate items.csv --measured measured.csv",
     ),
     Operation(
         "/v1/column-subset",
         "columnSubset",
         "Choose columns for a low-rank approximation",
-        Code("column_subset", "plan", "ColumnSubsetRequest", "ColumnSubsetAnswer"),
+        Code("coreset", "plan_column_subset", "ColumnSubsetRequest", "ColumnSubsetAnswer"),
     ),
     Operation(
         "/v1/graph/sample",

@@ -1,13 +1,14 @@
-"""`POST /v1/coreset`."""
+"""`POST /v1/coreset`, `POST /v1/estimate` and `POST /v1/column-subset`."""
 
 from typing import Literal
 
 from pydantic import ConfigDict, Field, JsonValue, StrictBool
 
 from dppserve_service.schemas.base import (
+    Answer,
     Count,
     Double,
-    Id,
+    Ids,
     KernelSpec,
     Model,
     NSamples,
@@ -22,6 +23,8 @@ Objective = Literal["kmeans", "kmedians", "linear_regression", "logistic_regress
 Method = Literal["projection", "m_dpp", "iid_sensitivity", "iid_uniform"]
 
 _POINTS: JsonValue = [[0, 0], [0, 1], [1, 0], [1, 2], [4, 5], [5, 4], [5, 6], [6, 6], [9, 0], [9, 1], [8, 1], [2, 9]]
+_ROWS: JsonValue = [[1, 2, 0, 1], [2, 4, 1, 0], [3, 6, 0, 2], [4, 8, 1, 1], [5, 9, 3, 0]]
+_MEASURED: dict[str, JsonValue] = {"sample": ["1", "2", "5", "8"], "weights": [3] * 4, "values": [10.5, 11, 14, 13.5]}
 _CLASSES: JsonValue = [0, 0, 0, 1, 0, 1, 1, 1, 0, 1, 0, 1]
 
 
@@ -66,10 +69,10 @@ class CoresetRequest(Candidates, SourceFields):
     strata: ColumnName | None = Field(
         None, description="An attribute. Each of its values gets its expected count, rounded up or down, in every draw."
     )
-    include: list[Id] | None = Field(
+    include: Ids | None = Field(
         None, description="Ids that are in every coreset, with their own weights. They count towards `size`."
     )
-    exclude: list[Id] | None = Field(None, description="Ids that a coreset neither holds nor stands for.")
+    exclude: Ids | None = Field(None, description="Ids that a coreset neither holds nor stands for.")
     method: Method = Field("projection", description="`projection` has the least variance; the others are baselines.")
     kernel: KernelSpec | None = Field(None, description="For `m_dpp`: the bandwidth and rank of its Fourier features.")
     with_error: StrictBool = Field(False, description="Add each coreset's relative cost errors.")
@@ -95,3 +98,47 @@ class CoresetAnswer(RandomAnswer):
     samples: list[CoresetSample] = Field(description="Independent coresets.")
     size: Count = Field(description="Items in each coreset.")
     objective: Objective | None = Field(description="The objective; null with the caller's own sensitivities.")
+
+
+class EstimateRequest(SourceFields):
+    """The data that a coreset was drawn from, that coreset, and what was measured on it."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"features": _POINTS, **_MEASURED}]})
+
+    sample: Ids = Field(min_length=1, description="The `ids` of one coreset of method `projection`.")
+    weights: list[Double] = Field(description="Its `weights`.")
+    values: list[Double] = Field(description="What was measured on each of its items. For a share, send 0 or 1.")
+    strata: ColumnName | None = Field(None, description="The `strata` that the coreset was drawn with.")
+    confidence: Double = Field(0.95, gt=0, lt=1, description="How often such an interval should hold the true mean.")
+
+
+class EstimateAnswer(Answer):
+    total: Double = Field(description="The sum of weight times value: an unbiased estimate of the sum over all items.")
+    mean: Double = Field(description="`total` over the sum of the weights.")
+    standard_error: Double = Field(description="Of the mean, from how much neighbours in the sample differ.")
+    low: Double = Field(description="The lower end of the mean's interval.")
+    high: Double = Field(description="Its upper end.")
+
+
+class ColumnSubsetRequest(SourceFields):
+    """Features X, which are not centred, and how many of their columns to keep."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"features": _ROWS, "size": 2, "seed": 1}]})
+
+    size: Positive = Field(description="How many columns; at most the rank of the features.")
+    n_samples: NSamples = 1
+    seed: SeedField = None
+
+
+class ColumnSample(Model):
+    """Columns, and how well their span holds all the features."""
+
+    indices: list[Count] = Field(description="Column numbers, in increasing order.")
+    error: Double | None = Field(description="Frobenius norm of X less its projection on them; null if it overflows.")
+    relative_error: Double = Field(description="`error` over the norm of X.")
+
+
+class ColumnSubsetAnswer(RandomAnswer):
+    samples: list[ColumnSample] = Field(description="Independent subsets.")
+    pca_error: Double | None = Field(description="The least `error` of any approximation of rank `size`.")
+    pca_relative_error: Double = Field(description="`pca_error` over the norm of X.")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, JsonValue
 
-from dppserve_service.schemas.base import Answer, Count, Double, Id, Model, Positive, RandomAnswer, SeedField
+from dppserve_service.schemas.base import Answer, Count, Double, Ids, Model, Positive, RandomAnswer, SeedField
 from dppserve_service.schemas.query import Candidates, KernelFields
 
 _POINTS: JsonValue = [[0, 0], [0, 1], [1, 0], [0.01, 0], [5, 5], [5, 6], [6, 5]]
@@ -28,7 +28,7 @@ class SelectRequest(Candidates, KernelFields):
         description="`representative` gives every item a chosen one nearby. `spread` seeks the largest determinant: "
         "rare cases, extremes and D-optimal designs.",
     )
-    have: list[Id] | None = Field(
+    have: Ids | None = Field(
         None, description="Ids chosen before. They count as chosen, need not be candidates, and are never returned."
     )
     weights: list[Annotated[Double, Field(ge=0)]] | None = Field(
@@ -66,7 +66,7 @@ class DeduplicateRequest(Candidates, KernelFields):
         description="An item more alike than this to a kept one is dropped, on the unit-diagonal kernel. "
         "1 drops exact copies only.",
     )
-    have: list[Id] | None = Field(
+    have: Ids | None = Field(
         None, description="Ids kept before. Their copies are dropped, and they are never returned."
     )
     exact: bool | None = Field(
