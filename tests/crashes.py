@@ -164,14 +164,14 @@ def _fork_servers():
     from uvicorn import Config
 
     from dppserve import rerank
-    from dppserve_service.datasets.warm_up import warm_up
+    from dppserve_service.datasets.changes import compile_datasets
     from dppserve_service.web import app, server
 
-    warm_up()
+    compile_datasets()
     rerank(np.eye(3, dtype=np.float32), [3, 2, 1], size=2)
     Config(built := app.create_app()).load()
     # These servers only store and re-rank, so they skip preparing for the rest.
-    app.create_app, app.warm_up, app.tune_process = lambda: built, lambda: None, lambda settings: None
+    app.create_app, app.warm_up, app.tune_process = lambda: built, lambda *_, **__: None, lambda settings: None
     for _ in sys.stdin:
         if not (pid := os.fork()):
             server.serve()

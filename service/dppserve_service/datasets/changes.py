@@ -15,6 +15,7 @@ from dppserve.runtime import Indices, frozen
 from dppserve_service.datasets.changed import PLACES, REMOVED, ChangedDataset
 from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.dataset import Dataset
+from dppserve_service.datasets.texts import Texts
 from dppserve_service.disk.sealed import hash_of
 
 _GROWTH = 8
@@ -143,3 +144,14 @@ def _merged(after: ChangedDataset, n_kept: int) -> Iterator[Content]:
     for block in after.row_blocks(len(places)):
         yield _layer(after.take(after.rows_at(places[block])), places[block], removed)
         removed = removed[:0]
+
+
+def compile_datasets() -> None:
+    """Run the loops behind files, ids, labels and versions."""
+    words, numbers = Texts.of(["a", "b"], "ids"), {"values": frozen(np.ones((2, 1)))}
+    Texts.of_unterminated(words.text, np.arange(2), "ids").coded()
+    listed = Content("features", 2, numbers, {"ids": words})
+    layer = Dataset(_layer(listed, np.arange(2, 4), np.arange(1)))
+    changed = ChangedDataset([Dataset(Content("features", 2, numbers)), layer], "", Path())
+    changed.take(changed.rows_at(changed.places_of(changed.rows_of(["a"]))))
+    layer.rows_of(["a"])

@@ -1,8 +1,9 @@
-"""Storing, listing, describing and deleting datasets."""
+"""Storing, listing, reading and deleting datasets."""
 
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,20 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import Cost
 from dppserve_service.base.errors import DamagedDataError, NotFoundError
-from dppserve_service.datasets.content import Content
+from dppserve_service.datasets.content import ATTRIBUTE, CELL, TAG, TARGET, Content
 from dppserve_service.datasets.mapped import Manifest, no_such_dataset
 from dppserve_service.datasets.names import key_of
 from dppserve_service.ingest.reading import write_file
 from dppserve_service.ingest.upload import MAX_DIMENSION, Findings, Stream, Upload
-from dppserve_service.operations.context import ServerContext
+from dppserve_service.operations.context import Context, ServerContext
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.source import inline_content
-from dppserve_service.schemas.datasets import DatasetRequest
+from dppserve_service.schemas.datasets import DatasetRequest, RowsRequest
 from dppserve_service.schemas.files import UploadOptions
 
 _SYNC_SECONDS = 0.01
 _WRITTEN_BYTES_PER_SECOND = 2e8
+_CELL_SECONDS, _CELL_BYTES, _BYTE_SECONDS = 3e-7, 100, 5e-9
 
 
 def plan(context: ServerContext, request: DatasetRequest) -> Plan:
@@ -58,6 +60,33 @@ def upload(context: ServerContext, source: Path | Stream, length: int | None, op
 def describe(context: ServerContext, reference: str) -> dict[str, Any]:
     """What a dataset holds, once its checksums are known to match."""
     return info(context.store.manifest(context.store.open(reference).id))
+
+
+def plan_rows(context: Context, request: RowsRequest) -> Plan:
+    """Give chosen items back as rows of a table."""
+    dataset = context.datasets.open(request.dataset)
+    rows = dataset.rows_of(request.ids)
+    if len(unknown := np.flatnonzero(rows < 0)):
+        raise InvalidInputError(f"No item has the id {request.ids[unknown[0]][:200]!r}.")
+
+    def words(key: str) -> list[str]:
+        text, starts = dataset.texts(key, rows)
+        whole = text.tobytes()
+        return [whole[start:stop].decode()[:-1].replace("\0", "|") for start, stop in pairwise(starts.tolist())]
+
+    def run() -> dict[str, Any]:
+        columns = [(name.partition(":")[2], words(CELL + name)) for name in dataset.names(CELL)]
+        if not columns:
+            columns = [("id", request.ids)]
+            columns += [(name, words(sort + name)) for sort in (ATTRIBUTE, TAG) for name in dataset.names(sort)]
+            keys = [TARGET + name for name in dataset.names(TARGET)] + ["quality"] * dataset.has_quality
+            columns += [(key.removeprefix(TARGET), list(map(str, dataset.numbers(key, rows).tolist()))) for key in keys]
+        return {"columns": [name for name, _ in columns], "rows": list(zip(*(own for _, own in columns), strict=True))}
+
+    texts = [column for part in dataset.parts or [dataset] for column in part.content.texts.values()]
+    n_cells = len(rows) * (len(dataset.content.texts) + len(dataset.content.numbers))
+    n_bytes = len(rows) * sum(len(column.text) for column in texts) / max(dataset.n_items, 1)
+    return Plan(Cost(n_cells * _CELL_SECONDS + n_bytes * _BYTE_SECONDS, n_cells * _CELL_BYTES + 3 * n_bytes), run)
 
 
 def page(context: ServerContext, after: str, limit: int) -> dict[str, Any]:

@@ -214,7 +214,7 @@ OPERATIONS = [
         "/v1/rows",
         "rows",
         "Give chosen items back with all their columns",
-        Code("rows", "plan", "RowsRequest", "RowsAnswer"),
+        Code("datasets", "plan_rows", "RowsRequest", "RowsAnswer"),
     ),
     Operation(
         "/v1/layout",

@@ -23,14 +23,13 @@ from dppserve.runtime import cache_folders
 from dppserve_service.base import machine
 from dppserve_service.base.limits import GIB
 from dppserve_service.base.settings import Settings
-from dppserve_service.datasets.warm_up import warm_up as compile_datasets
+from dppserve_service.datasets.changes import compile_datasets
 from dppserve_service.disk.files import try_lock
 from dppserve_service.operations.context import Context, open_context
 from dppserve_service.operations.table import OPERATIONS, Operation
 from dppserve_service.schemas.parsing import compile_parsing
 
 logger = logging.getLogger("dppserve")
-
 
 Step = Callable[[], object]
 
@@ -70,7 +69,11 @@ class _RefuseToCompile(event.Listener):
 @contextmanager
 def _steps() -> Iterator[dict[str, list[Step]]]:
     """The examples of the operations that store nothing, and OTHER_STEPS, in groups that have loops in common."""
-    with tempfile.TemporaryDirectory(prefix="dppserve-") as folder, open_context(_defaults(Path(folder))) as context:
+    with (
+        tempfile.TemporaryDirectory(prefix="dppserve-") as folder,
+        # These settings ignore the environment: no Redis, no cluster, and no limit that an example could meet.
+        open_context(Settings.model_construct(data_dir=Path(folder))) as context,
+    ):
         groups: dict[str, list[Step]] = {step.__name__: [step] for step in OTHER_STEPS}
         for operation in OPERATIONS:
             # The call under /v2 would fetch the text model, and has no loops of its own.
@@ -132,11 +135,6 @@ def in_both_precisions(example: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 OTHER_STEPS: list[Callable[[], None]] = [compile_sampling, compile_solvers, compile_datasets, compile_parsing]
-
-
-def _defaults(folder: Path) -> Settings:
-    """Settings that ignore the environment: no Redis, no cluster, and no limit that an example could meet."""
-    return Settings.model_construct(data_dir=folder)
 
 
 def _run(context: Context, operation: Operation, body: dict[str, Any]) -> None:

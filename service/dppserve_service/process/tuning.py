@@ -2,13 +2,16 @@
 
 import ctypes
 import gc
+import mmap
 import os
 import platform
 import struct
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
 
@@ -18,7 +21,9 @@ from dppserve_service.base.settings import Settings
 # Python has no wrapper for this Linux system call.
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _LONG_SLICE_NANOSECONDS = 30_000_000
-_M_ARENA_MAX = -8
+# glibc's M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD. Only the first arena's free top can be trimmed. The other
+# two let a request reuse the pages of the one before, where new ones would each cost a fault.
+_HEAP_OPTIONS = {-8: 1, -3: 32 << 20, -1: 64 << 20}
 _CHECK_SECONDS = 0.5
 _GROWTH_BYTES = 4 << 20
 
@@ -66,13 +71,11 @@ def give_way(thread_id: int | None = None) -> None:
 
 def tune_process(settings: Settings) -> None:
     """Call after the warm-up, when every library is loaded."""
-    import psutil
-
     for library in ThreadpoolController().lib_controllers:
         set_threads(library, min(library.num_threads, settings.threads))
     BLAS_THREADS.park()
     python_threads = {thread.native_id for thread in threading.enumerate()}
-    for blas_thread in {thread.id for thread in psutil.Process().threads()} - python_threads:
+    for blas_thread in {int(task.name) for task in Path("/proc/self/task").glob("*")} - python_threads:
         give_way(blas_thread)
     # The event loop waits this long for the GIL after each system call while a thread runs Python; 5 ms by default.
     sys.setswitchinterval(0.00005)
@@ -82,33 +85,25 @@ def tune_process(settings: Settings) -> None:
     gc.set_threshold(20_000)
 
 
-@contextmanager
-def trimmed_heap() -> Iterator[None]:
-    """Give freed memory back whenever the process has grown and come to rest. Enter before starting other threads.
+def keep_heap_small() -> None:
+    """Give freed memory back whenever the process has grown and come to rest. Call before starting other threads.
 
     glibc otherwise keeps tens of megabytes for each thread.
     """
-    import psutil
+    if hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        for option, value in _HEAP_OPTIONS.items():
+            library.mallopt(option, value)
+        threading.Thread(target=_trim_at_rest, args=[library], name="heap", daemon=True).start()
 
-    library = ctypes.CDLL(None)
-    if not hasattr(library, "malloc_trim"):
-        yield
-        return
-    # Only the first arena's free top can be trimmed.
-    library.mallopt(_M_ARENA_MAX, 1)
-    ended, process = threading.Event(), psutil.Process()
 
-    def watch() -> None:
-        floor = before = 0
-        while not ended.wait(_CHECK_SECONDS):
-            now = process.memory_info().rss
-            if now > floor + _GROWTH_BYTES and abs(now - before) < _GROWTH_BYTES:
-                library.malloc_trim(0)
-                floor = now = process.memory_info().rss
-            floor, before = min(floor, now), now
+def _trim_at_rest(library: ctypes.CDLL) -> None:
+    def resident_bytes() -> int:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
-    threading.Thread(target=watch, name="heap", daemon=True).start()
-    try:
-        yield
-    finally:
-        ended.set()
+    floor = before = 0
+    while True:
+        time.sleep(_CHECK_SECONDS)
+        if (now := resident_bytes()) > floor + _GROWTH_BYTES and abs(now - before) < _GROWTH_BYTES:
+            library.malloc_trim(0)
+            floor = now = resident_bytes()
+        floor, before = min(floor, now), now

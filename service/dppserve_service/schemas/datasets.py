@@ -1,10 +1,10 @@
-"""Storing, listing and describing datasets."""
+"""Storing, listing and reading datasets."""
 
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from dppserve_service.schemas.base import Count, Double, Model
+from dppserve_service.schemas.base import Count, Double, Ids, Model
 from dppserve_service.schemas.files import ColumnReading
 from dppserve_service.schemas.source import InlineFields
 
@@ -54,3 +54,17 @@ class DatasetPage(Model):
     datasets: list[DatasetInfo] = Field(description="In order of id.")
     damaged: list[str] = Field(description="The ids on this page whose description cannot be read.")
     next: str | None = Field(description="Send it as `after` for the next page; null on the last.")
+
+
+class RowsRequest(Model):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"dataset": "staging", "ids": ["tea"]}]})
+
+    dataset: str = Field(description="The id or name of a stored dataset.")
+    ids: Ids = Field(description="The items to give back.")
+
+
+class RowsAnswer(Model):
+    columns: list[str] = Field(
+        description="After `keep_rows`, the file's columns but for vectors. Otherwise id and what is stored beside it."
+    )
+    rows: list[list[str]] = Field(description="The cells of each item, in the order asked for.")

@@ -82,7 +82,7 @@ class _Reader:
         body, cut, pieces = self._body, opening, list[Any]()
         while cut == opening or body.startswith(b",", cut):
             start = cut + 1
-            cut, _ = self._cut(start, _PIECE_BYTES, 2 * _PIECE_BYTES)
+            cut, _ = self._cut(start, _PIECE_BYTES, _PIECE_BYTES)
             if cut < 0 and depth < _DEEPEST_CUT and (before := _BEFORE_VALUE.match(body, start)):
                 value, end = self._long_value(None if depth else before[1], before.end(), depth + 1)
                 cut, _ = self._cut(end)
@@ -115,7 +115,7 @@ class _Reader:
         numbers, n_rows, width = bytearray(), 0, 0
         while cut == opening or self._body.startswith(b",", cut):
             start, self._room = cut + 1, room - len(numbers)
-            cut, depth = self._cut(start, _PIECE_BYTES)
+            cut, depth = self._cut(start, 3 * _PIECE_BYTES)
             piece = self._enclosed(opening, self._text[start:cut].data, cut)
             try:
                 lengths, values = (depth == 1 and _plain_rows(parser, piece)) or _checked_rows(_loaded(piece, start))

@@ -31,8 +31,8 @@ class Access:
 
     def check(self, exchange: Exchange, writes: bool) -> None:
         """Raise unless this request may go on."""
-        headers, path = exchange.headers, exchange.scope["path"]
-        if not self._digests and (sign := _sign_of_proxy(exchange)) and path not in _PROBES:
+        headers, path, version = exchange.headers, exchange.scope["path"], exchange.scope["http_version"]
+        if not self._digests and (sign := _sign_of_proxy(version, *headers)) and path not in _PROBES:
             raise ForbiddenError(
                 f"This request seems to come through a proxy ({sign}), but the server has no key, so whoever reaches "
                 "the proxy could read and delete its data. Set api_keys (DPPSERVE_API_KEYS) and send one of them."
@@ -59,12 +59,13 @@ class Access:
             raise ForbiddenError("This key is read-only, and the call changes what is stored. Use a read-write key.")
 
 
-def _sign_of_proxy(exchange: Exchange) -> str | None:
-    for name in exchange.headers:
+@lru_cache(maxsize=16)
+def _sign_of_proxy(http_version: str, *header_names: bytes) -> str | None:
+    for name in header_names:
         if name in _PROXY_HEADERS or name.startswith(b"x-forwarded"):
             return f"it has the header {name.decode('latin-1').title()}"
     # A bare `proxy_pass` of nginx adds no header, and shows only in this.
-    return "it speaks HTTP/1.0" if exchange.scope["http_version"] == "1.0" else None
+    return "it speaks HTTP/1.0" if http_version == "1.0" else None
 
 
 def _digest(key: bytes) -> bytes:

@@ -15,7 +15,7 @@ from dppserve_service.base.settings import Settings
 from dppserve_service.operations.context import open_context
 from dppserve_service.operations.job_runner import Runner
 from dppserve_service.operations.warm_up import warm_up
-from dppserve_service.process.tuning import trimmed_heap, tune_process
+from dppserve_service.process.tuning import keep_heap_small, tune_process
 from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.web import openapi, playground, routes
 from dppserve_service.web.dispatch import Dispatcher
@@ -35,8 +35,8 @@ def create_app() -> Gateway:
     async def lifespan(api: FastAPI) -> AsyncIterator[None]:
         # FastAPI's own routes share these threads, and each upload holds one until it ends.
         current_default_thread_limiter().total_tokens += settings.max_heavy_queue
+        keep_heap_small()
         with ExitStack() as opened:
-            opened.enter_context(trimmed_heap())
             gateway.telemetry = opened.enter_context(closing(Telemetry(settings.access_log)))
             context = api.state.context = opened.enter_context(open_context(settings))
             workspaces = opened.enter_context(closing(Workspaces(settings)))
