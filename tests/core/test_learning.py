@@ -10,6 +10,7 @@ from dppserve.kernels import Kernel, Similarity
 from dppserve.learning.fitting import fit_kernel
 from dppserve.learning.items import NamedItems
 from dppserve.learning.likelihood import DppLikelihood
+from dppserve.learning.normalisers import inverted
 from dppserve.learning.observations import Observation
 from tests.slates import BANDWIDTH, DIVERSITY, INTERCEPT, WEIGHTS, draw_dpp, gaussian, simulate
 
@@ -54,6 +55,21 @@ def test_value_and_gradient_match_enumeration(seed, fixed_size):
     assert value == pytest.approx(enumerated(parameters), rel=1e-8)
     slopes = [(enumerated(parameters + step) - enumerated(parameters - step)) / 2e-5 for step in 1e-5 * np.eye(6)]
     np.testing.assert_allclose(gradient, slopes, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("n", [1, 30, 129])
+def test_small_and_large_matrices_are_inverted(n):
+    roots = np.random.default_rng(n).normal(size=(3, n, 2 * n))
+    matrices = roots @ roots.mT
+    log_dets, inverses = inverted(matrices.copy())
+    np.testing.assert_allclose(log_dets, np.log(np.linalg.eigvalsh(matrices)).sum(axis=1))
+    np.testing.assert_allclose(inverses @ matrices, np.tile(np.eye(n), (3, 1, 1)), atol=1e-12)
+
+
+def test_missing_candidates_are_unlike_each_other():
+    items = NamedItems(Similarity.of_features([[0.0], [1.0]]), [Observation([0, 2], [-1, 1, -1])])
+    value, _ = DppLikelihood(items, items.observations)(np.array([0.0, 0.0, 1.0, 0.0]))
+    assert value == pytest.approx(np.log(1 / 8))
 
 
 @pytest.mark.parametrize("fixed_size", [False, True])

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,14 @@ def test_a_vector_does_not_depend_on_its_company_or_on_what_is_remembered(model)
     assert np.allclose(model.embed(TEXTS), alone, rtol=0, atol=1e-6)
     assert np.array_equal(model.embed(TEXTS[::-1] + TEXTS[:1]), model.embed(TEXTS)[[*range(39, -1, -1), 0]])
     assert model.cost(TEXTS).seconds < forgetful.cost(TEXTS).seconds / 100
+
+
+def test_a_lone_text_has_the_same_vector_on_one_thread_and_on_several():
+    forgetful = TextModel(remembered_bytes=0)
+    with Workspace().active():
+        on_one = forgetful.embed(TEXTS[6:7])
+    with ThreadPoolExecutor(2) as threads, Workspace(threads, in_flight=4).active():
+        assert np.array_equal(forgetful.embed(TEXTS[6:7]), on_one)
 
 
 def test_only_new_texts_are_computed_with_progress(model):

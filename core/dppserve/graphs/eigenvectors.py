@@ -48,7 +48,7 @@ def lowest_eigenvectors(laplacian: Laplacian, size: int, budget: Budget) -> tupl
     if size == len(null_space):
         return np.zeros(size), null_space.T
     values, vectors = _beyond_null_space(laplacian, size - len(null_space), budget)
-    return np.concatenate([np.zeros(len(null_space)), values]), np.concatenate([null_space, vectors]).T
+    return np.concatenate([np.zeros(len(null_space)), values]), np.hstack([null_space.T, vectors.T])
 
 
 def compile_solvers() -> None:
@@ -65,7 +65,7 @@ def _beyond_null_space(laplacian: Laplacian, count: int, budget: Budget) -> tupl
             return _by_dense_matrix(laplacian, count, budget)
         if (elimination := eliminate(laplacian.graph, budget, _SPARSE_WORK_PER_NODE * n)) is None:
             polynomial, dense_factors = _polynomial(laplacian, n_null + count), n**3 / 6 * SCALAR_SECONDS
-            found = block_lanczos(polynomial, laplacian.null_space, count, budget, patience=dense_factors)
+            found = block_lanczos(laplacian, polynomial, count, budget, patience=dense_factors)
             return found or _by_dense_matrix(laplacian, count, budget)
     elimination = elimination or eliminate(laplacian.graph, budget)
     assert elimination is not None
@@ -76,7 +76,7 @@ def _beyond_null_space(laplacian: Laplacian, count: int, budget: Budget) -> tupl
     for _ in range(_SHIFTS_TRIED):
         inverse = _inverse(laplacian, elimination, shift, budget)
         try:
-            found = block_lanczos(inverse, laplacian.null_space, count, budget)
+            found = block_lanczos(laplacian, inverse, count, budget)
             return found or _by_dense_inverse(inverse, laplacian.null_space, count, budget)
         except UnresolvedError as unresolved:
             if (shift := unresolved.estimate / 30) < laplacian.least_shift:
@@ -128,7 +128,7 @@ def _by_dense_matrix(laplacian: Laplacian, count: int, budget: Budget) -> tuple[
     _spend_on_dense(laplacian.n_nodes, budget)
     null_space = laplacian.null_space
     # The null space is lifted above the rest, so that it cannot mix with eigenvalues near 0.
-    values, vectors = np.linalg.eigh(laplacian.matrix + 2 * laplacian.ceiling * null_space.T @ null_space)
+    values, vectors = np.linalg.eigh(laplacian.matrix + (2 * laplacian.ceiling * null_space.T) @ null_space)
     kept = count_within_cut(_resolved(values[: -len(null_space)], count, laplacian), count)
     return values[:kept], vectors.T[:kept]
 

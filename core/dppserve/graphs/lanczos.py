@@ -12,8 +12,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dppserve.runtime.arrays import Floats
+from dppserve.graphs.laplacian import Laplacian
+from dppserve.runtime.arrays import Floats, frozen
 from dppserve.runtime.blocks import report
 from dppserve.runtime.compiling import lean_vectorised
 from dppserve.runtime.cost import DENSE_SECONDS, EIGH_SECONDS, Budget, Cost
@@ -66,14 +68,14 @@ def _basis_size(count: int, width: int = _WIDTH) -> int:
 
 
 def block_lanczos(
-    transform: Transform, null_space: Floats, count: int, budget: Budget, patience: float = np.inf
+    laplacian: Laplacian, transform: Transform, count: int, budget: Budget, patience: float = np.inf
 ) -> tuple[Floats, Floats] | None:
-    """The `count` lowest eigenvalues beyond `null_space` and all tied with the last, ascending, and their vectors.
+    """The `count` lowest eigenvalues beyond the null space and all tied with the last, ascending, and their vectors.
 
     None if the ties are so many that a dense decomposition is the better way. `UnresolvedError` if rounding hides
     the cut, or after `patience` modelled seconds.
     """
-    (n_null, n), rng = null_space.shape, np.random.default_rng(0)
+    n, n_null, rng = laplacian.n_nodes, laplacian.graph.n_components, np.random.default_rng(0)
     gains: Floats = np.empty(0)
     vectors: Floats = np.empty((0, n))
     what, expected, width, room = f"Finding {count:,} eigenvectors", count, _WIDTH, count + _WIDTH
@@ -93,10 +95,10 @@ def block_lanczos(
     while suits_lanczos(n - n_null, expected, width):  # Each run finds up to `room` new vectors.
         least = lanczos_cost(n, expected)
         budget.require(what, min(patience, least.seconds + _basis_size(expected) * transform.seconds), least.bytes)
-        space = _Krylov(transform, np.concatenate([null_space, vectors]), _basis_size(room, width), width, rng)
-        check_at = 2 * room + 13 * width  # Each check is a dense `eigh`, and few runs converge sooner.
+        space = _Krylov(laplacian, transform, vectors, _basis_size(room, width), width, rng)
+        check_at = 2 * room + 13 * _WIDTH  # Each check is a dense `eigh`, and few runs converge sooner.
         while True:
-            spend(width * (transform.seconds + 3 * n * (space.used + len(space.locked) + 8 * width) * DENSE_SECONDS))
+            spend(width * (transform.seconds + 3 * n * (space.used + len(vectors) + 8 * width) * DENSE_SECONDS))
             report("finding eigenvectors", min(space.used // 3, count), count)
             if (is_full := space.extend()) or space.used >= check_at:
                 spend(space.used**3 * EIGH_SECONDS)
@@ -122,22 +124,25 @@ def block_lanczos(
         if n_new < room and not saturated.any():
             return values[: len(order)], vectors
         missing = max(0, n_within - n_new)
-        expected, width = len(gains) + missing, min(missing + 8, _MAX_WIDTH)
+        expected, width = len(gains) + missing, min(missing + _WIDTH, _MAX_WIDTH)
         what = f"Eigenvalues repeat in this graph, so that about {expected:,} eigenvectors count; finding them"
         room = 2 * width
     return None
 
 
 class _Krylov:
-    """A space of up to `size` vectors, orthogonal to the `locked` ones, that grows from `width` random vectors."""
+    """Up to `size` vectors, grown from `width` random ones, orthogonal to the null space and to those `found`."""
 
-    def __init__(self, transform: Transform, locked: Floats, size: int, width: int, rng: np.random.Generator) -> None:
-        self._apply, self._width, self._rng, self.used = transform.apply, width, rng, 0
-        self._rows = np.empty((len(locked) + size + width, locked.shape[1]))
-        self.locked, self._basis = np.split(self._rows, [len(locked)])
-        self.locked[:], self._projection = locked, np.zeros((size + width, size))
-        self._append(rng.standard_normal((width, locked.shape[1])), 0.0)
-        self._start = self._basis[:width].copy()
+    def __init__(
+        self, laplacian: Laplacian, transform: Transform, found: Floats, size: int, width: int, rng: np.random.Generator
+    ) -> None:
+        n, graph = laplacian.n_nodes, laplacian.graph
+        self._apply, self._width, self._rng, self._n_found, self.used = transform.apply, width, rng, len(found), 0
+        self._null = frozen(graph.labels), laplacian.null_entries, np.empty(graph.n_components)
+        self._rows, self._projection = np.empty((len(found) + size + width, n)), np.zeros((size + width, size))
+        self._rows[: len(found)], self._basis = found, self._rows[len(found) :]
+        self._append(rng.standard_normal((width, n)), 0.0)
+        self._start, self._dimension = self._basis[:width].copy(), n - graph.n_components - len(found)
 
     def extend(self) -> bool:
         """Take in the block that follows the `used` vectors, and find the next. True if the space is then full."""
@@ -164,7 +169,7 @@ class _Krylov:
     def multiplicity(self, mixes: Floats) -> int:
         """About how many eigenvectors share the gains of `mixes`: a random direction has equal weight on each."""
         weight = np.square(mixes @ (self._basis[: self.used] @ self._start.T)).sum() / self._width
-        return round(weight * (self._rows.shape[1] - len(self.locked)))
+        return round(weight * self._dimension)
 
     def restart(self, gains: Floats, mixes: Floats) -> None:
         """Keep only the vectors that `mixes` give, and the block that was to follow."""
@@ -179,28 +184,34 @@ class _Krylov:
 
         A random direction stands in for a row that adds no more than `noise`.
         """
-        earlier, new = self._rows[: len(self.locked) + self.used], self._basis[self.used : self.used + self._width]
+        earlier, new = self._rows[: self._n_found + self.used], self._basis[self.used : self.used + self._width]
         coefficients = shares = block @ earlier.T
         while True:
             # If so much has cancelled that the rounding errors show, another pass removes them.
-            if _orthonormalise(block, shares @ earlier, noise, new) > 1e-2:
-                return coefficients[:, len(self.locked) :]
+            if _orthonormalise(block, shares @ earlier, self._null, noise, new) > 1e-2:
+                return coefficients[:, self._n_found :]
             for row in np.flatnonzero(~new.any(axis=1)):
                 new[row] = self._rng.standard_normal(new.shape[1])
             block, shares, noise = new.copy(), new @ earlier.T, 1e-17
 
 
 @lean_vectorised
-def _orthonormalise(block: Floats, known: Floats, noise: float, rows: Floats) -> float:
-    """Gram-Schmidt on `block` - `known`, into `rows`. A row that adds no more than `noise` becomes 0.
+def _orthonormalise(
+    block: Floats, known: Floats, null: tuple[NDArray[np.int32], Floats, Floats], noise: float, rows: Floats
+) -> float:
+    """Gram-Schmidt on `block` - `known`, less the null space, into `rows`. A row that adds only `noise` becomes 0.
 
     Returns the least share of its length that a row of `block` has kept.
     """
-    least = 1.0
+    (labels, entries, sums), least = null, 1.0
     for i in range(len(rows)):
         before = product = 0.0
+        for label in range(len(sums)):
+            sums[label] = 0.0
         for k in range(rows.shape[1]):
-            rows[i, k] = block[i, k] - known[i, k]
+            sums[np.uint32(labels[k])] += entries[k] * (block[i, k] - known[i, k])
+        for k in range(rows.shape[1]):
+            rows[i, k] = block[i, k] - known[i, k] - entries[k] * sums[np.uint32(labels[k])]
             before += block[i, k] ** 2
         for j in range(i + 1):
             product = 0.0

@@ -32,6 +32,8 @@ class Laplacian:
         if kind == "normalized":
             self.masses, self.unit = np.where(self.degrees > 0, self.degrees, 1.0), 1.0
         self.diagonal: Floats = self.degrees / self.masses
+        #: Each node's entry in its component's eigenvector of eigenvalue 0.
+        self.null_entries: Floats = np.sqrt(self.masses / np.bincount(graph.labels, self.masses)[graph.labels])
         #: A smaller shift, times the least mass, would underflow in a `Factor`.
         self.least_shift = 1e-305 * max(1.0, 1e-280 / float(self.masses.min()))
 
@@ -46,10 +48,10 @@ class Laplacian:
 
     @cached_property
     def null_space(self) -> Floats:
-        """The orthonormal eigenvectors of eigenvalue 0, (components, n): √M on one component each."""
-        labels, vectors = self.graph.labels, np.zeros((self.graph.n_components, self.n_nodes))
-        vectors[labels, np.arange(self.n_nodes)] = np.sqrt(self.masses / np.bincount(labels, self.masses)[labels])
-        return vectors
+        """The orthonormal eigenvectors of eigenvalue 0, (components, n)."""
+        vectors = np.zeros((self.n_nodes, self.graph.n_components))
+        vectors[np.arange(self.n_nodes), self.graph.labels] = self.null_entries
+        return vectors.T
 
     @cached_property
     def ceiling(self) -> float:

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
-from typing import IO, Any, Protocol, TypeVar
+from typing import IO, Any, TypeVar
 
 from blake3 import blake3
 
@@ -21,6 +20,7 @@ from dppserve_service.base.waiting import leave_event_loop, on_event_loop
 from dppserve_service.cache.codec import Entry, decode
 from dppserve_service.cache.disk import DiskTier
 from dppserve_service.cache.memory import Held, MemoryTier, Place
+from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.disk.files import note_use, remove
 from dppserve_service.disk.sealed import BrokenSealError
 from dppserve_service.process.tuning import give_way
@@ -34,16 +34,6 @@ _MOST_WRITES_BEHIND = 4
 _UPKEEP_SECONDS = 0.5
 
 logger = logging.getLogger("dppserve")
-
-
-class Data(Protocol):
-    """What a result was computed from: a `Dataset`."""
-
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def stored(self) -> bool: ...
 
 
 @dataclass
@@ -62,8 +52,11 @@ class Cache:
     """
 
     def __init__(self, settings: Settings, is_stored: Callable[[str], bool]) -> None:
-        self._is_stored = is_stored
-        self._version = version("dppserve")
+        self._is_stored, self._version = is_stored, ""
+        if settings.disk_cache_bytes or settings.redis_url:
+            from importlib.metadata import version  # It would slow a command, which has neither tier.
+
+            self._version = version("dppserve")
         self._memory = MemoryTier(settings.memory_cache_bytes)
         self._disk = DiskTier(settings.data_dir / "cache", settings.disk_cache_bytes, is_stored)
         self._redis = None
@@ -80,7 +73,7 @@ class Cache:
         self._upkeep.start()
 
     def fetch(
-        self, data: Data, key: str, cls: type[Value], compute: Callable[[], Value], *, memory_only: bool = False
+        self, data: Dataset, key: str, cls: type[Value], compute: Callable[[], Value], *, memory_only: bool = False
     ) -> tuple[Value, str]:
         """The value for `key`, and the tier it came from. Concurrent callers compute it once.
 
@@ -102,11 +95,11 @@ class Cache:
         self._fetches[tier].inc()
         return value, tier
 
-    def peek(self, data: Data, key: str) -> Any:
+    def peek(self, data: Dataset, key: str) -> Any:
         """The value if it is in memory, otherwise None."""
         return self._memory.get((data.id, key))
 
-    def holds(self, data: Data, key: str) -> bool:
+    def holds(self, data: Dataset, key: str) -> bool:
         """Whether the value is in memory or on disk, so that an estimate need not count on computing it."""
         return self.peek(data, key) is not None or os.access(self._path((data.id, key)), os.R_OK)
 
@@ -131,7 +124,7 @@ class Cache:
         return self._disk.folder.joinpath(place[0], name)
 
     def _fetch_once(
-        self, data: Data, key: str, cls: type, compute: Callable[[], Any], memory_only: bool
+        self, data: Dataset, key: str, cls: type, compute: Callable[[], Any], memory_only: bool
     ) -> tuple[Any, str]:
         """One thread leads the search of the slower tiers. If it fails, as on its own deadline, a waiter takes over."""
         place, own = (data.id, key), _Flight()
