@@ -29,10 +29,12 @@ generate: $(VENV)/.for-developing
 
 $(VENV)/.for-serving: pyproject.toml uv.lock | $(UV)
 	$(SYNC) --no-default-groups
+	$(BIN)/python -m compileall -q core service client
 	touch $@
 
 $(VENV)/.for-developing: pyproject.toml uv.lock | $(UV)
 	$(SYNC)
+	$(BIN)/python -m compileall -q core service client
 	touch $@
 
 # Debian's python3 can lack pip or venv's ensurepip, so try both.

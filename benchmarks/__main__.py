@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import re
 import time
 from pathlib import Path
@@ -31,6 +32,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="the folder of benchmark data")
     parser.add_argument("--write", action="store_true", help="update the tables that docs/benchmarks.md shows")
     options = parser.parse_args()
+    # The peers are installed with their bytecode. Without it, each new process would parse all our sources again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for suite in suites() if "all" in options.suites else options.suites:
         start, tables = time.monotonic(), []
         for table in importlib.import_module(f"benchmarks.{suite}").run(options.data):

@@ -1,7 +1,7 @@
-"""The `dppserve` program."""
+"""The `dppserve` program. What it changes here suits a process that may last only a fraction of a second."""
 
-import atexit
 import gc
+import os
 import sys
 
 from dppserve_service.cli import main
@@ -18,10 +18,13 @@ class _NoPandas:
 
 def run() -> None:
     gc.set_threshold(500_000)  # Imports make many objects and few cycles; Python looks for cycles after every 700.
-    atexit.register(gc.freeze)  # Python would search all that the imports made once more, as it exits.
-    if sys.argv[1:2] != ["serve"]:
-        sys.meta_path.insert(0, _NoPandas)
+    if sys.argv[1:2] == ["serve"]:
+        return main()
+    sys.meta_path.insert(0, _NoPandas)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # It would search every installed package for them.
     main()
+    sys.stdout.flush()
+    os._exit(0)  # Python would take apart all that the imports made.
 
 
 if __name__ == "__main__":

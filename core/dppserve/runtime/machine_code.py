@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
+from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -164,8 +165,10 @@ def _made_writable(folder: Path) -> bool:
 @cache
 def _digest_of_sources(package: str) -> bytes:
     module = sys.modules[package]
-    sources = [path for folder in getattr(module, "__path__", []) for path in Path(folder).glob("**/*.py")]
+    folders = (walked for top in getattr(module, "__path__", []) for walked in os.walk(top))
+    sources = [f"{folder}/{name}" for folder, _, names in folders for name in names if name.endswith(".py")]
     digest = hashlib.sha256((_NUMBA / "_version.py").read_bytes())
-    for path in sorted(map(str, sources)) or [str(module.__file__)]:
-        digest.update(Path(path).read_bytes())
+    for path in sorted(sources) or [str(module.__file__)]:
+        with FileIO(path) as file:
+            digest.update(file.read())
     return digest.digest()
