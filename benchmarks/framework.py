@@ -72,8 +72,8 @@ def _commands(folder: Path) -> Iterator[list[str]]:
         return float(np.median([timed(command) for _ in range(3)]))
 
     yield _row("`dppserve rerank` on five rows", median("-m", "dppserve_service", "rerank", hits), 0.35)
-    imports = "import gc, os; gc.disable(); import numba, pydantic.main, pyarrow.compute; os._exit(0)"
-    yield ["of that, importing Numba, pydantic and Arrow", duration(median("-c", imports)), ""]
+    imports = "import gc, os; gc.disable(); import llvmlite.binding, pydantic.main, pyarrow.compute; os._exit(0)"
+    yield ["of that, importing NumPy, Arrow, pydantic and LLVM", duration(median("-c", imports)), ""]
 
 
 def _empty_calls(folder: Path) -> Iterator[list[str]]:

@@ -1,7 +1,7 @@
 """Checked arrays. Bulk data is always C-ordered and read-only, so each loop is compiled once per precision."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,7 +10,7 @@ from dppserve.errors import InvalidInputError
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
-Seed = int | np.random.Generator | None
+Seed: TypeAlias = "int | np.random.Generator | None"  # In quotes, as NumPy loads `random` on first use.
 
 _CHECKED_AT_ONCE = 1 << 18
 _AS_THEY_ARE = frozenset([np.dtype(np.float32), np.dtype(np.float64)])

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
@@ -117,10 +118,10 @@ def _ask_server(
 
 def _table(
     answer: _Fields, source: SourceFile | None, found: _Fields, score: str | None, csv: output.Csv
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[str], Iterable[str]]:
     """The names and lines of the answer's columns, then of the file's own, renamed where a name is in use."""
     columns = output.columns_of(answer)
-    names, lines = list(columns), list(map(csv.line, zip(*columns.values(), strict=True)))
+    names, lines = list(columns), map(csv.line, zip(*columns.values(), strict=True))
     if source is None or not source.names or "id" not in names:
         return names, lines
     own, id_place = source.names, [place for place, column in enumerate(found["reading"]) if column["role"] == "id"]
@@ -134,4 +135,4 @@ def _table(
             name = f"file_{name}"
         names.append(name)
     cells, blanks = source.lines(set(columns["id"]), id_place, shown, csv), "," * (len(shown) - 1)
-    return names, [f"{line},{cells.get(id_, blanks)}" for line, id_ in zip(lines, columns["id"], strict=True)]
+    return names, (f"{line},{cells.get(id_, blanks)}" for line, id_ in zip(lines, columns["id"], strict=True))

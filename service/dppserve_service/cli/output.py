@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import orjson
@@ -72,7 +73,9 @@ class Csv:
         return ",".join(self._text(own) if isinstance(own, str) else "" if own is None else str(own) for own in cells)
 
     def write(self, names: Sequence[str], lines: Iterable[str]) -> None:
-        sys.stdout.buffer.write("\n".join([self.line(names), *lines, ""]).encode())
+        unwritten = chain([self.line(names)], lines)
+        while some := list(islice(unwritten, 200)):
+            sys.stdout.buffer.write("\n".join([*some, ""]).encode())
         sys.stdout.flush()
         if self._has_marked:
             cause = "Text that a spreadsheet would run as a formula"

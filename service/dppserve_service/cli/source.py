@@ -138,8 +138,9 @@ def _csv_lines(batch: "tables.Batch", columns: list[int], csv: output.Csv) -> It
 
     from dppserve_service.ingest.table import shown
 
-    cells = [shown(batch[column]) for column in columns]
-    lines = pc.binary_join_element_wise(*cells, pa.scalar(",", pa.large_string()))
+    typed = (batch[column] for column in columns)
+    cells = [own.cells if own.cells.type == pa.string() else shown(own).cast(pa.string()) for own in typed]
+    lines = batch[columns[0]].strings(pc.binary_join_element_wise(*cells, ",", null_handling="replace"))
     are_plain = pc.match_substring_regex(lines, output.PLAIN_LINE).to_pylist()
     for row, (line, is_plain) in enumerate(zip(lines.to_pylist(), are_plain, strict=True)):
         yield line if is_plain and line.count(",") < len(cells) else csv.line(own[row].as_py() for own in cells)

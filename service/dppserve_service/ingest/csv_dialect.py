@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from dppserve.errors import InvalidInputError
 from dppserve.tables import GAP_WORDS
@@ -16,7 +16,7 @@ from dppserve_service.ingest.upload import ENCODING_ADVICE, NO_ROWS, Upload, req
 TITLE_ADVICE = " If a title stands above the header, send skip_rows; if the columns are not told apart, send delimiter."
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?|\d*[.,]\d+)([eE][-+]?\d+)?")
-_TOP_CHARACTERS = 4 * MIB
+_TOP_BYTES = 4 * MIB
 _CELLS_SEEN = 2000
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _UNEVEN_ROW = re.compile(r"Row #(\d+): Expected (\d+) columns, got (\d+)")
@@ -35,18 +35,16 @@ class Header:
 
 def read_header(upload: Upload) -> Header:
     options = upload.options
-    with upload.text_path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        top = io.StringIO(file.read(_TOP_CHARACTERS), newline="")
+    with upload.text_path.open("rb") as file:
+        top = io.TextIOWrapper(io.BytesIO(file.read(_TOP_BYTES)), "utf-8-sig", "replace", newline="")
     n_above = sum(1 for _ in islice(top, options.skip_rows))
-    start = top.tell()
     while (line := top.readline()) and line.strip(',;|" \t\r\n') in ("", "sep="):  # Excel's hint of a delimiter.
-        n_above, start = n_above + 1, top.tell()
-    known = "," if options.format == "xlsx" else options.delimiter
-    delimiter = {"tab": "\t", "space": " "}.get(known, known) if known else _delimiter_of(line, list(islice(top, 20)))
-    top.seek(start)
-    quotes = options.quotes if options.quotes is not None else delimiter != "\t" or _uses_quotes(top.read())
-    top.seek(start)
-    rows = csv.reader(top, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE)
+        n_above += 1
+    lines, known = [line, *islice(top, 20)], "," if options.format == "xlsx" else options.delimiter
+    delimiter = {"tab": "\t", "space": " "}.get(known, known) if known else _delimiter_of(*lines)
+    if (quotes := options.quotes) is None:
+        quotes = delimiter != "\t" or _uses_quotes(lines := [*lines, *top])
+    rows = csv.reader(chain(lines, top), delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE)
     try:
         first = next(rows, [])
     except csv.Error as error:
@@ -108,13 +106,13 @@ def is_number(cell: str) -> bool:
     return bool(re.match(rf"[\[{{(]\s*[-.\d]|{_NUMBER.pattern}($|[\s,;]+[-+.\d])", cell[:100]))
 
 
-def _uses_quotes(text: str) -> bool:
+def _uses_quotes(lines: list[str]) -> bool:
     """Files with tabs often have none: a mark may then stay open, though every line has all its tabs."""
-    lines = [line for line in re.split("[\r\n]", text)[:-1] if line.strip()]
+    lines = [line for line in lines if line.strip() and line[-1] in "\r\n"]
     return len({line.count("\t") for line in lines}) > 1 or not any(line.count('"') % 2 for line in lines)
 
 
-def _delimiter_of(line: str, following: list[str]) -> str:
+def _delimiter_of(line: str, *following: str) -> str:
     """A tab or semicolon goes before a comma, which names and decimal numbers may also hold."""
     unquoted, cells = "".join(line.split('"')[::2]), "".join(following[:1])[:100_000].split()
     if found := next((mark for mark in "\t;,|" if mark in unquoted), None):
