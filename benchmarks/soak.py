@@ -74,7 +74,7 @@ def _requests(rng: np.random.Generator) -> Iterator[Request]:
             ("/v1/names/catalog/changes", {**packed(5), "ids": ids[:5]}),
             ("/v1/rerank", {"dataset": "catalog", "candidates": ids, "scores": rng.random(100)}),
             ("/v1/m-dpp/sample", {"dataset": "catalog", "size": 10}),
-            ("/v1/m-dpp/sample", {**packed(n_items), "size": 65}),
+            ("/v1/m-dpp/sample", {**packed(n_items), "size": 65, "kernel": {"type": "cosine"}}),  # Above the rank.
         ]:
             yield path, encode(fields)
 
