@@ -53,8 +53,7 @@ def lowest_eigenvectors(laplacian: Laplacian, size: int, budget: Budget) -> tupl
 
 def compile_solvers() -> None:
     """Compile the sparse solvers, which small graphs never reach."""
-    laplacian = Laplacian(Graph.of_edges(range(199), range(1, 200)), "combinatorial")
-    _polynomial(laplacian, 1).apply(lowest_eigenvectors(laplacian, 2, Budget())[1].T)
+    lowest_eigenvectors(Laplacian(Graph.of_edges(range(199), range(1, 200)), "combinatorial"), 2, Budget())
 
 
 def _beyond_null_space(laplacian: Laplacian, count: int, budget: Budget) -> tuple[Floats, Floats]:

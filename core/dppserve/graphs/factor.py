@@ -19,7 +19,7 @@ from dppserve.graphs.graph import Graph
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiling import compiled, lean, lean_vectorised
+from dppserve.runtime.compiling import lean
 from dppserve.runtime.cost import Budget
 
 _WORK_BETWEEN_REPORTS = 2e8
@@ -52,8 +52,13 @@ def eliminate(graph: Graph, budget: Budget, max_work: float = np.inf) -> Elimina
     steps, max_fill = -1, 4.0 * (len(graph.neighbours) + 8 * n)
     while steps < 0:
         budget.spend("Factorising this graph's Laplacian", 3e-8 * max_fill, 24 * (max_fill + len(hubs) ** 2 / 2))
-        lists, lengths = graph.neighbours.copy(), np.diff(graph.starts)
-        steps, rows = _minimum_degree(frozen(graph.starts), lists, lengths, is_hub, order, starts, max_work, max_fill)
+        lists = frozen(graph.starts), graph.neighbours.copy(), np.diff(graph.starts)
+        rows, marks, rings = (
+            np.empty(int(max_fill) + n, np.int32),
+            np.full((3, n), -1),
+            np.tile(np.arange(2 * n + 1), (2, 1)),
+        )
+        steps = _minimum_degree(lists, is_hub, (order, starts, rows), (*marks, *rings), max_work, max_fill)
         max_fill *= 3
     if steps < n - len(hubs) or max_work < 0:
         return None
@@ -69,33 +74,26 @@ def eliminate(graph: Graph, budget: Budget, max_work: float = np.inf) -> Elimina
     return Elimination(frozen(order), frozen(starts), frozen(pattern.indices.astype(np.int32, copy=False)), work)
 
 
-@compiled
+@lean
 def _minimum_degree(
-    first: Indices,
-    lists: NDArray[np.int32],
-    lengths: Indices,
+    graph: tuple[Indices, NDArray[np.int32], Indices],
     is_hub: NDArray[np.bool_],
-    order: Indices,
-    starts: Indices,
+    found: tuple[Indices, Indices, NDArray[np.int32]],
+    scratch: tuple[Indices, ...],
     max_work: float,
     max_fill: float,
-) -> tuple[int, NDArray[np.int32]]:
-    """Fill `order` and `starts` for the nodes that are not hubs. Returns the steps done and their cliques.
+) -> int:
+    """Write the order of the nodes that are not hubs, and each one's clique, into `found`. Returns the steps done.
 
     It stops early at `max_work`; at `max_fill` it gives -1 steps.
 
     Removing a node joins its neighbours into a clique, which is stored once under that node. A live node's list holds
     the live nodes it is joined to directly, and the removed nodes whose cliques it is in.
     """
-    n = len(lengths)
-    cliques = np.empty(int(max_fill) + n, np.int32)
-    step_of, marked, outside = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
-    # Nodes of equal degree d form a ring through slot n + d.
-    after, before = np.empty(2 * n + 1, np.int64), np.empty(2 * n + 1, np.int64)
-    for slot in range(2 * n + 1):
-        after[slot] = before[slot] = slot
+    (first, lists, lengths), (order, starts, cliques), n = graph, found, len(is_hub)
+    # Nodes of equal degree d form a ring, by `after` and `before`, through slot n + d.
+    step_of, marked, outside, after, before = scratch
     for node in range(n):
-        step_of[node] = marked[node] = -1
         if not is_hub[node]:
             _move(after, before, node, n + lengths[node])
     absorbed, lowest, work = n, n, 0.0
@@ -104,7 +102,7 @@ def _minimum_degree(
         while lowest <= 2 * n and after[lowest] == lowest:
             lowest += 1
         if lowest > 2 * n:
-            return step, cliques
+            return step
         pivot = after[lowest]
         after[lowest], before[after[pivot]] = after[pivot], lowest
         begin = end = starts[step]
@@ -124,9 +122,9 @@ def _minimum_degree(
         size = float(end - begin)
         work += size * size / 2
         if work + size * size * size / 6 > max_work:
-            return step, cliques
+            return step
         if end + size * size / 2 > max_fill:
-            return -1, cliques
+            return -1
 
         # Count each older clique's nodes outside the new one; their sum bounds a node's degree.
         for node in cliques[begin:end]:
@@ -151,7 +149,7 @@ def _minimum_degree(
             _move(after, before, node, slot)
             lowest = min(lowest, slot)
         step_of[pivot] = step
-    return n, cliques
+    return n
 
 
 @lean
@@ -236,7 +234,7 @@ def _factorise(
     return len(order)
 
 
-@lean_vectorised
+@lean
 def _solve(
     pattern: tuple[Indices, Indices, NDArray[np.int32]],
     shares: Floats,

@@ -212,13 +212,15 @@ def _orthonormalise(
             sums[np.uint32(labels[k])] += entries[k] * (block[i, k] - known[i, k])
         for k in range(rows.shape[1]):
             rows[i, k] = block[i, k] - known[i, k] - entries[k] * sums[np.uint32(labels[k])]
-            before += block[i, k] ** 2
-        for j in range(i + 1):
+            before += block[i, k] * block[i, k]
+        for j in range(i + 1):  # The last product is the row's own squared length.
             product = 0.0
             for k in range(rows.shape[1]):
                 product += rows[i, k] * rows[j, k]
-            scale = 1 / math.sqrt(product) if j == i and product > noise**2 else 0.0
-            for k in range(rows.shape[1]):
-                rows[i, k] = rows[i, k] - product * rows[j, k] if j < i else scale * rows[i, k]
+            for k in range(rows.shape[1] if j < i else 0):
+                rows[i, k] -= product * rows[j, k]
+        scale = 1 / math.sqrt(product) if product > noise * noise else 0.0
+        for k in range(rows.shape[1]):
+            rows[i, k] *= scale
         least = min(least, math.sqrt(product / before) if scale else 0.0)
     return least

@@ -3,13 +3,12 @@
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from dppserve.errors import InvalidInputError
 from dppserve.graphs.graph import Graph
-from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.compiling import vectorised
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiling import lean_vectorised
 from dppserve.runtime.memo import cached_property
 
 LaplacianKind = Literal["combinatorial", "normalized"]
@@ -78,36 +77,30 @@ class LowPass:
         self.degree = int(np.clip(np.ceil(np.arccosh(gain) / growth), 1, max_degree))
         matrix = laplacian.matrix
         is_diagonal = matrix.indices == np.repeat(np.arange(laplacian.n_nodes), np.diff(matrix.indptr))
-        entries = self.centre * is_diagonal - matrix.data
-        self._doubled = (
-            frozen(matrix.indptr.astype(np.int64)),
-            frozen(matrix.indices.astype(np.int32)),
-            frozen((entries * (2 / self.radius)).astype(dtype, copy=False)),
-        )
+        entries = ((self.centre * is_diagonal - matrix.data) * (2 / self.radius)).astype(dtype, copy=False)
+        self._doubled = sparse.csr_array((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
 
     def __call__(self, signals: Floats) -> Floats:
         """The filtered `signals` (n, k), by `degree` products with the sparse matrix."""
-        previous = np.array(signals, dtype=self._doubled[2].dtype, order="C")
-        current = np.zeros_like(previous)
-        _chebyshev_step(*self._doubled, previous, current)
-        current *= 0.5
+        matrix, previous = self._doubled, np.array(signals, dtype=self._doubled.dtype, order="C")
+        current, arrays = 0.5 * (matrix @ previous), (matrix.indptr, matrix.indices, matrix.data)
         for _ in range(self.degree - 1):
-            _chebyshev_step(*self._doubled, current, previous)
+            if matrix.dtype == np.float32:  # On the wide panels of single precision, SciPy takes 40% longer.
+                _chebyshev_step(*arrays, current, previous)
+            else:
+                np.subtract(matrix @ current, previous, out=previous)
             previous, current = current, previous
         return current
 
 
-@vectorised
-def _chebyshev_step(
-    starts: Indices, columns: NDArray[np.int32], entries: Floats, current: Floats, previous: Floats
-) -> None:
+@lean_vectorised
+def _chebyshev_step(starts: Indices, columns: Indices, entries: Floats, current: Floats, previous: Floats) -> None:
     """previous <- matrix @ current - previous."""
     width = current.shape[1]
     for row in range(len(current)):
-        target = previous[row]
         for k in range(width):
-            target[k] = -target[k]
+            previous[row, k] = -previous[row, k]
         for place in range(starts[row], starts[row + 1]):
-            entry, source = entries[place], current[columns[place]]
+            entry, column = entries[place], np.uint32(columns[place])
             for k in range(width):
-                target[k] += entry * source[k]
+                previous[row, k] += entry * current[column, k]

@@ -15,7 +15,7 @@ from dppserve.graphs.factor import Elimination, Factor, eliminate
 from dppserve.graphs.laplacian import Laplacian
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiling import compiled, lean
+from dppserve.runtime.compiling import lean
 from dppserve.runtime.cost import SCALAR_SECONDS, Budget
 from dppserve.runtime.streams import first_above
 
@@ -71,7 +71,7 @@ def _accumulate(starts: Indices, weights: Floats, sums: Floats) -> None:
             sums[place] = total
 
 
-@compiled
+@lean
 def _grow(
     starts: Indices,
     neighbours: NDArray[np.int32],
