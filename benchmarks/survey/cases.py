@@ -78,9 +78,7 @@ START_UP = "Importing NumPy, Numba, pydantic and Arrow and loading compiled code
 IDS = "Reading and looking up 2,400 ids is half the time"
 SMALL_EIGH = "Small n: fixed work, with two eigendecompositions"
 SMALL_CALLS = "25 hits: small NumPy calls are most of the time"
-FITTING = "Inverses are 30% of the time; kernels at two bandwidths and determinants about as much again"
-LANCZOS = "Small graphs: about 20 Lanczos steps of small calls, and dense checks of convergence"
-FILTERS = "Small graphs: many small calls between the filters"
+LANCZOS = "500 nodes: Lanczos takes half the time; HTTP, writing the cache entry and the answer take a quarter"
 
 
 def _under(**kernel: str) -> Fields:
@@ -197,14 +195,14 @@ CASES = [
     cold("Column subset", "column-subset", D96, 120_000, GRAM, M, reason=SMALL_EIGH),
     stored_cold("Column subset", "column-subset", D96, 120_000, GRAM, M, reason=SMALL_EIGH),
     *(
-        cold(f"Graph, {name}", SAMPLE_NODES, graph, 20_000, PYGSP, NODES | {"method": name}, reason=reason)
-        for name, reason in [("spectral", LANCZOS), ("polynomial", FILTERS), ("forest", "")]
+        cold(f"Graph, {name}", SAMPLE_NODES, graph, 20_000, PYGSP, NODES | {"method": name})
+        for name in ("spectral", "polynomial", "forest")
     ),
     stored("Graph, spectral", SAMPLE_NODES, graph, 20_000, PYGSP, NODES),
-    cold("Reconstruct", RECONSTRUCT, graph, 20_000, PYGSP, BAND, inputs.measurements, reason=LANCZOS),
+    cold("Reconstruct", RECONSTRUCT, graph, 20_000, PYGSP, BAND, inputs.measurements),
     stored_cold("Reconstruct", RECONSTRUCT, graph, 20_000, PYGSP, BAND, inputs.measurements, reason=LANCZOS),
-    cold("Fit n / 10 slates", "kernel/fit", D7, 6000, INVERSES, {}, inputs.slates, reason=FITTING),
-    stored_cold("Fit n / 10 slates", "kernel/fit", D7, 6000, INVERSES, {}, inputs.slates, reason=FITTING),
+    cold("Fit n / 10 slates", "kernel/fit", D7, 6000, INVERSES, {}, inputs.slates),
+    stored_cold("Fit n / 10 slates", "kernel/fit", D7, 6000, INVERSES, {}, inputs.slates),
     # Commands
     command("m-DPP", M_DPP, D96, 40_000, DPPY, M, reason=START_UP),
     command("Re-rank", "rerank", D96, 40_000, PYVERSITY, M, scores, reason=START_UP),
