@@ -196,8 +196,8 @@ def test_many_items_need_little_memory_and_can_be_cancelled():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"size": 0}, "size must be"),
-        ({"size": 1.5}, "size must be"),
+        ({"size": 0}, "whole number"),
+        ({"size": 1.5}, "whole number"),
         ({"goal": "diverse"}, "representative or spread"),
         ({"have": [4]}, "have holds 4"),
         ({"weights": [1, 2]}, "weights has 2 numbers"),

@@ -40,13 +40,15 @@ class Candidates:
         if not isinstance(features, Similarity):
             features, kernel = Similarity.of_features(features, kernel), kernel or AUTO
         n_items, used = features.n_items, features.kernel
-        have = np.unique(as_indices(have, "have", n_items))
+        is_had = np.zeros(n_items, np.bool_)
+        is_had[as_indices(have, "have", n_items)] = True
         sent = np.arange(n_items) if candidates is None else as_indices(candidates, "candidates", n_items)
-        places = np.full(n_items, -1)
-        places[sent[::-1]] = np.arange(len(sent))[::-1]  # Of a repeated candidate the first counts.
+        places, turns = np.full(n_items, -1), np.arange(len(sent))
+        places[sent[::-1]] = turns[::-1]  # Of a repeated candidate the first counts.
         for one in filter:
             places[~one.matches(n_items)] = -1
-        rows = np.concatenate([have, sent[(places[sent] == np.arange(len(sent))) & ~np.isin(sent, have)]])
+        [had], new = is_had.nonzero(), sent[(places[sent] == turns) & ~is_had[sent]]
+        rows = np.concatenate([had, new])
         is_open = kernel and used and used.bandwidth and not kernel.bandwidth and not used.approximation
         similarity = replace(features.take(rows), notes=(*notes, *features.notes))
-        return cls(similarity, rows, len(have), places[rows], len(sent), bool(is_open))
+        return cls(similarity, rows, len(had), places[rows], len(sent), bool(is_open))

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dppserve.coresets.problem import require_count
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Filter, Kernel, Similarity
 from dppserve.kernels.entries import Form
@@ -17,7 +18,7 @@ from dppserve.runtime.streams import key_of
 from dppserve.runtime.threads import one_blas_thread
 from dppserve.selection.candidates import Candidates
 from dppserve.selection.representative import priority_sample, representatives, representatives_cost
-from dppserve.selection.space import Space, entry_seconds
+from dppserve.selection.space import Space, distance_seconds
 from dppserve.selection.spread import most_spread, narrowed, spread_cost
 
 Goal = Literal["representative", "spread"]
@@ -65,8 +66,7 @@ def select(
     """
     if goal not in get_args(Goal):
         raise InvalidInputError(f"goal is {goal!r}; choose representative or spread.")
-    if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
-        raise InvalidInputError(f"size must be a whole number of 1 or more; got {size!r}.")
+    require_count(size, "size")
     among, generator = Candidates.of(features, kernel, have, candidates, filter), np.random.default_rng(key_of(rng))
     sent = np.ones(among.n_sent) if weights is None else as_vector(weights, "weights", among.n_sent, non_negative=True)
     if len(sent) and not sent.any():
@@ -106,7 +106,7 @@ def selection_cost(n_items: int, n_have: int, size: int, goal: Goal, kernel: Ker
         2e-3 + n_rows * (4e-7 + 5e-9 * dimension), 1e6 + 200 * n_rows + min(64 * n_rows * (dimension + size), 4e7)
     )
     if goal == "representative":
-        measured = (n_items + min(n_items, _MEASURED_ITEMS)) * (size + n_have) * entry_seconds(kernel, dimension)
+        measured = (n_items + min(n_items, _MEASURED_ITEMS)) * (size + n_have) * distance_seconds(kernel, dimension)
         cost += Cost(measured, 24 * (size + n_have) * dimension)
     search_cost = representatives_cost if goal == "representative" else spread_cost
     return cost + search_cost(n_items, n_have, size, kernel, dimension) if size < n_items else cost

@@ -6,21 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dppserve.coresets.centres import least_columns
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Filter, Kernel, Similarity, entries
-from dppserve.kernels.entries import Form
-from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
+from dppserve.kernels import Filter, Kernel, Similarity
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
-from dppserve.runtime.compiling import lean
 from dppserve.runtime.cost import Cost, workspace_budget
 from dppserve.runtime.threads import one_blas_thread
 from dppserve.selection.candidates import Candidates
 from dppserve.selection.screen import Screen, radius
-from dppserve.selection.space import Space, entry_seconds, halved
+from dppserve.selection.space import Space, distance_seconds, halved
 
 MAX_SIMILARITY = 0.95
 _MOST_EXACT_PAIRS = 5e10
-_BLOCK_ITEMS, _CHUNK_ITEMS, _TILE_ENTRIES = 8192, 1024, 1 << 18
+_BLOCK_ITEMS, _CHUNK_ITEMS = 8192, 1024
 _N_CELLS, _N_PROBES = 256, 8
 _CHECKED_ITEMS = 2000
 _USUAL_WIDTH = 48
@@ -95,7 +94,7 @@ def deduplication_cost(n_items: int, n_have: int, exact: bool | None, kernel: Ke
     """What `deduplicate` costs on a `Similarity`, if a sketch of the usual width serves. `kernel` is as asked."""
     n_rows, width = n_items + n_have, min(dimension, _USUAL_WIDTH)
     if kernel is None or (kernel.type in ("jaccard", "polynomial") and kernel.rank is None):
-        return Cost(_n_pairs(n_items, n_have, True) * entry_seconds(kernel, dimension), 100 * n_rows + 2e7)
+        return Cost(_n_pairs(n_items, n_have, True) * distance_seconds(kernel, dimension), 100 * n_rows + 2e7)
     probing = Cost(min(n_rows, _PROBED_AMONG) * 3e-6, min(n_rows, _PROBED_AMONG) * (4000 + 24 * dimension))
     sketching = Cost(1e-3 + n_rows * (1e-6 + 1e-8 * dimension), min(n_rows * (64 * dimension + 4000), 4e7))
     cost = sketching + _comparing_cost(n_items, n_have, _is_exact(n_items, n_have, exact), width)
@@ -120,7 +119,7 @@ def _narrowed(similarity: Similarity) -> tuple[Similarity, str]:
 
     Near copies lie well inside the distance that the default threshold stands for. Neighbours fill its outer half too.
     """
-    space, n_items = Space.with_coordinates(similarity, is_euclidean=True), similarity.n_items
+    space, n_items = Space.of(similarity, is_euclidean=True), similarity.n_items
     distances = space.table(fixed_sample(n_items, _PROBED_ITEMS), fixed_sample(n_items, _PROBED_AMONG))
     for _ in range(_MOST_HALVINGS):
         reach = radius(similarity.form.kind, MAX_SIMILARITY) / similarity.form.parameter
@@ -145,9 +144,10 @@ def _sweep(screen: Screen, first: int, cells: Indices | None, partners: Indices,
             better = values > similarities[items]
             partners[items[better]], similarities[items[better]] = found[better], values[better]
         # Within the block, an item's fate depends on those just before it.
-        for part in np.array_split(block, -(-len(block) // (_CHUNK_ITEMS // 2))):
+        for low in range(0, len(block), _CHUNK_ITEMS):
+            part = block[low : low + _CHUNK_ITEMS]
             earlier = start + np.flatnonzero(partners[start : part[-1]] < 0)
-            _compare(screen, part, earlier, partners[part[0] :], similarities[part[0] :], partners)
+            screen.match(part, earlier, partners[part[0] :], similarities[part[0] :], partners)
 
 
 def _with_all(items: Indices, kept: Indices) -> list[Group]:
@@ -166,67 +166,20 @@ def _match_groups(number: int, _: int, screen: Screen, groups: list[Group]) -> t
     """The items of one group that have a match in it, their matches and their similarities."""
     items, kept = groups[number]
     partners, similarities = np.full(len(items), -1), np.zeros(len(items))
-    _compare(screen, items, kept, partners, similarities, partners[:0])
+    screen.match(items, kept, partners, similarities, partners[:0])
     return items[partners >= 0], partners[partners >= 0], similarities[partners >= 0]
-
-
-def _compare(
-    screen: Screen, items: Indices, others: Indices, partners: Indices, similarities: Floats, fates: Indices
-) -> None:
-    """Improve `partners` and `similarities`, one for each of `items`, from the earlier of `others`.
-
-    `fates` is empty, or has every item's partner; those that have one by their turn are passed over.
-    """
-    if not len(others):
-        return
-    rows, columns, step = screen.side(items, 0), screen.side(others, 1), max(64, _TILE_ENTRIES // len(others))
-    settings = screen.similarity.form, np.float32(screen.reach), screen.threshold, frozen(others), fates
-    for start in range(0, len(items), step):
-        gaps = screen.gaps(rows[start : start + step], columns)
-        _confirm(*settings, gaps, frozen(items[start:]), partners[start:], similarities[start:])
-
-
-@lean
-def _confirm(
-    form: Form,
-    reach: np.float32,
-    threshold: float,
-    others: Indices,
-    fates: Indices,
-    gaps: Floats,
-    items: Indices,
-    partners: Indices,
-    similarities: Floats,
-) -> None:
-    for row in range(len(gaps)):
-        n_near = np.int32(0)
-        for column in range(len(others)):  # Without a branch this loop uses SIMD, and it clears most rows.
-            n_near = np.int32(n_near + (gaps[row, column] <= reach))
-        if not n_near:
-            continue
-        item, length = items[row], entries.length(form, items[row])
-        for column in range(len(others)):
-            other = others[column]
-            if gaps[row, column] <= reach and other < item and not (len(fates) and fates[other] >= 0):
-                similarity = entries.correlation(form, item, other, length, entries.length(form, other))
-                if similarity > max(threshold, similarities[row]):
-                    partners[row], similarities[row] = other, similarity
 
 
 def _nearest_cells(screen: Screen) -> Indices:
     """For each item, its nearest few of some fixed items, the nearest first."""
     n_items = screen.similarity.n_items
-    centres = screen.side(fixed_sample(n_items, _N_CELLS), 1)
+    centres = screen.side(fixed_sample(n_items, _N_CELLS), 0)
     return np.concatenate(list(map_blocks("sorting", _probe_block, n_items, 12 * _N_CELLS, screen, centres)))
 
 
 def _probe_block(start: int, stop: int, screen: Screen, centres: Floats) -> np.ndarray:
-    gaps = screen.gaps(screen.side(np.arange(start, stop), 0), centres)
-    cells = np.empty((len(gaps), min(_N_PROBES, len(centres))), np.uint8)
-    for probe in cells.T:
-        probe[:] = gaps.argmin(axis=1)
-        gaps[np.arange(len(gaps)), probe] = np.inf
-    return cells
+    gaps = screen.gaps(screen.side(np.arange(start, stop), 1), centres)
+    return least_columns(gaps, min(_N_PROBES, len(centres))).astype(np.uint8)
 
 
 def _measured_recall(screen: Screen, first: int, partners: Indices) -> tuple[float, str]:

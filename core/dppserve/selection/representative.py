@@ -7,12 +7,13 @@ items that it stands for.
 
 import numpy as np
 
+from dppserve.coresets.centres import squared_lengths
 from dppserve.kernels import Kernel
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.blocks import map_blocks, report
 from dppserve.runtime.cost import Cost
 from dppserve.selection.medoids import greedy_medoids, swapped_medoids
-from dppserve.selection.space import Space, entry_seconds, squared_lengths
+from dppserve.selection.space import Space, distance_seconds, has_coordinates
 
 CELL_ITEMS = 4096
 _POOLED_PER_CHOICE = 24
@@ -40,13 +41,12 @@ def representatives(
 
 def representatives_cost(n_items: int, n_have: int, size: int, kernel: Kernel | None, dimension: int) -> Cost:
     """What `representatives` costs."""
-    n_pooled, entry = _pool_size(n_items, size), entry_seconds(kernel, dimension)
+    n_pooled, entry = _pool_size(n_items, size), distance_seconds(kernel, dimension)
     cell, n_rounds = min(n_pooled, CELL_ITEMS), 1 if n_pooled <= CELL_ITEMS else 2
     seconds = n_pooled * (n_rounds * cell * (entry / 2 + 5e-9) + (size + 2 * n_have) * entry)
     if n_pooled < n_items:
         seconds += n_items * ((size + 2 * n_have + 32) * entry + 2e-8 * dimension) + 2e-4 * size
-    is_from_products = entry < entry_seconds(kernel, dimension, in_products=False)
-    return Cost(seconds, cell * (cell * (4 if is_from_products else 20) + 32 * dimension))
+    return Cost(seconds, cell * (cell * (4 if has_coordinates(kernel) else 20) + 32 * dimension))
 
 
 def priority_sample(masses: Floats, size: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
@@ -100,7 +100,7 @@ def _costs(space: Space, items: Indices, weights: Floats, served_by: Indices) ->
     will come. Otherwise a large size is spent on lone items, and a model learns less from them. Items that are
     very remote or heavy keep their claim.
     """
-    table = space.square_table(items)
+    table = space.table(items, items)
     beyond_all = 4 * table[0].max() + 1e-30
     np.fill_diagonal(table, beyond_all)
     gaps = table.min(axis=1)
@@ -118,7 +118,7 @@ def _centred(space: Space, items: Indices, weights: Floats, have: Indices, chose
     groups[np.searchsorted(items, chosen)] = np.arange(len(chosen))
     order = np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
     bounds = np.concatenate([[0], np.cumsum(np.bincount(groups))])
-    group_bytes = 16 * space.similarity.form.data.shape[1] * len(items) // len(chosen)
+    group_bytes = 16 * space.width * len(items) // len(chosen)
     arguments = space, items[order], weights[order], bounds, chosen
     return np.concatenate(list(map_blocks("centring", _centre_groups, len(chosen), group_bytes, *arguments)))
 

@@ -8,13 +8,14 @@ import math
 
 import numpy as np
 
+from dppserve.coresets.centres import squared_lengths
 from dppserve.kernels import Kernel, Similarity, entries
 from dppserve.linalg.cholesky import pivoted_triangle, solve_rows
-from dppserve.runtime.arrays import Floats, Indices, fixed_sample, frozen
+from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
 from dppserve.selection.representative import shares
-from dppserve.selection.space import Space, entry_seconds, halved
+from dppserve.selection.space import Space, distance_seconds, halved
 
 # One determinant takes at most so many new items, so many with those chosen before, and so many coordinates.
 _MOST_NEW, _MOST_JOINT, _MOST_COORDINATES = 2048, 4096, 1 << 24
@@ -24,6 +25,10 @@ _LEAST_GAIN = 1e-4
 # Swaps stop after this many multiply-adds. Python's own work on one swap counts as `_SWAP_OVERHEAD` of them.
 _SWAP_WORK, _SWAP_OVERHEAD = 4e8, 1e5
 _SHAKEN_SLOTS = 4
+# Shaking makes a design up to 2% more efficient, which saves runs. Other subsets gain too little for ten times the
+# work, unless they are small: they stop once the shakes in a row that gained nothing, times the items, reach this.
+_PATIENCE = 400
+_SWAPPED_ITEMS = 1024
 _MOST_HALVINGS, _CLEAR_NOVELTY = 20, 0.1
 
 
@@ -40,7 +45,10 @@ def most_spread(
     if (shortlist := _shortlist_size(len(items), len(have), size)) < len(items):
         items = np.concatenate([best for _, best in _best_by_cell(similarity, log_diagonal, items, have, shortlist)])
     if size <= _MOST_NEW and size + len(have) <= _MOST_JOINT:
-        return items[_improved(_Subset(similarity, log_diagonal, items, have, size), rng)], similarity.notes
+        subset = _Subset(similarity, log_diagonal, items, have, size)
+        if not (is_design := _is_design(similarity.kernel, similarity.form.data.shape[1], size + len(have))):
+            subset.keep_promising(max(_SWAPPED_ITEMS, 4 * size))
+        return _improved(subset, math.inf if is_design else _PATIENCE // len(items), rng), similarity.notes
     space, taken = Space.of(similarity), have
     for cell, best in _best_by_cell(similarity, log_diagonal, items, have, size):
         if len(best):
@@ -55,7 +63,8 @@ def most_spread(
 
 def spread_cost(n_items: int, n_have: int, size: int, kernel: Kernel | None, dimension: int) -> Cost:
     """What `narrowed` and `most_spread` cost."""
-    entry, shortlist = entry_seconds(kernel, dimension, in_products=False), _shortlist_size(n_items, n_have, size)
+    entry = max(distance_seconds(kernel, dimension), 2e-8 + 4e-10 * dimension)  # Columns come entry by entry.
+    shortlist = _shortlist_size(n_items, n_have, size)
 
     def greedy(count: float, known: float, steps: float) -> Cost:
         each = steps * (entry + 2e-10 * (steps + 2 * known)) + known * (entry / 4 + DENSE_SECONDS * known)
@@ -71,8 +80,16 @@ def spread_cost(n_items: int, n_have: int, size: int, kernel: Kernel | None, dim
         cost += by_cell(n_items, shortlist)
     if size > _MOST_NEW or size + n_have > _MOST_JOINT:
         return cost + by_cell(shortlist, size) + Cost(shortlist * (3e-4 + (size + n_have) * entry / 8))
-    swaps = _most_swaps(size, shortlist) * (5e-5 + shortlist * (entry / 4 + 1e-9 * size))
+    n_swaps, among = _most_swaps(size, shortlist), shortlist
+    if not _is_design(kernel, dimension, size + n_have):
+        n_swaps, among = min(n_swaps, 3 * size + 10 * _PATIENCE // n_items), min(among, _SWAPPED_ITEMS + 5 * size)
+    swaps = n_swaps * (5e-5 + among * (entry / 4 + 2e-9 * size))
     return cost + greedy(shortlist, n_have, size) + Cost(swaps + DENSE_SECONDS * shortlist * size**2)
+
+
+def _is_design(kernel: Kernel | None, dimension: int, size: int) -> bool:
+    """Whether `size` items span all the kernel's features."""
+    return kernel is not None and size >= kernel.feature_count(dimension)
 
 
 def _shortlist_size(n_items: int, n_have: int, size: int) -> int:
@@ -103,7 +120,7 @@ def narrowed(similarity: Similarity, items: Indices, size: int) -> Similarity:
 def _in_coded_units(similarity: Similarity, size: int) -> Similarity:
     """For a polynomial design, the factors scaled to [-1, 1]. The best design is the same, and rounding spares it."""
     form, kernel = similarity.form, similarity.kernel
-    if kernel is None or form.kind != entries.POLYNOMIAL or size < kernel.feature_count(form.data.shape[1]):
+    if form.kind != entries.POLYNOMIAL or not _is_design(kernel, form.data.shape[1], size):
         return similarity
     factors = form.data[form.rows].astype(np.float64)
     low, high = factors.min(axis=0), factors.max(axis=0)
@@ -115,47 +132,62 @@ class _Subset:
 
     `chosen` are positions in `items`. `coordinates` (size, n) are every item's in an orthonormal basis of the chosen
     items' span, and `residuals` (n,) what is left of L_ii + ε outside it: the factor that the item would add to the
-    determinant. The span of `have` is taken out of both.
+    determinant. The span of `have` is taken out of both. `gains` are the greedy choice's factors.
     """
 
     def __init__(self, similarity: Similarity, log_diagonal: Floats, items: Indices, have: Indices, size: int) -> None:
-        self._form, self._items = similarity.form, frozen(items)
-        self._lengths = np.exp(log_diagonal[items] / 2)
-        self._ridges = _ridges(log_diagonal[items])
+        self.items, self._form, self._lengths = items, similarity.form, np.exp(log_diagonal[items] / 2)
         self._columns: dict[int, Floats] = {}
         self._known: Floats = np.zeros((len(items), 0))
         if len(have):
-            block = similarity.correlations(have, have) + np.diag(
-                _ridges(log_diagonal[have]) / np.exp(log_diagonal[have])
-            )
+            diagonal = np.exp(log_diagonal[have])
+            block = similarity.correlations(have, have) + np.diag(_ridge(diagonal) / diagonal)
             self._known = solve_rows(np.linalg.cholesky(block), similarity.correlations(items, have))
-        self.residuals = self._lengths**2 * (1 - np.einsum("ij,ij->i", self._known, self._known)) + self._ridges
-        self.chosen, self.gains = np.empty(size, np.int64), np.empty(size)
-        self.coordinates = np.zeros((size, len(items)))
-        for slot in range(size):
+        ridges = _ridge(self._lengths**2)
+        self.residuals = self._lengths**2 * (1 - squared_lengths(self._known)) + ridges
+        self.chosen, self.gains, self.coordinates = (
+            np.empty(size, np.int64),
+            np.empty(size),
+            np.zeros((size, len(items))),
+        )
+        for slot, row in enumerate(self.coordinates):
             report("choosing", slot, size)
             item = self.chosen[slot] = self.residuals.argmax()
-            self.gains[slot] = max(self.residuals[item], self._ridges[item])
-            earlier = self.coordinates[:slot]
-            row = self.coordinates[slot] = (self._column(item) - earlier[:, item] @ earlier) / math.sqrt(
-                self.gains[slot]
-            )
+            gain = self.gains[slot] = max(self.residuals[item], ridges[item])
+            row[:] = (self._column(item) - self.coordinates[:slot, item] @ self.coordinates[:slot]) / math.sqrt(gain)
             self.residuals -= row * row
             self.residuals[item] = -np.inf
 
     def _column(self, item: int) -> Floats:
         """Column `item` of L + εI, given `have`. Those of a small problem are kept."""
         if (column := self._columns.get(item)) is None:
-            column = entries.correlations(self._form, self._items[item : item + 1], self._items)[0]
-            column = (column - self._known @ self._known[item]) * self._lengths * self._lengths[item]
-            column[item] += self._ridges[item]
+            column = entries.correlations(self._form, self.items[item : item + 1], self.items)[0]
+            if self._known.size:
+                column -= self._known @ self._known[item]
+            column *= self._lengths * self._lengths[item]
+            column[item] += _ridge(self._lengths[item] ** 2)
             if len(self._columns) * column.nbytes < 4 * BLOCK_BYTES:
                 self._columns[item] = column
         return column
 
-    def duals(self) -> Floats:
-        """Row j (size, size) is orthogonal to the coordinates of every chosen item but that in slot j."""
-        return np.linalg.inv(self.coordinates[:, self.chosen])
+    def ratios(self) -> tuple[Floats, Floats]:
+        """The factor (size, n) by which each item in each slot would change the determinant; and the duals.
+
+        Row j of the duals (size, size) is orthogonal to the coordinates of every chosen item but that in slot j.
+        """
+        duals = np.linalg.inv(self.coordinates[:, self.chosen])
+        ratios = duals @ self.coordinates
+        ratios *= ratios
+        ratios += squared_lengths(duals)[:, None] * self.residuals
+        return ratios, duals
+
+    def keep_promising(self, count: int) -> None:
+        """Forget all items but the chosen, and the `count` that come nearest to replacing one."""
+        if len(self.items) > count + len(self.chosen):
+            kept = np.append(self.chosen, np.argpartition(-self.ratios()[0].max(axis=0), count)[:count])
+            self.items, self._lengths, self._known = self.items[kept], self._lengths[kept], self._known[kept]
+            self.coordinates, self.residuals = self.coordinates.take(kept, axis=1), self.residuals[kept]
+            self.chosen, self._columns = np.arange(len(self.chosen)), {}
 
     def swap(self, slot: int, duals: Floats, handicaps: Floats | None = None) -> float:
         """Put the best other item in `slot` if it is better, update `duals`, and return the rise in log det.
@@ -181,32 +213,33 @@ class _Subset:
         return math.log(ratio)
 
 
-def _ridges(log_diagonal: Floats) -> Floats:
-    """ε for each item: more for a very long one, whose rounding errors would exceed it."""
-    return _RIDGE * np.maximum(1, 0.01 * np.exp(log_diagonal))
+def _ridge(diagonal: Floats) -> Floats:
+    """ε for items with this L_ii: more for a very long one, whose rounding errors would exceed it."""
+    return _RIDGE * np.maximum(1, 0.01 * diagonal)
 
 
-def _improved(subset: _Subset, rng: np.random.Generator) -> Indices:
-    """The best `chosen` that swaps reach. When none helps, a few random ones shake the subset, and they go on."""
+def _improved(subset: _Subset, patience: float, rng: np.random.Generator) -> Indices:
+    """The best items that swaps reach. When none helps, a few random ones shake the subset, while `patience` lasts."""
     size, n_items = subset.coordinates.shape
     swaps_left = _most_swaps(size, n_items)
-    best, rise, best_rise = subset.chosen.copy(), 0.0, 0.0
+    best, rise, best_rise, n_vain = subset.chosen.copy(), 0.0, 0.0, 0
     while swaps_left > 0:
-        duals, before = subset.duals(), rise
-        ratios = np.square(duals @ subset.coordinates) + np.square(duals).sum(axis=1)[:, None] * subset.residuals
+        (ratios, duals), before = subset.ratios(), rise
         promise = ratios.max(axis=1)
         slots = np.argsort(-promise)[: min(np.count_nonzero(promise > 1 + _LEAST_GAIN), math.ceil(swaps_left))]
         for slot in slots:
             report("swapping", 0, 1)
             rise += subset.swap(slot, duals)
         if rise > best_rise + _LEAST_GAIN:
-            best, best_rise = subset.chosen.copy(), rise
+            best, best_rise, n_vain = subset.chosen.copy(), rise, 0
         swaps_left -= len(slots) + 1 + size / 16
         if rise == before:
+            if (n_vain := n_vain + 1) > patience:
+                break
             for slot in rng.permutation(size)[:_SHAKEN_SLOTS]:
                 rise += subset.swap(slot, duals, 1 - rng.random(n_items))
                 swaps_left -= 1
-    return best
+    return subset.items[best]
 
 
 def _best_by_cell(

@@ -6,18 +6,11 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import Floats, Indices
-from dppserve.selection import (
-    Deduplication,
-    Selection,
-    deduplicate,
-    deduplication_cost,
-    select,
-    selection_cost,
-)
+from dppserve.selection import Deduplication, Selection, deduplicate, deduplication_cost, select, selection_cost
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
-from dppserve_service.operations.query import Allowed, allowed_rows, name_ids
+from dppserve_service.operations.query import Allowed, allowed_rows, present_rows
 from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.selection import DeduplicateRequest, SelectRequest
@@ -61,9 +54,8 @@ def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
     allowed, have, notes = _resolve(dataset, request)
 
     def run() -> dict[str, Any]:
-        similarity = items.similarity()
         found = deduplicate(
-            similarity,
+            items.similarity(),
             request.max_similarity,
             have=have,
             candidates=allowed.rows,
@@ -91,11 +83,8 @@ def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
 def _resolve(dataset: Dataset, request: SelectRequest | DeduplicateRequest) -> tuple[Allowed, Indices, list[str]]:
     """The candidates, the rows of `have`, and notes on ids that the data lacks."""
     notes: list[str] = []
-    allowed, ids = allowed_rows(dataset, request.candidates, request.filter, notes), request.have or []
-    have = dataset.rows_of(ids)
-    if unknown := [ids[place] for place in np.flatnonzero(have < 0).tolist()]:
-        notes.append(f"have holds {name_ids(unknown)}, which the dataset lacks: skipped.")
-    return allowed, have[have >= 0], notes
+    allowed = allowed_rows(dataset, request.candidates, request.filter, notes)
+    return allowed, present_rows(dataset, request.have or [], "have", notes), notes
 
 
 def _weights(dataset: Dataset, request: SelectRequest, allowed: Allowed) -> Floats | None:
@@ -105,12 +94,12 @@ def _weights(dataset: Dataset, request: SelectRequest, allowed: Allowed) -> Floa
     if request.weights is not None:
         if weights is not None:
             raise InvalidInputError("Send either weights or weight_column, not both.")
-        n_sent, what = (
-            (dataset.n_items, "item") if request.candidates is None else (len(request.candidates), "candidate")
-        )
-        if len(request.weights) != n_sent:
+        what = "item" if request.candidates is None else "candidate"
+        if len(request.weights) != (
+            n_sent := dataset.n_items if request.candidates is None else len(request.candidates)
+        ):
             raise InvalidInputError(
-                f"weights has {len(request.weights)} numbers, but there are {n_sent} {what}s; send one per {what}."
+                f"weights has {len(request.weights)} numbers, but there are {n_sent} {what}s; send one each."
             )
         weights = np.array(request.weights)[rows if allowed.indices is None else allowed.indices]
     if request.goal == "spread" and (quality := dataset.quality(rows)) is not None and quality.any():
@@ -119,12 +108,8 @@ def _weights(dataset: Dataset, request: SelectRequest, allowed: Allowed) -> Floa
 
 
 def _answer(dataset: Dataset, allowed: Allowed, found: Selection | Deduplication, notes: list[str]) -> dict[str, Any]:
-    indices = found.indices
-    if allowed.rows is not None and allowed.indices is not None:
-        order = np.argsort(allowed.rows)
-        indices = allowed.indices[order[np.searchsorted(allowed.rows, indices, sorter=order)]]
     return {
-        "indices": indices,
+        "indices": allowed.indices_of(found.indices),
         "ids": dataset.ids_of(found.indices),
         "exact": found.kernel is None or found.kernel.approximation is None,
         "kernel": found.kernel,
