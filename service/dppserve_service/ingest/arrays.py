@@ -16,7 +16,6 @@ from dppserve.runtime import BLOCK_BYTES, as_vector, require_finite
 from dppserve_service.base.errors import TooLargeError
 from dppserve_service.base.limits import MIB
 from dppserve_service.datasets.content import PIECE_BYTES, Content, Kind, require_nodes, require_shape
-from dppserve_service.ingest.formats import require_relevant
 from dppserve_service.ingest.upload import MAX_DIMENSION, NO_ROWS, Upload, require_upload_size
 
 _LONGEST_HEADER = 10_000
@@ -29,8 +28,7 @@ def array_blocks(upload: Upload) -> Iterator[Content]:
     """The file's items in one or more blocks, or its graph."""
     if upload.options.format == "mtx":
         return _matrix_market(upload)
-    require_relevant(upload.options, kind := upload.options.kind or "features")
-    if kind != "graph":
+    if (kind := upload.options.kind or "features") != "graph":
         return _items(_npy_rows(upload, kind), kind)
     from dppserve_service.ingest.edges import array_edges  # Arrow is slow to load.
 
@@ -127,7 +125,6 @@ def _matrix_market(upload: Upload) -> Iterator[Content]:
     except (ValueError, OverflowError, RuntimeError, OSError) as error:
         raise InvalidInputError(f"The file cannot be read as Matrix Market: {str(error)[:300].rstrip('.')}.") from None
     kind = upload.options.kind or ("graph" if layout == "coordinate" and n_rows == n_columns else "features")
-    require_relevant(upload.options, kind)
     if kind != "graph":
         require_shape(kind, matrix.shape)
         upload.require_unpacked(4 * n_rows * n_columns, path.stat().st_size)

@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Any
 
 from dppserve.errors import InvalidInputError
 from dppserve.tables import GAP_WORDS
@@ -22,83 +22,70 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _UNEVEN_ROW = re.compile(r"Row #(\d+): Expected (\d+) columns, got (\d+)")
 
 
-@dataclass(frozen=True)
-class Header:
-    """`n_lines` stand above the data, which begins with `first_rows`."""
+class Dialect:
+    """The `delimiter`, whether there are `quotes`, the columns' `names`, and the `n_lines` above the data."""
 
-    delimiter: str
-    quotes: bool
-    names: list[str]
-    n_lines: int
-    first_rows: list[list[str]]
+    def __init__(self, upload: Upload) -> None:
+        self._upload, options = upload, upload.options
+        with upload.text_path.open("rb") as file:
+            top = io.TextIOWrapper(io.BytesIO(file.read(_TOP_BYTES)), "utf-8-sig", "replace", newline="")
+        self.n_lines = sum(1 for _ in islice(top, options.skip_rows))
+        while (line := top.readline()) and line.strip(',;|" \t\r\n') in ("", "sep="):  # Excel's hint of a delimiter.
+            self.n_lines += 1
+        lines, known = [line, *islice(top, 20)], "," if options.format == "xlsx" else options.delimiter
+        self.delimiter = {"tab": "\t", "space": " "}.get(known, known) if known else _delimiter_of(*lines)
+        self.quotes = options.quotes is not False
+        if options.quotes is None and self.delimiter == "\t":
+            self.quotes = _uses_quotes(lines := [*lines, *top])
+        quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
+        rows = csv.reader(chain(lines, top), delimiter=self.delimiter, quoting=quoting)
+        try:
+            if not (first := next(rows, [])):
+                raise InvalidInputError(NO_ROWS)
+        except csv.Error as error:
+            raise InvalidInputError(f"The first row cannot be read ({error}); is a quotation mark left open?") from None
+        require_columns(len(first))
+        self.n_lines += 0 if options.header is False else rows.line_num
+        self._first_rows = [first] if options.header is False else []
+        with suppress(csv.Error):  # A very long cell, which Arrow reads.
+            self._first_rows += islice((row for row in rows if "".join(row).strip()), 1 + _CELLS_SEEN // len(first))
+        self.names = [str(column) if options.header is False else name.strip() for column, name in enumerate(first)]
+        if any("\ufffd" in name for name in self.names):
+            raise InvalidInputError(f"The header is not UTF-8 text. {ENCODING_ADVICE}")
+        # R's write.table gives the column of row names no place in the header.
+        from_r = len(first) > 1 and self._first_rows and (self.delimiter in "\t " or line.startswith('"'))
+        if from_r and all(len(row) == len(first) + 1 and row[-1] for row in self._first_rows):
+            self.names.insert(0, "")
 
+    def require_names(self, numbers: Collection[int]) -> None:
+        """Refuse a header that has only numbers above the columns of `numbers`: it is more likely a row of data."""
+        names = [self.names[column] for column in numbers if self.names[column] not in GAP_WORDS]
+        if self._upload.options.header is not None or not names or not all(map(is_number, names)):
+            return
+        first = int(names[0]) if re.fullmatch("[0-9]{1,4}", names[0]) else 0
+        if (len(names) <= 3 and self.names[0]) or names != [str(first + place) for place in range(len(names))]:
+            raise InvalidInputError(
+                f"The first row holds numbers ({', '.join(names[:3])[:100]}), so it may be data rather than a header. "
+                "Send header=false if it is data, or header=true."
+            )
+        self._upload.note(f"The first row, {first}, {first + 1}, ..., was read as the header; see header.")
 
-def read_header(upload: Upload) -> Header:
-    options = upload.options
-    with upload.text_path.open("rb") as file:
-        top = io.TextIOWrapper(io.BytesIO(file.read(_TOP_BYTES)), "utf-8-sig", "replace", newline="")
-    n_above = sum(1 for _ in islice(top, options.skip_rows))
-    while (line := top.readline()) and line.strip(',;|" \t\r\n') in ("", "sep="):  # Excel's hint of a delimiter.
-        n_above += 1
-    lines, known = [line, *islice(top, 20)], "," if options.format == "xlsx" else options.delimiter
-    delimiter = {"tab": "\t", "space": " "}.get(known, known) if known else _delimiter_of(*lines)
-    if (quotes := options.quotes) is None:
-        quotes = delimiter != "\t" or _uses_quotes(lines := [*lines, *top])
-    rows = csv.reader(chain(lines, top), delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE)
-    try:
-        first = next(rows, [])
-    except csv.Error as error:
-        raise InvalidInputError(f"The first row cannot be read ({error}); is a quotation mark left open?") from None
-    n_header, following = rows.line_num, []
-    with suppress(csv.Error):  # A very long cell, which Arrow reads.
-        for row in islice((row for row in rows if "".join(row).strip()), 1 + _CELLS_SEEN // (len(first) + 1)):
-            following.append(row)
-    require_columns(len(first))
-    if not first:
-        raise InvalidInputError(NO_ROWS)
-    if options.header is False:
-        return Header(delimiter, quotes, [str(column) for column in range(len(first))], n_above, [first, *following])
-    if any("\ufffd" in name for name in first):
-        raise InvalidInputError(f"The header is not UTF-8 text. {ENCODING_ADVICE}")
-    # R's write.table gives the column of row names no place in the header.
-    from_r = len(first) > 1 and following and (delimiter in "\t " or line.startswith('"'))
-    if from_r and all(len(row) == len(first) + 1 and row[-1] for row in following):
-        first = ["", *first]
-    return Header(delimiter, quotes, [name.strip() for name in first], n_above + n_header, following)
-
-
-def require_names(names: list[str], beside_index: bool, upload: Upload) -> None:
-    """Refuse a header that has only numbers above the columns of numbers: it is more likely the first row of data."""
-    names = [name for name in names if name not in GAP_WORDS]
-    if upload.options.header is not None or not names or not all(map(is_number, names)):
-        return
-    first = int(names[0]) if re.fullmatch("[0-9]{1,4}", names[0]) else 0
-    if (len(names) > 3 or beside_index) and names == [str(first + place) for place in range(len(names))]:
-        upload.note(f"The first row, {first}, {first + 1}, ..., was read as the header; see header.")
-        return
-    raise InvalidInputError(
-        f"The first row holds numbers ({', '.join(names[:3])[:100]}), so it may be data rather than a header. "
-        "Send header=false if it is data, or header=true."
-    )
-
-
-def decimal_mark(header: Header, numbers: Collection[int], upload: Upload) -> str:
-    """The mark that the first rows of the columns of `numbers` show. A later cell with the other one is refused."""
-    if upload.options.decimal is not None:
-        return upload.options.decimal
-    cells = [row[column].strip() for row in header.first_rows for column in numbers if column < len(row)]
-    marked = [cell for cell in cells if _NUMBER.fullmatch(cell[:100]) and ("." in cell or "," in cell)]
-    telling = next((cell for cell in marked if not _THOUSANDS.fullmatch(cell)), None)
-    # Files with semicolons or tabs are often from places where 1.234 is a whole number.
-    if marked and telling is None and header.delimiter in ";\t":
-        raise InvalidInputError(
-            f"In numbers such as {marked[0]!r} the mark may be for decimals or for thousands. "
-            "Send the decimal mark as decimal=. or decimal=, and remove any marks for thousands."
-        )
-    if telling is None or "." in telling:
-        return "."
-    upload.note("Commas in numbers were read as decimal marks.")
-    return ","
+    def has_decimal_commas(self, numbers: Collection[int]) -> bool:
+        """As the first rows of the columns of `numbers` show. A later cell with the other mark is refused."""
+        if self._upload.options.decimal is not None:
+            return self._upload.options.decimal == ","
+        cells = [row[column].strip() for row in self._first_rows for column in numbers if column < len(row)]
+        marked = [cell for cell in cells if _NUMBER.fullmatch(cell[:100]) and ("." in cell or "," in cell)]
+        telling = next((cell for cell in marked if not _THOUSANDS.fullmatch(cell)), "")
+        # Files with semicolons or tabs are often from places where 1.234 is a whole number.
+        if marked and not telling and self.delimiter in ";\t":
+            raise InvalidInputError(
+                f"In numbers such as {marked[0]!r} the mark may be for decimals or for thousands. "
+                "Send the decimal mark as decimal=. or decimal=, and remove any marks for thousands."
+            )
+        if "," in telling:
+            self._upload.note("Commas in numbers were read as decimal marks.")
+        return "," in telling
 
 
 def is_number(cell: str) -> bool:

@@ -15,8 +15,7 @@ from pyarrow import csv
 from dppserve.errors import InvalidInputError
 from dppserve.tables import Batch, Column, is_text
 from dppserve_service.base.limits import MIB
-from dppserve_service.ingest import csv_dialect
-from dppserve_service.ingest.csv_dialect import TITLE_ADVICE
+from dppserve_service.ingest.csv_dialect import TITLE_ADVICE, Dialect, explain, is_number
 from dppserve_service.ingest.table import Positions, Table
 from dppserve_service.ingest.upload import ENCODING_ADVICE, Upload
 
@@ -27,10 +26,10 @@ _HINT = f"{TITLE_ADVICE} For decimal commas, send decimal=,"
 class CsvTable(Table):
     def __init__(self, upload: Upload) -> None:
         super().__init__(upload)
-        self._header, self._is_utf8 = csv_dialect.read_header(upload), _is_utf8(upload.text_path)
+        self._dialect, self._is_utf8 = Dialect(upload), _is_utf8(upload.text_path)
         if not self._is_utf8 and not upload.options.columns:
             raise InvalidInputError(f"The file is not UTF-8 text. {ENCODING_ADVICE}")
-        self.names = self._header.names
+        self.names = self._dialect.names
 
     def batches(self, wanted: Positions) -> Iterator[Batch]:
         last, after_blank = None, False
@@ -39,7 +38,7 @@ class CsvTable(Table):
             if all(pc.any(_blank(cells)).as_py() for cells in batch.columns.values()):
                 blank = np.asarray(reduce(pc.and_, map(_blank, batch.columns.values())))
             for row in np.flatnonzero(np.append(after_blank, blank[:-1]) & ~blank)[:1]:
-                if len(self.names) == 1 and self._is_utf8 and csv_dialect.is_number(batch.columns[0][row].as_py()):
+                if len(self.names) == 1 and self._is_utf8 and is_number(batch.columns[0][row].as_py()):
                     batch[0].refuse(row, "follows a blank row, which may be a missing number. Fill it in or remove it.")
                 self.upload.note("Rows in which every cell is blank were left out.")
             after_blank = blank[-1]
@@ -51,7 +50,7 @@ class CsvTable(Table):
 
     def read(self, numbers: Positions, ids: Positions, labels: Positions, others: Positions = ()) -> Iterator[Batch]:
         """With points as decimal marks, and without spaces around ids and labels."""
-        options, has_commas = self.upload.options, csv_dialect.decimal_mark(self._header, numbers, self.upload) == ","
+        options, has_commas = self.upload.options, self._dialect.has_decimal_commas(numbers)
         words = {*ids, *labels}.difference(numbers) if options.trim is not False else ()
         # Spaces round the cells of a column that is only guessed to hold ids do not stop the reading.
         named_ids = ids if options.id_column or options.kind == "graph" else ()
@@ -64,25 +63,23 @@ class CsvTable(Table):
             yield replace(batch, columns=batch.columns | cells)
 
     def require_header(self, numbers: Positions) -> None:
-        csv_dialect.require_names([self.names[column] for column in numbers], not self.names[0], self.upload)
+        self._dialect.require_names(numbers)
 
     def _split(self) -> Iterator[Batch]:
         """Every row but those of nothing but spaces."""
-        header, names, skipped = self._header, list(map(str, range(len(self.names)))), list[int]()
+        dialect, names, skipped = self._dialect, list(map(str, range(len(self.names)))), list[int]()
 
         def judge_uneven(row: csv.InvalidRow) -> str:
-            if row.text.strip(' \t"' + header.delimiter) or len(skipped) >= _MOST_ROWS_OF_SPACES:
+            if row.text.strip(' \t"' + dialect.delimiter) or len(skipped) >= _MOST_ROWS_OF_SPACES:
                 return "error"
             skipped.append(row.number - len(skipped))
             return "skip"
 
-        block, first = max(MIB, min(8 * MIB, 8192 * len(names)), 256 * len(names)), header.n_lines + 1
+        block, first = max(MIB, min(8 * MIB, 8192 * len(names)), 256 * len(names)), dialect.n_lines + 1
         # On one thread Arrow knows the number of the row that it refuses.
-        reading = csv.ReadOptions(use_threads=False, block_size=block, skip_rows=header.n_lines, column_names=names)
-        parsing = csv.ParseOptions(
-            delimiter=header.delimiter, quote_char=header.quotes and '"', newlines_in_values=True
-        )
-        parsing.ignore_empty_lines = len(names) > 1
+        reading = csv.ReadOptions(use_threads=False, block_size=block, skip_rows=dialect.n_lines, column_names=names)
+        parsing = csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quotes and '"')
+        parsing.newlines_in_values, parsing.ignore_empty_lines = True, len(names) > 1
         if self._is_utf8:  # pyarrow cannot hand over any other row, and prints a traceback if it has to.
             parsing.invalid_row_handler = judge_uneven
         converting = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False)
@@ -95,7 +92,7 @@ class CsvTable(Table):
                     yield Batch(self.names, columns, rows, "row {} (from 1, with the header)", _HINT)
         except pa.ArrowInvalid as error:
             also = "" if self._is_utf8 else f" Also, the file is not UTF-8 text. {ENCODING_ADVICE}"
-            raise InvalidInputError(csv_dialect.explain(str(error), self.names, block) + also) from None
+            raise InvalidInputError(explain(str(error), self.names, block) + also) from None
 
     def _trimmed(self, column: Column, is_id: bool) -> pa.Array:
         """The cells without spaces around them. Only `trim` may change an id."""
@@ -110,7 +107,7 @@ class CsvTable(Table):
     def _check_cells(self, batch: Batch) -> None:
         """Refuse cells that show that the file was split wrongly."""
         options = self.upload.options
-        may_swallow = self._header.delimiter == "\t" and self._header.quotes and options.quotes is None
+        may_swallow = self._dialect.delimiter == "\t" and self._dialect.quotes and options.quotes is None
         for position, cells in batch.columns.items():
             if position and not self.names[position] and not options.columns and not pc.all(_blank(cells)).as_py():
                 fault = "has values but no name. Name it, or choose the others with columns."
@@ -123,9 +120,9 @@ class CsvTable(Table):
     def _check_last_row(self, row: Batch) -> None:
         """Arrow lets an open quotation take in the rest of the file; and a remark would be an item with only gaps."""
         first, *others = cells = [own.cast(pa.binary())[0].as_py().strip() for own in row.columns.values()]
-        if self._header.quotes and re.search(rb"[\r\n]", cells[-1]):
+        if self._dialect.quotes and re.search(rb"[\r\n]", cells[-1]):
             end = np.memmap(self.upload.text_path, mode="r")[-MIB:].tobytes()
-            if not end.rstrip(b" \t\r\n" + self._header.delimiter.encode()).endswith(b'"'):
+            if not end.rstrip(b" \t\r\n" + self._dialect.delimiter.encode()).endswith(b'"'):
                 row[len(others)].refuse(0, "opens a quotation mark that is never closed.")
         if len(others) > 1 and not any(others) and re.search(rb"[#:*]|\S+ \S+ \S", first[:200]):
             row[0].refuse(0, "looks like a remark under the table, not an item; remove that row.")
