@@ -49,6 +49,8 @@ class Batch:
 
     def only(self, kept: Any) -> "Batch":
         """The rows of a slice, or those where a NumPy mask is true."""
+        if not isinstance(kept, slice) and kept.all():
+            return self
         columns = {at: own[kept] if isinstance(kept, slice) else own.filter(kept) for at, own in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[kept])
 

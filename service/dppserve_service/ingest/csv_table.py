@@ -43,7 +43,7 @@ class CsvTable(Table):
                 self.upload.note("Rows in which every cell is blank were left out.")
             after_blank = blank[-1]
             if not blank.all():
-                self._check_cells(last := batch.only(~blank) if blank.any() else batch)
+                self._check_cells(last := batch.only(~blank))
                 yield last if self._is_utf8 else replace(last, columns={own: _checked(last[own]) for own in wanted})
         if last is not None:
             self._check_last_row(last.only(slice(-1, None)))
