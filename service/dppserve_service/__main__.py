@@ -24,7 +24,6 @@ def run() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # It would search every installed package for them.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # Idle threads spin for 2^20 cycles, not 2^26.
     main()
-    sys.stdout.flush()
     os._exit(0)  # Python would take apart all that the imports made.
 
 

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -252,13 +253,14 @@ class _Spread(NamedTuple):
         def blocks(unit: Floats | float = 1.0) -> Iterator[Floats]:
             return (np.divide(numbers[at : at + step], unit, order=order) for at in range(0, len(numbers), step))
 
-        ends = (end.reduce([end.reduce(block) for block in blocks()]) for end in (np.fmin, np.fmax))
+        ends = (reduce(end, map(end.reduce, blocks())) for end in (np.fmin, np.fmax))
         lowest, highest = (np.nan_to_num(end).astype(np.float64) for end in ends)
         # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
         unit = np.ldexp(0.5, np.frexp(np.maximum(-lowest, highest))[1])
-        sums, counts = sum(np.array([np.nansum(own, axis=0), (own == own).sum(axis=0)]) for own in blocks(unit))
-        means = np.where(lowest == highest, lowest / unit, sums / np.maximum(counts, 1))
-        variances = sum(np.nansum(np.square(own - means), axis=0) for own in blocks(unit)) / np.maximum(counts, 1)
+        counts = np.maximum(sum((block == block).sum(axis=0) for block in blocks()), 1)
+        sums = sum(np.nansum(block, axis=0) for block in blocks(unit))
+        means = np.where(lowest == highest, lowest / unit, sums / counts)
+        variances = sum(np.nansum(np.square(block - means), axis=0) for block in blocks(unit)) / counts
         # Between 0 and 1, only a column that keeps to the ends has so large a variance.
         binary = (lowest == 0) & (highest == 1) & np.isclose(variances, means * (1 - means), rtol=1e-9, atol=0)
         return cls(means * unit, np.sqrt(variances) * unit, binary)

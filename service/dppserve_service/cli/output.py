@@ -89,7 +89,6 @@ class Csv:
 
 def write_json(answer: Any) -> None:
     sys.stdout.buffer.write(orjson.dumps(answer, option=orjson.OPT_APPEND_NEWLINE))
-    sys.stdout.flush()
 
 
 def say(sentences: Iterable[str]) -> None:
