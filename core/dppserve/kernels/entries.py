@@ -14,6 +14,8 @@ from dppserve.runtime.compiling import compiled, inlined, inlined_strictly, lean
 from dppserve.runtime.cost import Cost, announce
 
 COSINE, LINEAR, GAUSSIAN, MATERN32, MATERN52, LAPLACIAN, JACCARD, POLYNOMIAL, MATRIX = range(9)
+# Under the other kinds, S_ii is 1 for all but a zero vector.
+SCALED_KINDS = LINEAR, POLYNOMIAL, MATRIX
 
 # Products of lengths between these bounds neither overflow nor lose digits to underflow.
 TINY, HUGE = 1e-280, 1e280
@@ -140,7 +142,7 @@ def log_diagonal(form: Form, item_length: float) -> float:
     """log S_ii of an item with this `length`."""
     if item_length == 0.0:
         return -np.inf
-    return 2.0 * math.log(item_length) if form.kind in (LINEAR, POLYNOMIAL, MATRIX) else 0.0
+    return 2.0 * math.log(item_length) if form.kind in SCALED_KINDS else 0.0
 
 
 @inlined_strictly

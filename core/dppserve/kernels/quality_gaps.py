@@ -25,7 +25,8 @@ class NarrowedGaps(NamedTuple):
     @classmethod
     def of(cls, log_quality: Floats) -> "NarrowedGaps":
         """Narrow the gaps, leaving the group that holds log q = 0 where it is."""
-        if np.count_nonzero(np.abs(log_quality) > _GAP) == np.count_nonzero(log_quality == -np.inf):
+        extreme = np.count_nonzero(np.abs(log_quality) > _GAP)
+        if not extreme or extreme == np.count_nonzero(log_quality == -np.inf):
             return cls(log_quality)
         levels = np.unique(np.append(log_quality[log_quality > -np.inf], 0.0))
         cuts = np.flatnonzero(np.diff(levels) > _GAP)

@@ -13,7 +13,7 @@ import numpy as np
 from dppserve.laws.items import MarginalItems
 from dppserve.laws.target import Target
 from dppserve.runtime.cost import Cost
-from dppserve.samplers import intermediate, sequential
+from dppserve.samplers import few, intermediate, sequential
 from dppserve.samplers.pinned import sample_conditioned
 from dppserve.samplers.route import Drawn
 from dppserve.samplers.spectral import draw_seconds
@@ -87,6 +87,7 @@ ROUTES = (
     Route("independent", intermediate.independent_cost, intermediate.draw_independent, is_a_gamble=True),
     Route("span", _low_rank_cost, _draw_if_low_rank, is_a_gamble=True),
     Route("intermediate", intermediate.cost, intermediate.draw, is_a_gamble=True),
+    Route("few", few.cost, few.draw),
     Route("cholesky", sequential.cost, sequential.draw),
     SPECTRAL,
 )

@@ -68,6 +68,7 @@ class Drawable(Protocol):
     """A law, as a sampler sees it. `dppserve.laws.target.Target` documents each member."""
 
     outline: Outline
+    include: Indices
 
     @property
     def log_quality(self) -> Floats | None: ...

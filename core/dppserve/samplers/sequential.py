@@ -33,7 +33,7 @@ from dppserve.samplers.route import ADVICE, Drawable, Drawn, Outline, Preparatio
 from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for
 
 # With fewer items a decomposition is as quick.
-_FEWEST_ITEMS = 16
+_FEWEST_ITEMS = 32
 # Rounding moves the law by about 1e-16 times the factors by which the pivots have cancelled, summed over the items.
 _MOST_CANCELLED = 1e7
 # An item with these log odds is as good as certain, so larger ones are lowered to it.
@@ -74,7 +74,7 @@ def cost(law: Drawable, n_samples: int) -> Cost | None:
     """O(h² d + h³) for a head of h items, and O(h m² √m) a sample."""
     outline = law.outline
     n, size = outline.n_items - outline.n_included, outline.n_free
-    if outline.expected_size is not None or size == 0 or n < max(_FEWEST_ITEMS * (1 + outline.lasting), 1.25 * size):
+    if outline.expected_size is not None or size == 0 or n < max(_FEWEST_ITEMS, 1.25 * size):
         return None
     typical = min(n / 3, 3 * outline.dimension + 50) if size == ANY_SIZE else size
     # One decomposition of lasting items would serve every condition, and many quick draws.

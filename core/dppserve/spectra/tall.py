@@ -103,7 +103,7 @@ class Rotation:
 def eigenpairs(factor: Factor, memo: Memo = forgetful) -> tuple[Floats, Floats, Floats]:
     """Eigenvectors (n, r), falling log eigenvalues, and the `uncertainty` that `Spectrum` describes."""
     (n_items, width), least, most = factor.shape, 0.0, 0.0
-    if factor.log_quality is not None or factor.form.kind in (entries.LINEAR, entries.POLYNOMIAL, entries.MATRIX):
+    if factor.log_quality is not None or factor.form.kind in entries.SCALED_KINDS:
         ranges = np.array([*map_blocks("weights", _weight_range, n_items, 8 * width, factor), (np.inf, -np.inf)])
         least, most = (ranges[:, 0].min(), ranges[:, 1].max()) if np.isfinite(ranges).any() else (0.0, 0.0)
     graded = most - least > _MILD_SPREAD
