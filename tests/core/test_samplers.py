@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dppserve import DPP, Kernel
-from dppserve.errors import RankError
+from dppserve.errors import InvalidKernelError, RankError
 from dppserve.runtime.streams import new_stream
 from dppserve.samplers import projection, sequential
 from dppserve.samplers.pinned import sample_pinned
@@ -82,6 +82,32 @@ def test_one_cholesky_factor(size, include):
     law = DPP.of_features(FEATURES, Kernel("linear"), quality=quality).law(size, include=include)
     samples = by_cholesky(law, 30_000, 12).samples
     assert_follows(samples, enumerate_law(MATRIX * np.outer(quality, quality), size, include))
+
+
+@pytest.mark.parametrize(("size", "conditions"), [(None, {}), (3, {}), (4, {"include": [5, 2], "exclude": [0]})])
+@pytest.mark.parametrize("kernel", ["linear", "cosine"])
+def test_a_few_scored_items_in_one_call(kernel, size, conditions):
+    features, scores = FEATURES * (np.arange(8) != 4)[:, None], np.array([1, 2, 0.5, 1, 4, 3, 1, 0.7])
+    law = DPP.of_features(features, Kernel(kernel), scores=scores, diversity=0.6).law(size, **conditions)
+    drawn = [law.draw(20, rng=seed) for seed in range(1500)]
+    assert {each.method for each in drawn} == {"cholesky"}
+    lengths = np.linalg.norm(FEATURES, axis=1) if kernel == "cosine" else 1
+    weighted = features * (np.exp((scores - scores.mean()) / scores.std() / 3) / lengths)[:, None]
+    samples = [sample for each in drawn for sample in each.samples]
+    assert_follows(samples, enumerate_law(weighted @ weighted.T, size, **conditions))
+
+
+def test_a_marginal_kernel_needs_no_eigenvalues():
+    """Eight items of twenty can be drawn, so that whole subsets can be counted."""
+    items, kernel = np.array([0, 3, 4, 9, 10, 15, 17, 19]), np.zeros((20, 20))
+    kernel[np.ix_(items, items)] = np.eye(8) - np.linalg.inv(np.eye(8) + MATRIX)
+    law = DPP.of_marginal_kernel(kernel).law()
+    drawn = [law.draw(20, rng=seed) for seed in range(1500)]
+    assert {each.method for each in drawn} == {"cholesky"}
+    assert_follows([items.searchsorted(sample) for each in drawn for sample in each.samples], enumerate_law(MATRIX))
+    for faulty in (kernel - 0.1 * np.eye(20), kernel + 0.5 * np.eye(20)):
+        with pytest.raises(InvalidKernelError, match="eigenvalues in"):
+            DPP.of_marginal_kernel(faulty)
 
 
 def test_a_dense_kernel_needs_no_eigenvalues():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dppserve.errors import InvalidInputError, InvalidKernelError
-from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
+from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle, qr
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.compiling import compiled
 from dppserve.runtime.cost import EIGH_SECONDS, Cost, announce
@@ -84,22 +84,27 @@ def precision(matrix: Floats, roots: Floats) -> float:
     values = values[(values > 1e-30) & (values < 1e30)]
     if not len(values):
         return _FINEST_PRECISION
-    mantissas, leading = np.frexp(values)[0], values / 10 ** np.floor(np.log10(values))
-    single = _whole(mantissas, 2**24, 0.0)
+    single = _have_digits(values, 24, 0.0, base=2)
     slack = 1.2e-7 if single else 1e-14
     smallest = float(roots[roots > 0].min(initial=1e150)) ** 2
     found = [_FINEST_PRECISION]
-    found += [0.5 * 10.0**-places / smallest for places in range(7) if _whole(values, 10.0**places, slack)]
-    found += [0.5 * 10.0**-places for places in range(6) if _whole(leading, 10.0**places, slack)]
-    if single or _whole(leading, 1e8, slack):
-        found.append(COARSEST_PRECISION if _whole(mantissas, 2**11, 0.0) else _FLOAT32_PRECISION)
+    found += [0.5 * 10.0**-places / smallest for places in range(7) if _have_digits(values, places, slack)]
+    found += [0.5 * 10.0**-places for places in range(6) if _have_digits(values, places + 1, slack, base=10)]
+    if single or _have_digits(values, 9, slack, base=10):
+        found.append(COARSEST_PRECISION if _have_digits(values, 11, 0.0, base=2) else _FLOAT32_PRECISION)
     return min(max(found), COARSEST_PRECISION)
 
 
-def _whole(values: Floats, factor: float, slack: float) -> bool:
-    """Whether all `values` times `factor` are whole, but for a share `slack`. The first few usually settle it."""
-    parts = (part * factor for part in (values[:50], values))
-    return all((np.abs(part - np.rint(part)) <= slack * part).all() for part in parts)
+def _have_digits(values: Floats, digits: int, slack: float, base: int | None = None) -> bool:
+    """Whether all `values`, but for a share `slack`, have only so many decimals, or significant digits in a `base`."""
+    for part in values[:50], values:  # The first few usually settle it.
+        if base == 2:
+            whole = np.frexp(part)[0] * 2**digits
+        else:
+            whole = part * 10.0 ** (digits - (0 if base is None else np.floor(np.log10(part)) + 1))
+        if np.count_nonzero(np.abs(whole - np.rint(whole)) > slack * whole):
+            return False
+    return True
 
 
 def _diagonal_roots(matrix: Floats) -> Floats:
@@ -138,7 +143,7 @@ def _eigenpairs_above_noise(unit: Floats, noise: float) -> tuple[float, Floats, 
 
         basis = np.random.default_rng(0).standard_normal((n, width))
         for _ in range(3):
-            basis = np.linalg.qr(unit @ basis)[0]
+            basis = qr(unit @ basis)[0]
         values, rotation = np.linalg.eigh(basis.T @ unit @ basis)
         vectors = basis @ rotation
         rest = unit - (vectors * np.maximum(values, 0.0)) @ vectors.T

@@ -1,6 +1,7 @@
-"""Cholesky factors and triangular solves.
+"""Factorisations and triangular solves.
 
-SciPy's wrappers of these routines hold the GIL, which would stall every other request, so they are called by address.
+SciPy's wrappers of these routines hold the GIL, and so do NumPy's for results of up to 500 numbers. That would stall
+every other request, so they are called by address.
 """
 
 import ctypes
@@ -9,7 +10,6 @@ from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
-import scipy
 
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.compiling import compiled
@@ -41,7 +41,9 @@ def pivoted_triangle(matrix: Floats, tolerance: float) -> tuple[Floats, Indices]
 def factorise(matrix: Floats) -> bool:
     """Put T, with matrix = T Tᵀ, in the lower triangle of a C-ordered float64 `matrix`. False if there is no such T."""
     if 0 < matrix.size <= _TOO_SMALL_TO_SHARE:  # It holds the GIL for less time than a call by address takes.
-        return not scipy.linalg.lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)[1]
+        from scipy.linalg.lapack import dpotrf  # slow to import
+
+        return not dpotrf(matrix.T, clean=False, overwrite_a=True)[1]
     failure = np.zeros(1, np.intc)
     call_fortran("lapack", "dpotrf", b"U", len(matrix), matrix, len(matrix), failure)
     return not failure[0]
@@ -54,6 +56,28 @@ def solve_rows(triangle: Floats, rows: Floats, *, transposed: bool = True) -> Fl
     if rows.size:
         call_fortran("blas", "dtrsm", b"L", b"U", form, b"N", k, n, np.ones(1), triangle, k, rows, k)
     return rows
+
+
+def qr(matrix: Floats) -> tuple[Floats, Floats]:
+    """As `np.linalg.qr`."""
+    n, k = matrix.shape
+    if n < k or k > 500 or n * k * k < 2e7:
+        return np.linalg.qr(matrix)
+    packed, scalars, work = np.array(matrix, np.float64, order="F"), np.empty(k), np.empty(64 * k)
+    call_fortran("lapack", "dgeqrf", n, k, packed, n, scalars, work, len(work), 0)
+    triangle = np.triu(packed[:k])
+    call_fortran("lapack", "dorgqr", n, k, k, packed, n, scalars, work, len(work), 0)
+    return packed, triangle
+
+
+def determinants(matrices: np.ndarray) -> np.ndarray:
+    """As `np.linalg.det`, for a C-ordered stack (k, n, n) of complex matrices, which it may overwrite."""
+    if (n := matrices.shape[-1]) < 200:
+        return np.asarray(np.linalg.det(matrices))
+    pivots = np.empty(matrices.shape[:2], np.intc)
+    for matrix, own in zip(matrices, pivots, strict=True):
+        call_fortran("lapack", "zgetrf", n, n, matrix, n, own, 0)
+    return np.asarray((matrices.diagonal(0, 1, 2) * np.where(pivots == np.arange(1, n + 1), 1, -1)).prod(axis=1))
 
 
 @compiled

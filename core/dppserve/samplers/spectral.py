@@ -9,6 +9,7 @@ import numpy as np
 
 from dppserve.errors import ImpossibleConditionError, InvalidInputError, RankError
 from dppserve.kernels.conditions import NO_ITEMS
+from dppserve.linalg.cholesky import qr
 from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
 from dppserve.runtime.cost import Cost, announce
@@ -152,8 +153,7 @@ class Ensemble:
             report("probabilities", number, sets.n_sets)
             subset = sets.at(number)
             if self.size is None:
-                triangle = np.linalg.qr((self.spectrum.rows(subset) * np.sqrt(self._chances)).T, mode="r")
-                found[number] = np.prod(np.diagonal(triangle) ** 2)
+                found[number] = np.prod(qr((self.spectrum.rows(subset) * np.sqrt(self._chances)).T)[1].diagonal() ** 2)
                 continue
             with suppress(ImpossibleConditionError):  # P(S ⊆ X) = det L_S e_{m-|S|}(L given S) / e_m(L), in O(r³).
                 rest, places = conditioned(self.spectrum, subset, NO_ITEMS), self.size - len(subset)

@@ -35,6 +35,7 @@ import numpy as np
 
 from dppserve.kernels import Similarity
 from dppserve.kernels.stepwise import log_of
+from dppserve.linalg.cholesky import qr
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate, for_blocks, report
 from dppserve.runtime.cost import Budget
@@ -107,7 +108,7 @@ class Split:
         tail *= gains[:, None]
 
         # Maclaurin's bound rejects most trials before any eigenvalue is needed.
-        span = np.linalg.qr(scaled)[0]
+        span = qr(scaled)[0]
         along = tail @ span
         inner = span.T @ along
         least = math.log1p(-rng.random()) + k * math.log1p(self.slack)

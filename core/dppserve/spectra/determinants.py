@@ -7,7 +7,7 @@ import numpy as np
 from dppserve.kernels import Similarity, entries
 from dppserve.kernels.entries import GAUSSIAN, LAPLACIAN, Form, numbers_read
 from dppserve.kernels.stepwise import StepwiseFactor, append_row
-from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle
+from dppserve.linalg.cholesky import NUMERICAL_ZERO, determinants, factorise, pivoted_triangle
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
 from dppserve.runtime.compiling import vectorised
@@ -99,7 +99,7 @@ def weighted_determinants(rows: Floats, eigenvalues: np.ndarray) -> np.ndarray:
     if len(rows) > _SMALL_COMPLEX_SET:
         rows = rows.swapaxes(0, 1)
         kernels = ((rows * k.real) @ rows.mT + 1j * ((rows * k.imag) @ rows.mT) for k in eigenvalues)
-        return np.column_stack([np.linalg.det(kernel) for kernel in kernels])
+        return np.column_stack([determinants(kernel) for kernel in kernels])
     parts = np.ascontiguousarray(eigenvalues.T).view(np.float64)
     upper = [((row * rows[a:]) @ parts).view(eigenvalues.dtype) for a, row in enumerate(rows)]
     for a, row in enumerate(upper[:-1]):

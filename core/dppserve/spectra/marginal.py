@@ -75,9 +75,8 @@ def reweighted(spectrum: Spectrum, rows: Indices, log_quality: Floats | None) ->
     """The spectrum of a marginal kernel's L among `rows` (-1 if missing), with qualities."""
     certain = spectrum.n_certain
     allowed = (rows >= 0) & (True if log_quality is None else log_quality > -np.inf)
-    if certain and (
-        allowed.sum() < certain or np.linalg.matrix_rank(spectrum.vectors[rows[allowed], :certain], 1e-9) < certain
-    ):
+    left = spectrum.vectors[rows[allowed], :certain]
+    if certain and (len(left) < certain or np.linalg.svd(left, full_matrices=False).S[-1] <= 1e-9):
         raise ImpossibleConditionError(
             "marginal_kernel has eigenvalues of 1, and none of its samples lies among the items left; exclude fewer."
         )

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dppserve.kernels import Kernel, Similarity, entries
-from dppserve.linalg.cholesky import NUMERICAL_ZERO, call_fortran, factorise, pivoted_triangle
+from dppserve.linalg.cholesky import NUMERICAL_ZERO, call_fortran, factorise, pivoted_triangle, qr
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.compiling import vectorised
 from dppserve.runtime.cost import Cost, announce
@@ -198,7 +198,7 @@ def _take_span(factor: Floats, count: int) -> Floats | None:
     """
     if not count:
         return factor[:, :0]
-    basis, triangle = np.linalg.qr(factor[:count].T)
+    basis, triangle = qr(factor[:count].T)
     if len(triangle) < count or np.abs(triangle.diagonal()).min() < _APART:
         return None
     along = factor @ basis
