@@ -141,7 +141,7 @@ def _eigenpairs_above_noise(unit: Floats, noise: float) -> tuple[float, Floats, 
     if rank + 10 < (width := min(2 * rank + 20, n // 5)):
         from scipy.sparse.linalg import eigsh  # slow to import, and rarely needed
 
-        basis = np.random.default_rng(0).standard_normal((n, width))
+        basis: Floats = np.random.default_rng(0).standard_normal((n, width))
         for _ in range(3):
             basis = qr(unit @ basis)[0]
         values, rotation = np.linalg.eigh(basis.T @ unit @ basis)

@@ -183,8 +183,9 @@ class Law:
 
         If rounding let through a sample whose own probability is 0, the law is no longer `exact`.
         """
-        items = np.sort(samples[0]) if len(samples) == 1 else np.unique(np.concatenate(samples))
-        chances, log_probabilities = self.inclusion_probabilities(items), self.log_probabilities(samples)
+        sets = Sets(np.concatenate(samples), np.arange(len(samples)).repeat(list(map(len, samples))), len(samples))
+        items = np.sort(sets.items) if len(samples) == 1 else np.unique(sets.items)
+        chances, log_probabilities = self.inclusion_probabilities(items), self.log_probabilities(sets)
         if log_probabilities.min() == -np.inf:
             self.target.mark_inexact("Rounding let a sample through whose own probability is 0; ask for fewer items.")
         return log_probabilities, [chances[items.searchsorted(sample)] for sample in samples]

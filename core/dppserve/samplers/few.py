@@ -11,12 +11,12 @@ import numpy as np
 from dppserve.kernels.entries import SCALED_KINDS
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.compiling import vectorised
-from dppserve.runtime.cost import Cost
+from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.streams import new_stream, uniform
-from dppserve.samplers.route import Drawable, Drawn
+from dppserve.samplers.route import ADVICE, Drawable, Drawn
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
 
-MOST_ITEMS, _MOST_SAMPLES = 40, 20
+_MOST_ITEMS = 40
 # Rounding moves the law by about 1e-16 times the trace of the inverse at unit diagonal.
 _LARGEST_TRACE = 1e7
 _MOST_SCALES, _MOST_TRIALS = 12, 1000
@@ -24,15 +24,17 @@ _MOST_SCALES, _MOST_TRIALS = 12, 1000
 
 def cost(law: Drawable, n_samples: int) -> Cost | None:
     """O(n² d), and O(n³ √m) a sample. Nothing is kept, so it does not suit lasting items."""
-    n, _, dimension, _, n_free, expected_size, *_ = law.outline
-    if law.outline.lasting or n > MOST_ITEMS or n_samples > _MOST_SAMPLES or n_free == 0 or expected_size is not None:
+    n, _, _, _, n_free, expected_size, *_ = law.outline
+    if law.outline.lasting or n > _MOST_ITEMS or n_free == 0 or expected_size is not None:
         return None
-    return Cost(3e-5 + n * n * (1e-10 * dimension + 1e-9 * n * (1 + n_samples)) / 2)
+    return Cost(3e-5 + n_samples * (1e-6 + 1e-9 * n**3), n_samples * (200 + 9 * n))
 
 
 def draw(law: Drawable, n_samples: int, key: int, most_seconds: float) -> Drawn | None:
     """None if rounding would show, or no α suits the size."""
     similarity, log_quality, items = law.similarity, law.log_quality, np.arange(law.outline.n_items)
+    if n_samples > 1:
+        announce("Drawing these samples", cost(law, n_samples) or Cost(), ADVICE)
     log_weights = np.zeros(len(items)) if log_quality is None else 2 * log_quality
     if similarity.form.kind in SCALED_KINDS:
         log_weights += similarity.log_diagonal()

@@ -163,16 +163,19 @@ class Ensemble:
 
     @cached_property
     def _circle(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights w_z and eigenvalues k_z on the unit circle, with P(S ⊆ X) = Re Σ_z w_z det (U diag(k_z) Uᵀ)_S.
+        """Weights w_z and eigenvalues k_z on a circle, with P(S ⊆ X) = Re Σ_z w_z det (U diag(k_z) Uᵀ)_S.
 
-        This reads the z^m coefficient of E[z^|X|; S ⊆ X] by a Fourier sum. By Bernstein's inequality, the sizes that it
-        confuses with m weigh less than 1e-17. A DPP needs only z = 1.
+        This reads the z^m coefficient of E[z^|X|; S ⊆ X] by a Fourier sum, which confuses m with sizes that lie as
+        far from it as there are points. By Bernstein's inequality, those weigh less than 1e-17. For a small m there
+        are none below it, and a smaller radius damps those above, so fewer points do. A DPP needs only z = 1.
         """
-        chances = self._chances
+        chances, radius = self._chances, 1.0
         if self.size is None:
             return np.ones(1), chances[None]
         points = min(self.spectrum.rank + 1, 14 + int(math.sqrt(170 + 80 * chances @ (1 - chances)))) | 1
-        z = np.exp(2j * np.pi * np.arange(points // 2 + 1) / points)  # the other half are their conjugates
+        if self.size <= 16 and self.size + 16 < points:
+            points, radius = (self.size + 15) | 1, 0.4
+        z = radius * np.exp(2j * np.pi * np.arange(points // 2 + 1) / points)  # the other half are their conjugates
         turned = chances * z[:, None]
         factors = turned + (1 - chances)
         weights = factors.prod(axis=1) * z**-self.size

@@ -1,6 +1,6 @@
 from .decomposition import decompose
 from .spectrum import Spectrum
-from .subsets import Subsets
+from .subsets import Sets
 from .tall import Rotation
 
-__all__ = ["Rotation", "Spectrum", "Subsets", "decompose"]
+__all__ = ["Rotation", "Sets", "Spectrum", "decompose"]

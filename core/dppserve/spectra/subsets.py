@@ -9,19 +9,19 @@ from numpy.typing import ArrayLike, NDArray
 from dppserve.errors import InvalidInputError
 from dppserve.runtime.arrays import Floats, Indices, as_indices
 
-Subsets = Sequence[ArrayLike] | Indices
-
 
 class Sets(NamedTuple):
-    """`n_sets` sets, of which set k holds the `items` whose entry of the rising `owners` is k."""
+    """`n_sets` sets, of which set k holds the distinct `items` whose entry of the rising `owners` is k."""
 
     items: Indices
     owners: Indices
     n_sets: int
 
     @classmethod
-    def of(cls, subsets: Subsets, n_items: int) -> "Sets":
+    def of(cls, subsets: "Subsets", n_items: int) -> "Sets":
         """Check the subsets, and count each of their items once."""
+        if isinstance(subsets, Sets):
+            return subsets
         sizes: int | list[int]
         if isinstance(subsets, np.ndarray) and subsets.ndim == 2:
             items, sizes = subsets.ravel(), subsets.shape[1]
@@ -59,3 +59,6 @@ class Sets(NamedTuple):
         sizes = self.sums()
         for size in set(sizes.tolist()) - {0}:
             yield np.flatnonzero(sizes == size), self.items[sizes[self.owners] == size].reshape(-1, size)
+
+
+Subsets = Sequence[ArrayLike] | Indices | Sets

@@ -1,7 +1,7 @@
 """From a request to the law it asks about. Sampling and probabilities share this."""
 
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from dppserve.errors import InvalidInputError, RankError
 from dppserve.kernels import Conditions
 from dppserve.laws import SAMPLING_DIVERSITY, Items, Law
 from dppserve.runtime import Memo, within
-from dppserve.spectra import Subsets
+from dppserve.spectra import Sets
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.memos import CacheMemo
@@ -52,25 +52,21 @@ class Question:
             memo = CacheMemo(context.cache, dataset, memory_only=True)
         return cls(request, query, conditions, _law(whole, request, query, conditions, memo), memo)
 
-    def subsets(self, subsets: list[list[str]]) -> tuple[Subsets, np.ndarray]:
+    def subsets(self, subsets: list[list[str]]) -> tuple[Sets, np.ndarray]:
         """Each subset's positions, and whether all its ids are among the items."""
         query, ids = self.query, list(chain.from_iterable(subsets))
         for number, subset in enumerate(subsets):
             if len(set(subset)) < len(subset):
                 raise InvalidInputError(f"subsets[{number}] repeats an id; name each item once.")
         positions = query.positions_of(ids)
+        sets = Sets(positions, np.arange(len(subsets)).repeat(list(map(len, subsets))), len(subsets))
         if outside := list(dict.fromkeys(ids[index] for index in np.flatnonzero(positions < 0))):
             unknown = [outside[index] for index in np.flatnonzero(query.dataset.rows_of(outside) < 0)]
             if unknown and self.request.on_missing != "skip":
                 raise InvalidInputError(f"subsets holds {name_ids(unknown)}, which the dataset lacks; send its ids.")
             query.notes.append(f"subsets holds {name_ids(outside)}, which cannot be drawn: those have probability 0.")
-        if not outside and len(set(map(len, subsets))) == 1:
-            return positions.reshape(len(subsets), len(subsets[0])), np.full(len(subsets), True)
-        bounds = list(accumulate(map(len, subsets), initial=0))
-        parts = [positions[start:stop] for start, stop in pairwise(bounds)]
-        if not outside:
-            return parts, np.full(len(parts), True)
-        return [part[part >= 0] for part in parts], np.array([part.min(initial=0) >= 0 for part in parts], bool)
+        known = positions >= 0
+        return Sets(positions[known], sets.owners[known], len(subsets)), sets.sums(~known) == 0
 
     def answer(self, method: str, *, exact: bool = True) -> dict[str, Any]:
         """The fields that every answer about this law carries."""

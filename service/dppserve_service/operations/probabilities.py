@@ -32,7 +32,7 @@ def plan_inclusion(context: Context, request: InclusionRequest) -> Plan:
         answer = {"probabilities": probabilities, "expected_size": law.expected_size}
         return answer | question.answer("saddlepoint" if saddlepoint else "exact", exact=not saddlepoint)
 
-    n_numbers = question.query.n_items if request.subsets is None else len(subsets)
+    n_numbers = question.query.n_items if request.subsets is None else subsets.n_sets
     return Plan(question.law.probabilities_cost() + answer_cost(n_numbers, 0), run, ADVICE)
 
 
@@ -45,7 +45,7 @@ def plan_log_probability(context: Context, request: LogProbabilityRequest) -> Pl
         log_probabilities = np.where(possible, law.log_probabilities(subsets), -np.inf)
         return {"log_probabilities": log_probabilities} | question.answer("exact")
 
-    return Plan(question.law.probabilities_cost() + answer_cost(len(subsets), 0), run, ADVICE)
+    return Plan(question.law.probabilities_cost() + answer_cost(subsets.n_sets, 0), run, ADVICE)
 
 
 def _per_candidate(query: Query, probabilities: Floats) -> Floats:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from dppserve_service.schemas.base import Answer, Count, Double, Id
+from dppserve_service.schemas.base import Answer, Count, Double, Ids
 from dppserve_service.schemas.query import QueryFields
 from dppserve_service.schemas.sampling import EXAMPLE_ITEMS
 
@@ -26,7 +26,7 @@ class InclusionRequest(LawFields):
         }
     )
 
-    subsets: list[list[Id]] | None = Field(
+    subsets: list[Ids] | None = Field(
         None, description="Lists of ids: give the chance that a sample holds all of each. Default: each item alone."
     )
     method: Literal["exact", "saddlepoint"] = Field(
@@ -52,7 +52,7 @@ class LogProbabilityRequest(LawFields):
         json_schema_extra={"examples": [EXAMPLE_ITEMS | {"size": 2, "subsets": [["a", "b"], ["a", "e"], ["a"]]}]}
     )
 
-    subsets: list[list[Id]] = Field(description="Lists of ids: give the chance of drawing exactly each.")
+    subsets: list[Ids] = Field(description="Lists of ids: give the chance of drawing exactly each.")
 
 
 class LogProbabilityAnswer(Answer):
