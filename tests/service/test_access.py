@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from dppserve_service.base import machine
+from dppserve_service.base import limits
 from dppserve_service.base.errors import UnauthorizedError
 from dppserve_service.base.settings import Settings
 from dppserve_service.web.access import Access
@@ -141,5 +141,5 @@ def test_budgets_follow_the_tightest_control_group(tmp_path):
     files = {"member": "0::/pod/app", "pod/memory.max": "5000000", "pod/app/memory.max": "max"}
     for name, text in (files | {"pod/app/cpu.max": "50000 100000", "cpu.max": "max 100000"}).items():
         (tmp_path / name).write_text(f"{text}\n")
-    assert machine.memory_bytes(tmp_path, tmp_path / "member") == 5_000_000
-    assert machine.cores(tmp_path, tmp_path / "member") == 1
+    assert limits.memory_bytes(tmp_path, tmp_path / "member") == 5_000_000
+    assert limits.cores(tmp_path, tmp_path / "member") == 1

@@ -9,7 +9,7 @@ from dppserve.runtime.blocks import BLOCK_BYTES, Task, for_blocks, map_blocks
 from dppserve.runtime.cost import Cost
 from dppserve_service.base.settings import Settings
 from dppserve_service.operations import datasets
-from dppserve_service.process.parcels import Parcel
+from dppserve_service.process.cluster import Parcel
 from dppserve_service.process.workspaces import Workspaces
 from tests.cluster import DaskCluster, Holder, Pair, mark_rows, refuse_last, sum_rows
 from tests.servers import free_port, wait_until
@@ -62,7 +62,7 @@ def test_workers_read_a_stored_dataset_from_the_store(cluster, either_context):
         processes, sums = zip(*map_blocks("adding", sum_rows, 4000, ROW_BYTES, holder), strict=True)
     assert set(processes) == {os.getpid(), *(worker.pid for worker in cluster.workers)}
     assert list(sums) == (features[::-1, 1::2] + features[:, :4]).reshape(40, -1).sum(axis=1).tolist()
-    parcel = Parcel(Task(sum_rows, (holder,)), settings.store_url)
+    parcel = Parcel(Task(sum_rows, (holder,)))
     assert (len(parcel.content) < 2000, parcel.arrays) == (True, [])
 
     def copies():

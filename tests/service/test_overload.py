@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-from dppserve_service.base import machine
+from dppserve_service.base import limits
 from tests.servers import Server, wait_until
 
 QUEUED = 'dppserve_queue_depth{lane="heavy"}'
@@ -216,7 +216,7 @@ def test_deadlines_and_bounded_waits(start_server, pool, gate):
         assert (stopped.status_code, stopped.json()["code"]) == (422, "deadline_exceeded")
     assert work(server, seconds=0.5).status_code == 200
     assert work(server, seconds=0.5, until=gate, reports=False).json()["code"] == "deadline_exceeded"
-    replies = pool.map(lambda _: work(server, sleep=0.3, seconds=0.1), range(machine.cores() * 3 + 3))
+    replies = pool.map(lambda _: work(server, sleep=0.3, seconds=0.1), range(limits.cores() * 3 + 3))
     assert {reply.status_code for reply in replies} == {200, 429}
     gate.touch()
 
@@ -237,7 +237,7 @@ def test_sigterm_lets_running_and_queued_requests_finish(start_server, pool, gat
 def test_only_heavy_work_uses_more_than_one_blas_thread(probe):
     usual = max(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
     counts = [max(work(probe, waits=True, seconds=seconds).json()["blas_threads"]) for seconds in (0.01, 1, 0.01)]
-    assert counts == [1, min(usual, machine.cores()), 1]
+    assert counts == [1, min(usual, limits.cores()), 1]
 
 
 def test_workers_share_cores_memory_and_metrics(start_server):
@@ -253,8 +253,8 @@ def test_workers_share_cores_memory_and_metrics(start_server):
         return len({answer["process"] for answer in answers}) == 2
 
     wait_until(both_answered, 120)
-    assert max(max(answer["blas_threads"]) for answer in answers) <= max(1, machine.cores() // 2)
-    assert server.client.get("/v1/info").json()["limits"]["memory_budget_bytes"] == machine.memory_bytes() // 4
+    assert max(max(answer["blas_threads"]) for answer in answers) <= max(1, limits.cores() // 2)
+    assert server.client.get("/v1/info").json()["limits"]["memory_budget_bytes"] == limits.memory_bytes() // 4
     counted = 'dppserve_request_seconds_count{method="POST",route="/v1/work",status="200"}'
     wait_until(lambda: server.metric(counted) == len(answers))
 

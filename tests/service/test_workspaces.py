@@ -10,7 +10,6 @@ import pytest
 
 from dppserve.runtime.blocks import BLOCK_BYTES, Workspace, allocate, for_blocks, map_blocks
 from dppserve.runtime.cost import Cost
-from dppserve_service.base import machine
 from dppserve_service.base.errors import DeadlineError, StorageFullError
 from dppserve_service.disk import scratch
 from dppserve_service.operations.sampling import plan_m_dpp
@@ -24,7 +23,7 @@ QUICK, HEAVY = Cost(0.01), Cost(100)
 
 @pytest.fixture
 def workspaces(context, monkeypatch):
-    monkeypatch.setattr(machine, "cores", lambda: 2)
+    monkeypatch.setattr("dppserve_service.base.settings.cores", lambda: 2)
     with closing(Workspaces(context.settings)) as opened:
         yield opened
 

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, SecretStr
 
-from dppserve_service.base import machine
-from dppserve_service.base.limits import Limits
+from dppserve_service.base.limits import Limits, cores
 
 
 def _split_at_commas(value: Any) -> Any:
@@ -51,4 +50,4 @@ class Settings(Limits):
     @property
     def threads(self) -> int:
         """The cores that one worker may keep busy."""
-        return max(1, machine.cores() // self.workers)
+        return max(1, cores() // self.workers)

@@ -16,11 +16,11 @@ from dppserve_service.disk.sealed import hash_of
 
 Kind = Literal["features", "kernel_matrix", "marginal_kernel", "graph"]
 
-# Columns that users name have one of these prefixes. The others are "values", "quality", "ids" and the three of EDGES.
+# Columns that users name have one of these prefixes. The others are "values", "quality" and "ids", and a
+# graph's "sources", "targets" and "weights".
 ATTRIBUTE, TAG, TARGET = "attribute:", "tag:", "target:"
 #: A file's column as it was typed is "cell:<its position>:<its name>".
 CELL = "cell:"
-EDGES = ("sources", "targets", "weights")
 
 #: A piece of this size stays in the processor's cache between being hashed and being written.
 PIECE_BYTES = 1 << 19
@@ -28,7 +28,7 @@ PIECE_BYTES = 1 << 19
 
 @dataclass(frozen=True)
 class Content:
-    """Columns with one row an item (for EDGES, one an edge). Without "ids", the ids are the row numbers.
+    """Columns with one row an item (or one an edge). Without "ids", the ids are the row numbers.
 
     `encoding` says, in plain JSON, how the features were made from what was sent, so that later items can be made
     alike: "table" for a table's columns, and "text_model" for texts. It counts towards the id only when present.

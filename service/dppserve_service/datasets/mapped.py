@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 from dppserve_service.base.errors import DamagedDataError, NotFoundError
@@ -79,17 +79,12 @@ class Manifest:
         return seal({name: value for name, value in vars(self).items() if name not in unset})
 
 
-class _Open(NamedTuple):
-    dataset: Dataset
-    stamps: list[tuple[str, Stamp]]
-
-
 class MappedDatasets:
     """A part is checksummed once a process, and again if its file changes. Versions share their common parts."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._open: OrderedDict[str, _Open] = OrderedDict()
+        self._open: OrderedDict[str, tuple[Dataset, list[tuple[str, Stamp]]]] = OrderedDict()
         self._parts: WeakValueDictionary[Stamp, Dataset] = WeakValueDictionary()
         self._verifying: WeakValueDictionary[Stamp, threading.Semaphore] = WeakValueDictionary()
         self._used: set[str] = set()
@@ -130,7 +125,7 @@ class MappedDatasets:
                 stamps.append((str(path), stamp_of(path)))
         dataset = self.assemble(dataset_id, parts, manifest.reading)
         with self._lock:
-            self._open[dataset_id] = _Open(dataset, stamps)
+            self._open[dataset_id] = dataset, stamps
             while len(self._open) > _MOST_OPEN:
                 self._open.popitem(last=False)
         return dataset

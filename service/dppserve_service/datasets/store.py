@@ -225,9 +225,11 @@ class Store:
 
     def _is_damaged(self, dataset_id: str) -> bool:
         try:
-            return self.exists(dataset_id) and not self.open(dataset_id)
+            if self.exists(dataset_id):
+                self.open(dataset_id)
         except (NotFoundError, DamagedDataError) as error:
             return isinstance(error, DamagedDataError)
+        return False
 
     def _move(self, edits: Edits, name: str, dataset_id: str) -> Pointer:
         """Point `name` at `dataset_id`. It keeps the last few versions that it had, but never an upload."""

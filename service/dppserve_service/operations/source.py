@@ -118,7 +118,7 @@ def _graph(graph: GraphSpec, request: ItemFields, max_nodes: int) -> tuple[int, 
             raise InvalidInputError(
                 f"graph.{name} has {len(column)} entries, but graph.sources has {len(graph.sources)}; send one an edge."
             )
-    edges = {"sources": frozen(np.array(graph.sources, np.int64)), "targets": frozen(np.array(graph.targets, np.int64))}
+    edges = {"sources": _array(graph.sources, np.int64), "targets": _array(graph.targets, np.int64)}
     named = max(int(ends.max(initial=-1)) for ends in edges.values()) + 1
     n_nodes = graph.n_nodes if graph.n_nodes is not None else named if request.ids is None else len(request.ids)
     require_nodes(n_nodes, max_nodes)
@@ -129,16 +129,16 @@ def _graph(graph: GraphSpec, request: ItemFields, max_nodes: int) -> tuple[int, 
                 "numbered from 0. Raise n_nodes, or send more ids."
             )
     if graph.weights is not None:
-        edges["weights"] = as_vector(graph.weights, "graph.weights", non_negative=True)
+        edges["weights"] = as_vector(_array(graph.weights), "graph.weights", non_negative=True)
     return n_nodes, edges
 
 
 def _numbers(request: ItemFields, n_items: int) -> dict[str, NDArray[Any]]:
     numbers = {}
     if request.quality is not None:
-        numbers["quality"] = as_vector(request.quality, "quality", n_items, non_negative=True)
+        numbers["quality"] = as_vector(_array(request.quality), "quality", n_items, non_negative=True)
     for name, targets in (request.target_columns or {}).items():
-        numbers[TARGET + name] = as_vector(targets, f"target_columns[{name!r}]", n_items)
+        numbers[TARGET + name] = as_vector(_array(targets), f"target_columns[{name!r}]", n_items)
     return numbers
 
 
@@ -159,6 +159,12 @@ def _texts(request: ItemFields, n_items: int) -> dict[str, Texts]:
         counts = np.fromiter(map(len, lists), np.int64, n_items)
         texts[TAG + name] = Texts.of(list(chain.from_iterable(lists)), f"tags[{name!r}]").grouped(counts)
     return texts
+
+
+def _array(numbers: list[Any], dtype: type = np.float64) -> NDArray[Any]:
+    """`np.array`, in steps between which other threads can run."""
+    steps = (numbers[start : start + 50_000] for start in range(0, len(numbers), 50_000))
+    return frozen(np.fromiter(chain.from_iterable(steps), dtype, len(numbers)))
 
 
 def _require_length(column: list[Any], name: str, n_items: int) -> None:

@@ -20,8 +20,7 @@ from numba.core import event
 from dppserve.graphs import compile_solvers
 from dppserve.laws import compile_sampling
 from dppserve.runtime import cache_folders
-from dppserve_service.base import machine
-from dppserve_service.base.limits import GIB
+from dppserve_service.base.limits import GIB, cores, memory_bytes
 from dppserve_service.base.settings import Settings
 from dppserve_service.datasets.changes import compile_datasets
 from dppserve_service.disk.files import try_lock
@@ -50,7 +49,7 @@ def warm_up(on_compiling: Callable[[], None] = lambda: None, n_workers: int = 1,
         except _NotCached:
             on_compiling()
         if os.access(cache_folders()[-1], os.W_OK):
-            n_helpers = min(max(1, machine.cores() // n_workers), machine.memory_bytes() // _HELPER_BYTES // n_workers)
+            n_helpers = min(max(1, cores() // n_workers), memory_bytes() // _HELPER_BYTES // n_workers)
             _run_helpers(min(n_helpers, len(groups) // 2), niceness)
         return _run_all(steps)
 

@@ -1,6 +1,10 @@
-"""Sends blocks of rows to a Dask cluster. What it cannot do is done by the server's threads, with the same results."""
+"""Sends blocks of rows to a Dask cluster. What it cannot do is done by the server's threads, with the same results.
+
+A stored dataset does not travel with a task: the worker reads it from the store.
+"""
 
 import importlib.util
+import io
 import logging
 import math
 import pickle
@@ -9,23 +13,59 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import BLOCK_BYTES, Rows, Task, Workspace, in_order
 from dppserve_service.base.metrics import CLUSTER_STAGES
-from dppserve_service.process.parcels import Parcel, own_version, run_blocks
+from dppserve_service.base.settings import Settings
+from dppserve_service.disk.array_file import STORED_AT, mapping_of, read_arrays
+from dppserve_service.disk.files import Stamp, note_use, stamp_of
+from dppserve_service.disk.sealed import hash_of
 
 # A task costs as much as several blocks, so it carries many.
 _TASK_SECONDS, _MOST_BLOCKS_A_TASK = 0.014, 32
 _SENT_BYTES_A_SECOND = 1e8
 _TIMEOUT_SECONDS, _RETRY_SECONDS, _CHECK_SECONDS = 3, 10, 2
+_VERSION = version("dppserve")
 
 logger = logging.getLogger("dppserve")
+_opening = threading.Lock()
 
 
 class _ClusterError(Exception):
     """The rest of a pass has to run on the server."""
+
+
+class Parcel(pickle.Pickler):
+    """`content` is the pickled task, less the `arrays` that must be sent beside it."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(buffer := io.BytesIO(), protocol=5)
+        self.arrays: list[NDArray[Any]] = []
+        self.dump(task)
+        self.content = buffer.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        # A compiled function goes by name, so that workers use their compiled cache.
+        return value.__qualname__ if hasattr(value, "py_func") else NotImplemented
+
+    def persistent_id(self, value: Any) -> Any:
+        """What stands for an array: where it lies in a stored file, or else its place among `arrays`."""
+        if not isinstance(value, np.ndarray):
+            return None
+        if value.size and (mapping := mapping_of(value)) is not None and mapping in STORED_AT:
+            offset = value.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+            return STORED_AT[mapping], offset, value.shape, value.strides, value.dtype
+        if not any(value is array for array in self.arrays):
+            self.arrays.append(value)
+        return next(number for number, array in enumerate(self.arrays) if value is array)
 
 
 class Cluster:
@@ -34,7 +74,7 @@ class Cluster:
     def __init__(self, address: str, store_url: str | None) -> None:
         if importlib.util.find_spec("distributed") is None:
             raise InvalidInputError("dask_scheduler is set, but Dask is missing. Run pip install '.[dask]'.")
-        self._address, self.store_url = address, store_url
+        self._address, self._store_url = address, store_url
         self._client: Any = None
         self._failed_at = -math.inf
         self._lock = threading.Lock()
@@ -56,7 +96,7 @@ class Cluster:
 
         def submit(batch: Sequence[Rows]) -> Any:
             with _failing_over():
-                return executor.submit(run_blocks, parcel.content, arrays, own_version(), batch)
+                return executor.submit(_run_blocks, parcel.content, arrays, _VERSION, self._store_url, batch)
 
         def watch() -> None:
             nonlocal checked
@@ -107,7 +147,7 @@ class _ClusterWorkspace(Workspace):
     cluster: Cluster = field(kw_only=True)
 
     def results(self, task: Task, ranges: Sequence[Rows], waiting: Callable[[], None]) -> Generator[Any, None, None]:
-        parcel, done = Parcel(task, self.cluster.store_url), 0
+        parcel, done = Parcel(task), 0
         if not any(array.flags.writeable and ranges[-1][1] in array.shape for array in parcel.arrays):
             began = time.perf_counter()
             first = task.on(ranges[0])
@@ -137,3 +177,41 @@ def _failing_over() -> Iterator[None]:
         yield
     except Exception as error:
         raise _ClusterError(str(error) or type(error).__name__) from error
+
+
+def _run_blocks(
+    content: bytes, arrays: list[NDArray[Any]], server_version: str, store_url: str | None, ranges: Sequence[Rows]
+) -> list[Any]:
+    """The worker's side: the result of a parcel's task for each of `ranges`."""
+    if server_version != _VERSION:
+        raise RuntimeError(f"a worker has dppserve {_VERSION}, and the server {server_version}")
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, found: Any) -> NDArray[Any]:
+            if isinstance(found, int):  # What a worker wrote would be lost, so its attempt fails instead.
+                (array := arrays[found].view()).flags.writeable = False
+                return array
+            path, offset, shape, strides, dtype = found
+            if store_url:
+                with _opening:
+                    mirror = _mirror_of(store_url)
+                note_use(path := mirror.objects.download(path.name))
+                _verify(path, stamp_of(path))
+            return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)
+
+    task = Unpacker(io.BytesIO(content)).load()
+    return [task.on(rows) for rows in ranges]
+
+
+@cache
+def _mirror_of(store_url: str) -> Any:
+    """A worker keeps what it downloads as a replica does: in its own data_dir, until that is evicted or deleted."""
+    from dppserve_service.disk.mirror import Mirror  # It needs obstore, which is optional.
+
+    folder = Settings().data_dir / hash_of(store_url)[:16]  # One cluster may work for several stores.
+    return Mirror(Settings(data_dir=folder, store_url=store_url))
+
+
+@lru_cache(maxsize=1024)
+def _verify(path: Path, stamp: Stamp) -> None:
+    read_arrays(np.memmap(path, np.uint8, "r"), path.name)

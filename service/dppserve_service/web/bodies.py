@@ -125,8 +125,6 @@ class _Unpacking:
         self._check(self._file.tell())
         return piece
 
-    read1 = read
-
 
 def _is_gzip(exchange: Exchange) -> bool:
     """Whether the `Content-Encoding` is gzip, or else none. Any other is refused."""
