@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from glob import glob
 from pathlib import Path
 
 import numpy as np
@@ -41,8 +42,8 @@ def _table(server: Server, redis: RedisServer) -> Table:
     process = psutil.Process(server.process.pid)
 
     def damage_files() -> None:
-        for path in server.data_dir.glob("cache/*/*"):
-            with suppress(OSError), path.open("r+b") as file:
+        for name in glob("cache/*/*", root_dir=server.data_dir):  # noqa: PTH207  Folders vanish meanwhile.
+            with suppress(OSError), (server.data_dir / name).open("r+b") as file:
                 os.pwrite(file.fileno(), rng.bytes(64), 100_000)
 
     def damage_redis() -> None:

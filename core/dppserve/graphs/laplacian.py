@@ -83,7 +83,8 @@ class LowPass:
     def __call__(self, signals: Floats) -> Floats:
         """The filtered `signals` (n, k), by `degree` products with the sparse matrix."""
         matrix, previous = self._doubled, np.array(signals, dtype=self._doubled.dtype, order="C")
-        current, arrays = 0.5 * (matrix @ previous), (matrix.indptr, matrix.indices, matrix.data)
+        current, arrays = matrix @ previous, (matrix.indptr, matrix.indices, matrix.data)
+        current *= 0.5
         for _ in range(self.degree - 1):
             if matrix.dtype == np.float32:  # On the wide panels of single precision, SciPy takes 40% longer.
                 _chebyshev_step(*arrays, current, previous)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from glob import glob
 from pathlib import Path
 from typing import IO
 
@@ -78,7 +79,8 @@ class DiskTier:
 
     def _evict_for(self, n_bytes: int) -> int:
         """It leaves an eighth to spare, so that scans are rare."""
-        return evict(self.folder.glob("*/*"), self._charge, self._allowance.limit * 7 // 8 - n_bytes, _delete)
+        names = glob("*/*", root_dir=self.folder)  # noqa: PTH207  `Path.glob` raises if a folder vanishes under it.
+        return evict(map(self.folder.joinpath, names), self._charge, self._allowance.limit * 7 // 8 - n_bytes, _delete)
 
 
 @contextmanager
