@@ -74,7 +74,7 @@ ORDERING = "Ordering the items, which is what lowers the variance, takes most of
 SMALL_SAMPLE = "Small samples: 0.6 ms of checks and small NumPy calls"
 FRAMEWORK = "Reading ids and scores, which both sides do, is most of the time"
 PARSING = "Parsing JSON, which both sides do, is most of the time"
-START_UP = "Importing NumPy, Numba, pydantic and Arrow and loading compiled code take 0.5 s"
+START_UP = "Starting takes 0.45 s, over half of it for importing NumPy, Arrow, pydantic and LLVM"
 IDS = "Reading and looking up 2,400 ids is half the time"
 SMALL_EIGH = "Small n: fixed work, with two eigendecompositions"
 SMALL_CALLS = "25 hits: small NumPy calls are most of the time"
@@ -174,14 +174,7 @@ CASES = [
         reason="The peer stops at the greedy choice, where swaps begin",
     ),
     *(kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS) for kind in (cold, stored_cold)),
-    command(
-        "Deduplicate",
-        "deduplicate",
-        inputs.with_copies(96),
-        30_000,
-        PAIRS,
-        reason="Starting, and writing each kept row with every cell checked for a spreadsheet formula",
-    ),
+    command("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS, reason=START_UP),
     *(
         kind(
             "Estimate from n / 20", "estimate", D20, 40_000, NEIGHBOURS, {}, inputs.measured_sample, reason=SMALL_SAMPLE

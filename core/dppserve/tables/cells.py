@@ -49,10 +49,12 @@ class Batch:
 
     def only(self, kept: Any) -> "Batch":
         """The rows of a slice, or those where a NumPy mask is true."""
-        if not isinstance(kept, slice) and kept.all():
+        if isinstance(kept, slice):
+            return replace(self, columns={at: own[kept] for at, own in self.columns.items()}, rows=self.rows[kept])
+        if kept.all():
             return self
-        columns = {at: own[kept] if isinstance(kept, slice) else own.filter(kept) for at, own in self.columns.items()}
-        return replace(self, columns=columns, rows=self.rows[kept])
+        places = pa.array(np.flatnonzero(kept).tolist(), pa.int64())  # Given an array, Arrow would import numpy.ma.
+        return replace(self, columns={at: own.take(places) for at, own in self.columns.items()}, rows=self.rows[kept])
 
     def positions(self, wanted: Iterable[str]) -> list[int]:
         """Where the `wanted` columns are. An entry that is not itself a column's name is split at commas."""
@@ -87,8 +89,7 @@ class Column:
 
     def refuse_first(self, faulty: Any, fault: str) -> None:
         """Refuse the first row where `faulty` is true, if any; `{}` in `fault` stands for its cell."""
-        if pc.any(faulty := pa.array(faulty)).as_py():
-            row = pc.index(faulty, True).as_py()
+        for row in np.flatnonzero(faulty)[:1].tolist():
             self.refuse(row, fault.format(repr(self.cells[row].as_py())[:100]))
 
     def numbers(self) -> Floats:

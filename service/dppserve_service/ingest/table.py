@@ -64,7 +64,7 @@ class Table(ABC):
         """Read on after `head` until this much is held. A file that is held whole is never read again."""
         for batch in self._rest or ():
             self._held.append(batch)
-            n_bytes -= sum(cells.nbytes for cells in batch.columns.values())
+            n_bytes -= sum(cells.get_total_buffer_size() for cells in batch.columns.values())
             if n_bytes < 0 or sum(map(len, self._held)) >= n_rows:
                 return
         self._holds_all = self._rest is not None
