@@ -20,7 +20,7 @@ from dppserve_service.web.bodies import GZIP_START, read_body, unpacked
 from dppserve_service.web.exchange import SMALL_BYTES, Exchange
 from dppserve_service.web.lanes import Allowance, Lanes, Memory
 
-JSON = b"application/json"
+JSON = b"content-type: application/json\r\n"
 
 # Below this, handing work to a thread and back costs a good part of the work itself.
 _LOOP_SECONDS = 0.002
@@ -40,8 +40,6 @@ class Call(Exchange):
     cost = Cost()
     #: Whether its next step writes, or waits on the network.
     for_storage = False
-    #: What went wrong when it was tried at once.
-    error: Exception | None = None
 
     def __init__(self, scope: Scope, operation: Operation, parameters: dict[str, str]) -> None:
         Exchange.__init__(self, scope)
@@ -89,9 +87,11 @@ class Dispatcher:
     def try_on_loop(self, call: Call) -> list[bytes] | None:
         """The answer, unless it needs a lane. Call `note_turn` afterwards."""
         now = self._allowance.start = perf_counter()
-        if not self.ready or (self._turn_end is not None and now > self._turn_end):
-            return None
-        return self._on_loop.run(self._attempt, call, self._allowance)
+        has_time = self.ready and (self._turn_end is None or now <= self._turn_end)
+        if has_time and (pieces := self._on_loop.run(self._attempt, call, self._allowance)):
+            return pieces
+        self._lanes.lane_for(call.cost, call.for_storage)  # If that is full, refusing now costs the least.
+        return None
 
     def note_turn(self, answered: bool) -> None:
         """Requests that arrive together share one turn of the loop. Those that do not fit join the quick queue."""

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 import orjson
@@ -21,11 +22,12 @@ from dppserve_service.web.dispatch import JSON, Call, Dispatcher
 from dppserve_service.web.exchange import SMALL_BYTES, Exchange
 from dppserve_service.web.telemetry import Telemetry
 
-_HEADERS = {
-    400: [(b"connection", b"close")],
-    401: [(b"www-authenticate", b"Bearer")],
-    429: [(b"retry-after", b"1")],
-    503: [(b"retry-after", b"1")],
+_PROBLEM = b"content-type: %b\r\n" % MEDIA_TYPE.encode()
+_HEADER_LINES = {
+    400: b"connection: close\r\n",
+    401: b"www-authenticate: Bearer\r\n",
+    429: b"retry-after: 1\r\n",
+    503: b"retry-after: 1\r\n",
 }
 
 
@@ -55,15 +57,12 @@ class Gateway:
         try:
             if not isinstance(exchange, Call):
                 return await self._delegate(exchange)
-            if exchange.error:
-                raise exchange.error
             self._access.check(exchange, exchange.operation.writes)
             await self.dispatcher.answer(exchange)
         except Exception as error:
             if exchange.status:
                 raise
-            await self._refuse(exchange, error)
-            _release_frames(error)
+            await exchange.reply(*self._refusal(exchange, error))
         finally:
             self.telemetry.record(exchange)
 
@@ -76,16 +75,16 @@ class Gateway:
         call.chunks, length = [], int(call.headers.get(b"content-length", 0))
         return call if 0 < length <= self._largest_direct and b"content-encoding" not in call.headers else None
 
-    def answer_at_once(self, call: Call, write: Callable[[bytes, bytes], None]) -> bool:
-        """Answer by `write(header_lines, body)`, if that can be. Otherwise `__call__` takes `scope["call"]` on."""
+    def answer_at_once(self, call: Call, write: Callable[[int, bytes, bytes], None]) -> bool:
+        """Answer or refuse by `write(status, header_lines, body)`, unless the call needs a lane."""
         try:
             self._access.check(call, False)
-            pieces = self.dispatcher.try_on_loop(call)
+            status, lines, pieces = 200, JSON, self.dispatcher.try_on_loop(call)
         except Exception as error:
-            call.error, pieces = error, None
+            status, lines, pieces = copy_context().run(self._refusal, call, error)
         if pieces:
-            write(call.header_lines(JSON, len(pieces[0])), pieces[0])
-            call.status, call.request, call.plan = 200, None, None
+            write(status, call.header_lines(lines, len(pieces[0])), pieces[0])
+            call.status, call.request, call.plan, call.chunks = status, None, None, None
             self.telemetry.record(call)
         self.dispatcher.note_turn(pieces is not None)
         return pieces is not None
@@ -110,20 +109,23 @@ class Gateway:
             self._writes_in_progress -= writes
             exchange.route = getattr(scope.get("route"), "path", "other")
 
-    async def _refuse(self, exchange: Exchange, error: Exception) -> None:
-        method, path, headers = exchange.scope["method"], exchange.scope["path"], []
+    def _refusal(self, exchange: Exchange, error: Exception) -> tuple[int, bytes, list[bytes]]:
+        """The status, own header lines and body that answer `error`."""
+        REQUEST_ID.set(exchange.id)
+        method, path, lines = exchange.scope["method"], exchange.scope["path"], _PROBLEM
         if isinstance(error, RequestValidationError):
             document = problem_of(invalid_input({**fault, "loc": fault["loc"][1:]} for fault in error.errors()))
         elif not isinstance(error, HTTPException):
             document = problem_of(error)
         elif (allowed := self._methods_of(path)) and method not in allowed:
             document = problem(405, "method_not_allowed", f"{path} takes {' or '.join(allowed)}, not {method}.")
-            headers.append((b"allow", ", ".join(allowed).encode()))
+            lines += b"allow: %b\r\n" % ", ".join(allowed).encode()
         else:
             document = problem(404, "not_found", f"There is no {method} {path}; /docs lists every call.")
-        exchange.code, status = document["code"], document["status"]
+        _release_frames(error)
+        exchange.code = document["code"]
         REFUSALS.labels(exchange.code).inc()
-        await exchange.reply(status, MEDIA_TYPE.encode(), [orjson.dumps(document)], *headers, *_HEADERS.get(status, ()))
+        return document["status"], lines + _HEADER_LINES.get(document["status"], b""), [orjson.dumps(document)]
 
     def _methods_of(self, path: str) -> list[str]:
         methods = {operation.method for pattern, operation in self._operations if pattern.match(path)}

@@ -123,12 +123,17 @@ class Lanes:
         self._lanes = self._heavy, self._storage, self._quick
         self.memory = Memory(settings.memory_budget_bytes, settings.memory_budget_bytes // 256)
 
-    async def run(self, exchange: Exchange, cost: Cost, work: Callable[[Allowance], Result], storage: bool) -> Result:
-        """`work(allowance)` in a thread, once its lane has one idle and the memory budget has room."""
-        loop, quick = self._loop, cost.seconds <= QUICK_SECONDS and not storage
-        lane = self._storage if storage else self._quick if quick and self.memory.has_room(cost.bytes) else self._heavy
+    def lane_for(self, cost: Cost, storage: bool) -> _Lane:
+        """The lane that suits some work. Refuses the work if its queue is full."""
+        is_quick = cost.seconds <= QUICK_SECONDS and self.memory.has_room(cost.bytes)
+        lane = self._storage if storage else self._quick if is_quick else self._heavy
         if len(lane.waiting) >= getattr(self._settings, lane.setting):
             raise OverloadedError(f"The {lane.name} queue is full ({lane.setting}). Try again shortly.")
+        return lane
+
+    async def run(self, exchange: Exchange, cost: Cost, work: Callable[[Allowance], Result], storage: bool) -> Result:
+        """`work(allowance)` in a thread, once its lane has one idle and the memory budget has room."""
+        loop, lane, quick = self._loop, self.lane_for(cost, storage), cost.seconds <= QUICK_SECONDS and not storage
         allowance = Allowance(self.memory, QUICK_SECONDS, 2 * QUICK_SECONDS) if quick else Allowance(self.memory)
         ticket = _Ticket(work, allowance, cost.bytes, loop.create_future(), contextvars.copy_context())
         lane.waiting.append(ticket)

@@ -6,7 +6,7 @@ import resource
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 # How long a client may take over a request's headers, or leave its answer unread.
 SILENCE_SECONDS = 20.0
@@ -129,7 +129,7 @@ class Connection(_Impatient):
             super().on_headers_complete()
         super().on_message_complete()
 
-    def _write_answer(self, header_lines: bytes, body: bytes) -> None:
+    def _write_answer(self, status: int, header_lines: bytes, body: bytes) -> None:
         for header in self.server_state.default_headers:
             header_lines += b"%b: %b\r\n" % header
-        self.transport.write(b"HTTP/1.1 200 OK\r\n%b\r\n%b" % (header_lines, body))
+        self.transport.write(b"%b%b\r\n%b" % (STATUS_LINE[status], header_lines, body))
