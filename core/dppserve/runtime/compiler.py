@@ -13,13 +13,15 @@ from numba.extending import intrinsic
 
 from dppserve.runtime.machine_code import Files, MachineCode, cache_folders
 
+_Listeners = list[Callable[[bool], None]]
+
 
 class Dispatcher(CPUDispatcher):
     """A loop as Python calls it."""
 
-    def __init__(self, function: Any, options: dict[str, Any], files: Files) -> None:
+    def __init__(self, function: Any, options: dict[str, Any], files: Files, listeners: _Listeners) -> None:
         super().__init__(function, targetoptions=dict(options))
-        self._cache = _Cache(function, files)
+        self._cache = _Cache(function, files, listeners)
 
     def _compilation_chain_init_hook(self) -> None:
         """Numba would search every installed package for extensions, which these loops do not use."""
@@ -76,17 +78,25 @@ class _CalleeLibrary(JITCodeLibrary):
 
 
 class _Cache(FunctionCache):
-    """Numba's disk cache, with `Files` in place of its index."""
+    """Numba's disk cache, with `Files` in place of its index. `listeners` hear when compiling begins and ends."""
 
-    def __init__(self, function: Any, files: Files) -> None:
-        self._py_func, self._cache_file, self._impl = function, files, _Packer(files)
+    def __init__(self, function: Any, files: Files, listeners: _Listeners) -> None:
+        self._py_func, self._cache_file, self._impl, self._listeners = function, files, _Packer(files), listeners
         self._cache_path = str(cache_folders()[-1])
         self.enable()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """As Numba's, but a hit does not load the compiler's libraries, which would slow every start."""
         rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
+        result = self._load_overload(sig, target_context)
+        for listener in self._listeners if result is None else ():
+            listener(True)
+        return result
+
+    def save_overload(self, sig: Any, result: Any) -> None:
+        super().save_overload(sig, result)
+        for listener in self._listeners:
+            listener(False)
 
 
 class _Packer(CompileResultCacheImpl):

@@ -63,7 +63,7 @@ class intrinsic:
 def sparing_numba(on_compiling: Callable[[bool], None]) -> Iterator[None]:
     """Run cached machine code without Numba. That adds microseconds to each call, so it suits only a short process.
 
-    `on_compiling` hears True when a loop needs Numba after all, and False once that loop is ready.
+    `on_compiling` hears True when a loop has to be compiled, and False once it is ready.
     """
     _on_compiling.append(on_compiling)
     try:
@@ -86,7 +86,7 @@ class Loop:
     @cached_property
     def dispatcher(self) -> Any:
         """What Python calls. It picks, loads or compiles the machine code for the arguments' types."""
-        return _compiler().Dispatcher(self.py_func, self.targetoptions, self._files)
+        return _compiler().Dispatcher(self.py_func, self.targetoptions, self._files, _on_compiling)
 
     @cached_property
     def _callee(self) -> Any:
@@ -102,16 +102,12 @@ class Loop:
             self.__call__ = self.dispatcher
             return self.dispatcher(*arguments, **keywords)
         if (key := machine_code.types_of(arguments)) not in self._loaded:
-            code = self._files.load(key)
-            self._loaded[key] = machine_code.link(code, self.py_func) if code else self._compile(key, arguments)
+            if code := self._files.load(key):
+                self._loaded[key] = machine_code.link(code, self.py_func)
+            else:
+                self._loaded[key] = self.dispatcher
+                self._files.save(key, self.dispatcher.machine_code(arguments))
         return self._loaded[key](*arguments)
-
-    def _compile(self, key: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        _on_compiling[-1](True)
-        if code := self.dispatcher.machine_code(arguments):
-            self._files.save(key, code)
-        _on_compiling[-1](False)
-        return self.dispatcher
 
 
 def _compiler() -> Any:
