@@ -87,6 +87,11 @@ def test_a_long_cell_and_long_base64_arrive_whole():
         assert parse(b'{"features_base64": "%b"}' % ((b"AAA" + slash) * 300_000)).features_base64 == "AAA/" * 300_000
 
 
+def test_a_long_text_that_looks_like_json_stays_text():
+    texts = ['a": [' + "1, " * 400_000 + "1]", "\\" * 99 + '"]']
+    assert parse({"texts": texts}).texts == texts
+
+
 def test_a_tag_may_be_called_features():
     request = parse({"tags": {"features": [["a"]] * 60_000}, "features": [[1]]})
     assert (len(request.tags["features"]), request.features) == (60_000, [[1]])

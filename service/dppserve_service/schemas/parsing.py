@@ -33,7 +33,7 @@ _DEEPEST_CUT = 8  # No request has long lists below this level.
 _MATRICES = (b'"features"', b'"kernel_matrix"', b'"marginal_kernel"')
 _NESTED_LIST = re.compile(rb"\[\s*+\[")
 # What stands before a list, an object or base64: spaces and, inside an object, a key.
-_BEFORE_VALUE = re.compile(rb'\s*+(?:"features_base64"\s*+:\s*+(?=")|(?:("[^"]{0,2000}+")\s*+:\s*+)?(?=[\[{]))')
+_BEFORE_VALUE = re.compile(rb'\s*+(?:"features_base64"\s*+:\s*+(?=")|(?:("[^"\\]{0,999}+")\s*+:\s*+)?(?=[\[{]))')
 _ROWS = TypeAdapter(Annotated[list[Annotated[list[Double], FailFast()]], FailFast()])
 _QUOTE, _BACKSLASH, _COMMA, _OPENING, _CLOSING = b'"\\,{}'
 _TO_BRACE = 0x20  # Setting this bit turns [ and ] into { and }.
@@ -102,7 +102,7 @@ class _Reader:
     def _long_value(self, field: bytes | None, opening: int, depth: int) -> tuple[Any, int]:
         if self._body.startswith(b'"', opening):  # Base64 needs no parser, unless its slashes are escaped.
             end = self._body.find(b'"', opening + 1) + 1 or len(self._body)
-            if self._body.find(b"\\", opening, end) < 0:
+            if depth == 1 and self._body.find(b"\\", opening, end) < 0:
                 return str(self._text[opening + 1 : end - 1].data, "latin-1"), end
             return _loaded(self._body[opening:end], opening), end
         if field in _MATRICES and self._body.startswith(b"[", opening):
