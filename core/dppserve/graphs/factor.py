@@ -53,12 +53,9 @@ def eliminate(graph: Graph, budget: Budget, max_work: float = np.inf) -> Elimina
     while steps < 0:
         budget.spend("Factorising this graph's Laplacian", 3e-8 * max_fill, 24 * (max_fill + len(hubs) ** 2 / 2))
         lists = frozen(graph.starts), graph.neighbours.copy(), np.diff(graph.starts)
-        rows, marks, rings = (
-            np.empty(int(max_fill) + n, np.int32),
-            np.full((3, n), -1),
-            np.tile(np.arange(2 * n + 1), (2, 1)),
-        )
-        steps = _minimum_degree(lists, is_hub, (order, starts, rows), (*marks, *rings), max_work, max_fill)
+        rows = np.empty(int(max_fill) + n, np.int32)
+        scratch = (*np.full((3, n), -1), np.arange(2 * n + 1), np.arange(2 * n + 1))
+        steps = _minimum_degree(lists, is_hub, (order, starts, rows), scratch, max_work, max_fill)
         max_fill *= 3
     if steps < n - len(hubs) or max_work < 0:
         return None
@@ -91,7 +88,8 @@ def _minimum_degree(
     the live nodes it is joined to directly, and the removed nodes whose cliques it is in.
     """
     (first, lists, lengths), (order, starts, cliques), n = graph, found, len(is_hub)
-    # Nodes of equal degree d form a ring, by `after` and `before`, through slot n + d.
+    # `step_of` is -1 for a live node, and `absorbed` once a later clique holds all of its own. `marked` is the last
+    # step that met a node. Nodes of equal degree d form a ring, by `after` and `before`, through slot n + d.
     step_of, marked, outside, after, before = scratch
     for node in range(n):
         if not is_hub[node]:

@@ -120,6 +120,7 @@ def block_lanczos(
         gains = np.concatenate([gains, new_gains])
         order = np.argsort(-gains, kind="stable")[: count_within_cut(values, count)]
         gains, vectors = gains[order], np.concatenate([vectors, new_vectors])[order]
+        # As many copies of one gain as the block has vectors may not be all that there are.
         saturated = new_gains[width - 1 :] >= new_gains[: max(0, n_new - width + 1)] * (1 - _CLUSTER)
         if n_new < room and not saturated.any():
             return values[: len(order)], vectors
