@@ -17,7 +17,7 @@ from dppserve_service.base.settings import Settings
 from dppserve_service.disk import bucket as bucket_module
 from dppserve_service.disk.mirror import Mirror
 from dppserve_service.jobs import job as job_module
-from dppserve_service.jobs.job import RESULT
+from dppserve_service.jobs.job import REQUEST, RESULT
 from dppserve_service.operations import datasets, jobs
 from dppserve_service.operations.context import open_context, require_usable
 from dppserve_service.operations.prepare import plan_prepare
@@ -220,7 +220,8 @@ def test_a_job_goes_to_another_replica_only_once_its_own_stops_renewing(replica,
             assert (run.number, too_soon) == (1, None)
         monkeypatch.setattr(job_module, "LEASE_SECONDS", 0)
         with other.jobs.claim(theirs) as taken_over:
-            assert (taken_over.number, theirs.request(theirs.submission(), PrepareRequest)) == (2, PrepareRequest())
+            with theirs.open(REQUEST, theirs.submission().digests[REQUEST]) as request:
+                assert (taken_over.number, PrepareRequest.model_validate_json(request.read())) == (2, PrepareRequest())
             wait_until(lambda: not one.jobs.is_own(own))
             assert other.jobs.succeed(theirs, b"{}") and not one.jobs.succeed(own, b"[]")
     with own.open(RESULT, own.outcome().digest) as result:
