@@ -47,14 +47,15 @@ def assert_exact(sampler, size, n_samples=300):
     weights = problem.weights_of(np.arange(problem.n_items))
     assert ((probabilities > 0) == (weights > 0)).all()
     assert probabilities.max() <= 1 and probabilities.sum() == pytest.approx(size)
-    coresets = sampler.sample(size, n_samples, with_error=True, rng=0)
+    coresets = sampler.sample(size, n_samples, rng=0)
     samples = np.array([drawn.indices for drawn in coresets])
     assert samples.shape == (n_samples, size) and (np.diff(samples) > 0).all()
     np.testing.assert_array_equal([drawn.weights for drawn in coresets], weights[samples] / probabilities[samples])
     expected = n_samples * probabilities
     deviations = np.abs(np.bincount(samples.ravel(), minlength=problem.n_items) - expected)
     assert (deviations <= 5 * np.sqrt(expected * (1 - probabilities)) + 4).all()
-    assert all(0 <= drawn.mean_error <= drawn.max_error * (1 + 1e-12) < np.inf for drawn in coresets)
+    measured = sampler.sample(size, 70, with_error=True, rng=0)  # More than share one pass over the data.
+    assert all(0 <= drawn.mean_error <= drawn.max_error * (1 + 1e-12) < np.inf for drawn in measured)
 
 
 @pytest.mark.parametrize("data", AWKWARD)

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from dppserve.coresets import CoresetProblem, CoresetSampler, coreset
+from dppserve.coresets import CoresetProblem, CoresetSampler, accuracy, coreset
 
 N_ITEMS = 1500
 
@@ -147,6 +147,18 @@ def test_target_error_chooses_a_size_that_meets_it_with_little_to_spare(method):
 
     assert share_within(size) > 0.87 > share_within(size // 2)
     assert np.mean(np.abs(estimates(sampler, costs, size) / costs.sum(axis=0) - 1) <= 0.15) > 0.97
+
+
+def test_the_search_closes_in_where_errors_fall_slowly_and_then_at_once(monkeypatch):
+    sizes = []
+
+    def error(loss, gauge, scheme, target):
+        sizes.append(round(scheme.expected_counts.sum()))
+        return 0.101 if sizes[-1] < 700 else 0.001
+
+    monkeypatch.setattr(accuracy, "_pilot_error", error)
+    assert 700 <= CoresetSampler(CoresetProblem.of(blobs())).size_for(0.1) <= 1.15 * 700
+    assert len(sizes) < 15
 
 
 def test_an_unreachable_target_gives_all_items_and_a_loose_one_few():

@@ -11,7 +11,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from dppserve import InvalidInputError, Kernel, Similarity, Workspace
 from dppserve.selection import representative, select, spread
-from dppserve.selection.medoids import greedy_medoids, swapped_medoids
+from dppserve.selection.representative import greedy_medoids, swapped_medoids
 
 GOALS = ["representative", "spread"]
 KERNELS = ["cosine", "linear", "gaussian", "matern32", "laplacian", "jaccard", "polynomial"]

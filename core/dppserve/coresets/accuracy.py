@@ -14,9 +14,11 @@ from dppserve.runtime.blocks import map_blocks, report
 from dppserve.runtime.cost import Cost, workspace_budget
 
 N_TRIALS = 64
-FIRST_SIZE, MOST_ATTEMPTS = 128, 6
+FIRST_SIZE, USUAL_ATTEMPTS = 128, 5
 PILOT_DRAWS, _PILOT_BATCH = 40, 8
-_CLOSE_ENOUGH, _LEAST_GROWTH = 1.15, 1.2
+_CLOSE_ENOUGH = 1.15
+# Errors tend to fall as the size to this power.
+_USUAL_RATE = 0.6
 
 
 @dataclass(frozen=True)
@@ -75,23 +77,17 @@ class SizeChoice:
 def choose_size(loss: Loss, gauge: Gauge, target: float, scheme_of: Callable[[int], Scheme]) -> SizeChoice:
     """A size, close to the smallest, whose pilot draws meet `target`. It is all the items if nothing less does.
 
-    Each attempt builds a scheme. The next size follows a power law through the attempts so far.
+    Each attempt builds a scheme.
     """
     problem, budget = loss.problem, workspace_budget("Send a size, or a larger target_error.")
     failed, passed = SizeChoice(len(problem.include), math.inf), SizeChoice(problem.n_weighted, 0.0)
-    size, attempts = failed.size + min(FIRST_SIZE, (passed.size - failed.size) // 2), 0
-    while failed.size < size < passed.size:
+    size = failed.size + min(FIRST_SIZE, (passed.size - failed.size) // 2)
+    while failed.size < size < passed.size and passed.size > _CLOSE_ENOUGH * failed.size:
         pilots = Gauge.errors_cost(Shape.of_problem(problem), size, PILOT_DRAWS)
         budget.spend(f"Trying coresets of {size:,} items", pilots.seconds, pilots.bytes)
         attempt = SizeChoice(size, _pilot_error(loss, gauge, scheme_of(size), target))
         failed, passed = (failed, attempt) if attempt.error <= target else (attempt, passed)
-        attempts += 1
-        if passed.size <= _CLOSE_ENOUGH * failed.size:
-            break
-        if attempts < MOST_ATTEMPTS:
-            size = _next_size(failed, passed, target)
-        elif passed.size == problem.n_weighted:
-            size = max(_next_size(failed, passed, target), math.ceil(_LEAST_GROWTH * failed.size))
+        size = _next_size(failed, passed, target)
     return passed
 
 
@@ -107,16 +103,15 @@ def _pilot_error(loss: Loss, gauge: Gauge, scheme: Scheme, target: float) -> flo
 
 
 def _next_size(failed: SizeChoice, passed: SizeChoice, target: float) -> int:
-    """Where the error should fall just below `target`: as size^-0.6, or as the two known errors suggest."""
-    has_failed = failed.error < math.inf
-    known, rate = failed if has_failed else passed, 0.6
-    if has_failed and passed.error > 0:
-        rate = math.log(failed.error / passed.error) / math.log(passed.size / failed.size)
-    growth = min(math.log(max(known.error, 1e-300)) - math.log(0.95 * target), 50 * rate) / rate
-    guess = known.size * math.exp(growth)
-    if guess >= passed.size > 2 * failed.size:
-        guess = math.sqrt(max(failed.size, 1) * passed.size)
-    return max(failed.size + 1, int(min(max(guess, 1.07 * failed.size), passed.size / 1.07)))
+    """Where a power law through the known errors meets `target`, but never so near either size as to learn little."""
+    known, rate = failed if failed.error < math.inf else passed, _USUAL_RATE
+    low, high = math.log(max(failed.size, 1)), math.log(passed.size)
+    if known is failed and passed.error > 0 and high > low:
+        rate = math.log(failed.error / passed.error) / (high - low)
+    guess = math.log(known.size) + (math.log(max(known.error, 1e-300)) - math.log(target)) / rate
+    margin = min(max(math.log(_CLOSE_ENOUGH), (high - low) / 10), (high - low) / 2)
+    guess = min(max(guess, low + margin), high - margin) if guess < high else (low + high) / 2
+    return max(failed.size + 1, int(math.exp(guess)))
 
 
 def _total_costs(loss: Loss, trials: Floats) -> Floats:

@@ -32,13 +32,13 @@ def nearest(points: Floats, centres: Floats) -> tuple[Indices, Floats]:
 
     The distance is summed from differences, so it is 0 for a point that is a centre.
     """
-    labels, squares = np.zeros(len(points), np.int64), np.empty(len(points), points.dtype)
+    labels, squares = np.zeros((2, len(points)), points.dtype)
     step = max(256, TILE_ENTRIES // 4 // len(centres))
     for start in range(0, len(points), step):
         tile = slice(start, start + step)
         products = centres @ points[tile].T if len(centres) > 1 else centres[:0]
         _choose(points[tile], centres, products, labels[tile], squares[tile])
-    return labels, squares
+    return labels.astype(np.int64), squares
 
 
 def least_columns(table: Floats, count: int) -> Indices:
@@ -78,20 +78,23 @@ def group_means(points: Floats, masses: Floats, groups: Indices, empty: Floats) 
 
 
 @lean_vectorised
-def _choose(points: Floats, centres: Floats, products: Floats, labels: Indices, squares: Floats) -> None:
-    """Fill in `labels`, which are 0, and `squares`. `products` (k, n) may have no rows if there is one centre."""
+def _choose(points: Floats, centres: Floats, products: Floats, labels: Floats, squares: Floats) -> None:
+    """Fill in `labels`, which are 0, and `squares`. `products` (k, n) may have no rows if there is one centre.
+
+    The labels are floats, so that they fill SIMD registers as the scores do.
+    """
     for centre in range(len(products)):
         half = products.dtype.type(0)
         for value in centres[centre]:
             half += value * value
-        half /= products.dtype.type(2)
+        half, label = half / products.dtype.type(2), products.dtype.type(centre)
         for point in range(len(points)):
-            score = half - products[centre, point]
-            is_closer = (score < squares[point]) | (centre == 0)
-            labels[point] += (centre - labels[point]) * is_closer
-            squares[point] = score if is_closer else squares[point]
+            score, best = half - products[centre, point], squares[point]
+            is_closer = (score < best) | (centre == 0)
+            labels[point] += (label - labels[point]) * products.dtype.type(is_closer)
+            squares[point] = score if is_closer else best
     for point in range(len(points)):
-        centre, total = labels[point], points.dtype.type(0)
+        centre, total = int(labels[point]), points.dtype.type(0)
         for axis in range(points.shape[1]):
             gap = points[point, axis] - centres[centre, axis]
             total += gap * gap

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dppserve.coresets.centres import TILE_ENTRIES, group_means, lifted, nearest, squared_lengths
+from dppserve.coresets.centres import group_means, lifted, nearest, squared_lengths
 from dppserve.coresets.loss import Frame, Loss, Sensitivities
 from dppserve.coresets.problem import CoresetProblem
 from dppserve.linalg.algebra import inverse
@@ -12,6 +12,7 @@ from dppserve.runtime.blocks import allocate, for_blocks, map_blocks, report
 # A fit stops after so many steps, or once a step lowers its cost by less than this share.
 _MOST_STEPS, _SETTLED = 30, 1e-3
 _TRIALS_A_FIT = 5
+_CENTRES_AT_ONCE = 160
 
 
 class Clustering(Loss):
@@ -59,15 +60,13 @@ class Clustering(Loss):
 
     def costs(self, points: Floats, trials: Floats) -> Floats:
         """In the precision of `points`."""
-        n_trials, n_centres, width = trials.shape
-        centres = lifted(trials.swapaxes(0, 1).reshape(-1, width).astype(points.dtype), 1)
-        # Lengths are understated by more than rounding can add, so that a point that is a centre costs 0.
-        rows = lifted(points, 0, squared_lengths(points) * (1 - 1e-13))
-        least, step = np.empty((n_trials, len(points)), points.dtype), max(128, TILE_ENTRIES // len(centres))
-        for start in range(0, len(points), step):
-            squares = centres @ rows[start : start + step].T
-            least[:, start : start + step] = squares.reshape(n_centres, n_trials, -1).min(axis=0)
-        least *= least > 0
+        rows, least = _lifted_rows(points), np.full((len(trials), len(points)), np.inf, points.dtype)
+        step = max(1, _CENTRES_AT_ONCE // len(trials))
+        for start in range(0, trials.shape[1], step):
+            centres = trials[:, start : start + step].swapaxes(0, 1).astype(points.dtype, order="C")
+            for squares in (lifted(centres.reshape(-1, points.shape[1]), 1) @ rows.T).reshape(-1, *least.shape):
+                np.minimum(least, squares, out=least)
+        np.maximum(least, 0, out=least)
         return np.sqrt(least, out=least) if self._power < 1 else least
 
     def fit(self, points: Floats, weights: Floats) -> Floats:
@@ -97,11 +96,11 @@ class Clustering(Loss):
         """k-means++: each centre is the best of `tries` draws by weight × cost. It stops once every cost is 0."""
         chosen: list[int] = []
         ends, least = np.cumsum(weights), np.full(len(points), np.inf)
+        rows, centres = _lifted_rows(points), lifted(points, 1)
         while len(chosen) < self.problem.clusters and ends[-1] > 1e-300:
             report("seeding", len(chosen), self.problem.clusters)
             tried = ends.searchsorted(rng.random(tries) * ends[-1])
-            squares = np.array([nearest(points, points[point : point + 1])[1] for point in tried])
-            options = np.minimum(squares**self._power, least)
+            options = np.minimum(np.maximum(centres[tried] @ rows.T, 0) ** self._power, least)
             best = (options @ weights).argmin()
             chosen.append(tried[best])
             least = options[best]
@@ -123,6 +122,11 @@ class Clustering(Loss):
     def _sum_block(self, start: int, stop: int) -> Floats:
         items = np.arange(start, stop)
         return np.einsum("i,ij->j", self.problem.weights_of(items), self.points(items))
+
+
+def _lifted_rows(points: Floats) -> Floats:
+    """Lengths are understated by more than rounding can add, so that a point that is a centre costs 0 or less."""
+    return lifted(points, 0, squared_lengths(points) * (1 - 1e-13))
 
 
 def _improved(points: Floats, weights: Floats, centres: Floats, steps: int, power: float = 1.0) -> Floats:

@@ -20,7 +20,7 @@ _CLUSTERING_AXES, _REGRESSION_AXES = 32, 64
 # On more items a clustering goes by position alone, so that it stays quicker than a fit to all of them.
 _MOST_TRIED_ITEMS = 1 << 16
 _MOST_TRIED_CLUSTERS = 32
-_NUMBERS_AT_ONCE = 1 << 17
+_NUMBERS_AT_ONCE = 1 << 16
 # Values are held within this many typical sizes, where sums of their squares stay finite in float32.
 _FARTHEST = 1e6
 # How much positions and log sensitivities vary, where the ratios vary by 1.

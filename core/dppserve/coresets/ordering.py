@@ -23,8 +23,9 @@ from dppserve.runtime.threads import one_blas_thread
 CELL_ITEMS = 1 << 16
 _MOST_CELLS, _PILOT_PER_CELL = 256, 256
 _PILOT_OF_STRATA = 4096
-# A sweep of trades visits every item. There are at most so many sweeps, and so many visits in all.
-_NUMBERS_A_SWEEP, _MOST_SWEEPS, _MOST_VISITS = 64_000, 6, 300_000
+# Trading follows the size of the data: one more sweep for so many of its numbers, up to so many sweeps and so many
+# visits to items. An item's own upkeep counts as 8 numbers.
+_NUMBERS_A_SWEEP, _MOST_SWEEPS, _MOST_VISITS = 80_000, 5, 300_000
 # A segment trades with so many others, the nearest within a run of so many on the line.
 _NEIGHBOURS, _RUN = 6, 512
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dppserve.coresets.accuracy import FIRST_SIZE, MOST_ATTEMPTS, N_TRIALS, PILOT_DRAWS, Gauge, SizeChoice, choose_size
+from dppserve.coresets.accuracy import FIRST_SIZE, N_TRIALS, PILOT_DRAWS, USUAL_ATTEMPTS, Gauge, SizeChoice, choose_size
 from dppserve.coresets.clustering import Clustering
 from dppserve.coresets.loss import Frame, Loss, Sensitivities, Shape
 from dppserve.coresets.ordering import line_order, ordering_cost
@@ -177,7 +177,7 @@ def coreset_cost(
         choice = peek(_key(method, kernel, None, target_error))
         size = FIRST_SIZE if choice is None else choice.size
         if choice is None:
-            cost, attempts = Gauge.errors_cost(shape, min(size, n), 3 * PILOT_DRAWS), MOST_ATTEMPTS
+            cost, attempts = Gauge.errors_cost(shape, min(size, n), 3 * PILOT_DRAWS), USUAL_ATTEMPTS
     size = min(size, n)
     cost += Cost(1e-4 + n_samples * (1e-5 + 2e-7 * size), 64.0 * n_samples * size)
     if with_error:

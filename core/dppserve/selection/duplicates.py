@@ -119,7 +119,7 @@ def _narrowed(similarity: Similarity) -> tuple[Similarity, str]:
 
     Near copies lie well inside the distance that the default threshold stands for. Neighbours fill its outer half too.
     """
-    space, n_items = Space.of(similarity, is_euclidean=True), similarity.n_items
+    space, n_items = Space.centred(similarity, is_euclidean=True).in_least_precision(), similarity.n_items
     distances = space.table(fixed_sample(n_items, _PROBED_ITEMS), fixed_sample(n_items, _PROBED_AMONG))
     for _ in range(_MOST_HALVINGS):
         reach = radius(similarity.form.kind, MAX_SIMILARITY) / similarity.form.parameter

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dppserve.coresets.centres import TILE_ENTRIES, lifted, squared_lengths
 from dppserve.kernels import Similarity, entries
@@ -15,7 +16,7 @@ from dppserve.kernels.entries import Form
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import allocate, for_blocks
 from dppserve.runtime.compiling import lean
-from dppserve.selection.space import RESOLVED_IN_FLOAT32, Space
+from dppserve.selection.space import Space
 
 _WIDTHS = (13, 21, 29, 45, 61, 93, 125, 189)
 # The directions are chosen on one item in so many, and at most so many.
@@ -51,9 +52,9 @@ class Screen:
         sample = space.points(np.arange(0, n_items, max(_PROBED_ONE_IN, n_items // _MOST_PROBED)))
         if n_items >= _SKETCHED_FROM:
             basis = _cheapest_basis(sample, reach)
-        # Either precision loses no pair, but float32 lets too many through if the reach is tiny beside the lengths.
-        if np.count_nonzero(RESOLVED_IN_FLOAT32 * squared_lengths(sample) > reach) <= len(sample) // 10:
-            space = replace(space, dtype=np.float32)
+        # Neither precision loses a pair, but float32 may let too many through if its margin is beyond the reach.
+        is_plain = (squared_lengths(sample) * _margin(space.width, np.float32) < reach).mean() > 0.9
+        space = replace(space, dtype=np.float32) if is_plain else space.in_least_precision()
         sketches = allocate((n_items, space.width + 2 if basis is None else basis.shape[1] + 3), space.dtype)
         for_blocks("sketching", _sketch_block, n_items, 16 * space.width, space, basis, sketches)
         return cls(similarity, threshold, reach, sketches)
@@ -112,9 +113,13 @@ def _cheapest_basis(sample: Floats, reach: float) -> Floats | None:
     return best
 
 
+def _margin(dimension: int, dtype: DTypeLike) -> float:
+    """More than rounding can add to a gap, as a share of the squared lengths, which are understated by as much."""
+    return 4 * (dimension + 8) * float(np.finfo(dtype).eps)
+
+
 def _sketches(points: Floats, basis: Floats | None) -> Floats:
-    """Squared lengths are understated by more than rounding can add to a gap."""
-    squares, margin = squared_lengths(points), 4 * (points.shape[1] + 8) * np.finfo(points.dtype).eps
+    squares, margin = squared_lengths(points), _margin(points.shape[1], points.dtype)
     if basis is not None:
         leading = points @ basis.astype(points.dtype)
         points = np.column_stack([leading, np.sqrt(np.abs(squares - squared_lengths(leading)))])

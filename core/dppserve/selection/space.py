@@ -17,7 +17,7 @@ _MIRRORED_ROWS = 128
 # Coordinates are cut off at this many typical spreads, so that sums of their squares fit in float32.
 _FARTHEST = 1e12
 # A float32 product cannot order squared distances that are a smaller share than this of the squared lengths.
-RESOLVED_IN_FLOAT32 = 1e-3
+_RESOLVED_IN_FLOAT32 = 1e-3
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,13 @@ class Space:
     dtype: type = np.float64
 
     @classmethod
-    def of(cls, similarity: Similarity, is_euclidean: bool = False) -> "Space":
-        """Euclidean on request, and for the linear, Gaussian and Matérn kernels.
-
-        It works in float32 if that tells apart the nearest neighbours of a fixed sample of the items.
-        """
+    def of(cls, similarity: Similarity) -> "Space":
+        """Euclidean for the linear, Gaussian and Matérn kernels."""
         kind, kernel = similarity.form.kind, similarity.kernel
-        if kind > entries.MATERN52 and not is_euclidean:
+        if kind > entries.MATERN52:
             return cls(similarity)
         is_linear = kernel is not None and kernel.type == "linear" and kernel.approximation is None
-        space = cls.centred(similarity, is_linear or kind > entries.LINEAR)
-        points = space.points(fixed_sample(similarity.n_items, _PROBED_ITEMS))
-        squares = lifted(points, 0) @ lifted(points, 1).T
-        np.fill_diagonal(squares, np.inf)
-        unresolved = squares.min(axis=1) < RESOLVED_IN_FLOAT32 * squared_lengths(points)
-        return space if unresolved.mean() > 0.1 else replace(space, dtype=np.float32)
+        return cls.centred(similarity, is_linear or kind > entries.LINEAR).in_least_precision()
 
     @classmethod
     def centred(cls, similarity: Similarity, is_euclidean: bool) -> "Space":
@@ -62,6 +54,14 @@ class Space:
         if is_euclidean and (spreads := np.abs(vectors / 2 - centre / 2).max(axis=1, initial=0.0)).any():
             unit = max(float(np.median(spreads[spreads > 0])), 1e-300)
         return cls(similarity, is_euclidean, centre, unit)
+
+    def in_least_precision(self) -> "Space":
+        """This space in float32, if that tells apart the nearest neighbours of a fixed sample of the items."""
+        points = self.points(fixed_sample(self.similarity.n_items, _PROBED_ITEMS))
+        squares = lifted(points, 0) @ lifted(points, 1).T
+        np.fill_diagonal(squares, np.inf)
+        unresolved = squares.min(axis=1) < _RESOLVED_IN_FLOAT32 * squared_lengths(points)
+        return self if unresolved.mean() > 0.1 else replace(self, dtype=np.float32)
 
     @property
     def width(self) -> int:
