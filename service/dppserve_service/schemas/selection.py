@@ -16,7 +16,7 @@ class SelectRequest(Candidates, KernelFields):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
-                {"features": _POINTS, "size": 2},
+                {"features": [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]], "size": 2},
                 {"features": _POINTS, "size": 2, "goal": "spread", "have": ["0"], "seed": 1},
             ]
         }
