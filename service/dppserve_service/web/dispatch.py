@@ -32,7 +32,7 @@ _COMPILING = Cost(1.0)
 class Call(Exchange):
     """An operation's request on its way from body to answer. It is parsed and planned once, however often it starts."""
 
-    #: The body, once it has come.
+    #: The body, once it has come. Parsing empties the list.
     chunks: list[bytes] | None = None
     request: BaseModel | None = None
     plan: Plan | None = None
@@ -80,7 +80,7 @@ class Dispatcher:
                 pieces = await self._lanes.run(call, call.cost, partial(self._try_in_thread, call), call.for_storage)
         finally:
             self._bodies.release(call)
-            call.request = call.plan = call.chunks = None  # Neither a slow reader nor the log may keep these in memory.
+        call.request = call.plan = None  # A slow reader must not keep the request's data in memory too.
         with self._lanes.holding(sum(map(len, pieces))) if len(pieces) > 1 else nullcontext():
             await call.reply(call.operation.status, JSON, pieces)
 
@@ -98,7 +98,7 @@ class Dispatcher:
         if answered:
             self._workspaces.spare_a_core()
         if self._turn_end is None:
-            self._turn_end = self._allowance.start + _TURN_SECONDS
+            self._turn_end = perf_counter() + _TURN_SECONDS
             asyncio.get_running_loop().call_soon(setattr, self, "_turn_end", None)
 
     def _try_in_thread(self, call: Call, allowance: Allowance) -> list[bytes] | None:
@@ -131,8 +131,8 @@ class Dispatcher:
         return pieces
 
     def _planned(self, call: Call) -> Plan:
-        settings, chunks = self._settings, call.chunks or []
-        if call.request is None:
+        settings = self._settings
+        if chunks := call.chunks:
             chunks[:] = [b"".join(chunks)]
             if chunks[0].startswith(GZIP_START):
                 chunks[0] = unpacked(chunks[0], settings)
