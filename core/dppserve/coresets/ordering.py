@@ -68,7 +68,8 @@ def padding(totals: Floats) -> Floats:
 def ordering_cost(shape: Shape, size: float) -> Cost:
     """Of `line_order`, for masses that sum to `size`."""
     n, d = shape.n_items, shape.dimension
-    seconds = 2e-3 + min(n, CELL_ITEMS) * (1.5e-6 + 2e-8 * d) + n * (4e-8 * math.log2(size + 1) + 1e-8 * d)
+    n_tried = 2 * n if shape.is_regression else min(n, CELL_ITEMS)  # A regression has more trials, at any size.
+    seconds = 2e-3 + n_tried * (1.5e-6 + 2e-8 * d) + n * (4e-8 * math.log2(size + 1) + 1e-8 * d)
     return Cost(seconds, 1000 * min(n, CELL_ITEMS) + 32 * min(n, 2048) * d)
 
 
