@@ -12,11 +12,9 @@ from dppserve.kernels import Kernel, Similarity
 from dppserve.runtime.blocks import Workspace
 from dppserve.runtime.cost import Budget
 from dppserve.samplers import intermediate as sampler
-from dppserve.samplers.forecast import Forecast
-from dppserve.samplers.independent import Independent, plan_independent
-from dppserve.samplers.intermediate import Prepared
+from dppserve.samplers.intermediate import Independent, Prepared, plan_independent
 from dppserve.samplers.pivots import Pivots, PivotSearch
-from dppserve.samplers.split import Split, build_split
+from dppserve.samplers.split import Forecast, Split, build_split
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
 from tests.kernel_cases import (
     gaussian,

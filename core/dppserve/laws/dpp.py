@@ -64,10 +64,7 @@ class DPP:
         features, kernel, query, notes = read_frame(features, kernel, query)
         values = as_features(features, checked_later=query is not None)
         data, kernel, memo = _Arrays(values, quality), kernel or AUTO, remembering()
-        candidates = None
-        if filter or query is not None:
-            candidates, scores = shortlist(values, len(values), scores, score_type, filter, query, fetch)
-        factors = _log_factors(len(values), candidates, scores, score_type, boosts, diversity)
+        candidates, factors = _scored(values, scores, score_type, filter, query, fetch, boosts, diversity)
         items = FeatureItems(data, memo, memo, kernel.for_dimension(data.dimension), None, factors)
         dpp = cls(items, candidates, auto=kernel.type == "auto")
         dpp.notes = notes
@@ -87,10 +84,7 @@ class DPP:
     ) -> "DPP":
         """S given as a symmetric, positive semi-definite `matrix` (n, n)."""
         data, memo = _Arrays(as_matrix(matrix, "kernel_matrix"), quality), remembering()
-        candidates = None
-        if filter:
-            candidates, scores = shortlist(None, data.n_items, scores, score_type, filter, None, 0)
-        factors = _log_factors(data.n_items, candidates, scores, score_type, boosts, diversity)
+        candidates, factors = _scored(data.values, scores, score_type, filter, None, 0, boosts, diversity)
         items = MatrixItems(data, memo, memo, log_factors=factors)
         items.check()
         return cls(items, candidates)
@@ -160,23 +154,25 @@ class _Arrays:
         return self._quality if self._quality is None or rows is None else self._quality[rows]
 
 
-def _log_factors(
-    n_items: int,
-    candidates: Indices | None,
+def _scored(
+    values: Floats,
     scores: ArrayLike | None,
     score_type: ScoreType,
+    filter: Sequence[Filter],
+    query: ArrayLike | None,
+    fetch: int,
     boosts: ArrayLike | None,
     diversity: float,
-) -> Floats | None:
-    """One for each item, from the `scores` of the `candidates` (None: all) and the `boosts` of all."""
+) -> tuple[Indices | None, Floats | None]:
+    """The candidates (None: all), and what their scores and boosts add to the log quality of each item."""
+    candidates, n_items = None, len(values)
+    if filter or query is not None:
+        candidates, scores = shortlist(values, n_items, scores, score_type, filter, query, fetch)
+    own = slice(None) if candidates is None else candidates
     count = n_items if candidates is None else len(candidates)
     scores = higher_is_better(scores, score_type, count)
     scores = None if scores is None else as_vector(scores, "scores", count)
-    boosts = None if boosts is None else as_vector(boosts, "boosts", n_items)
-    if candidates is None:
-        return log_factors_of(scores, boosts, diversity)
-    if (own := log_factors_of(scores, None if boosts is None else boosts[candidates], diversity)) is None:
-        return None
-    factors = np.zeros(n_items)
-    factors[candidates] = own
-    return factors
+    factors = log_factors_of(scores, None if boosts is None else as_vector(boosts, "boosts", n_items)[own], diversity)
+    if candidates is None or factors is None:
+        return candidates, factors
+    return candidates, np.asarray(np.bincount(candidates, factors, n_items), np.float64)

@@ -20,10 +20,9 @@ from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.memo import Memo, cached_property, forgetful
 from dppserve.samplers.sequential import Factorised
 from dppserve.spectra.decomposition import decompose, decomposition_cost
-from dppserve.spectra.determinants import log_dets, log_dets_of_spectrum
+from dppserve.spectra.determinants import Sets, log_dets, log_dets_of_spectrum
 from dppserve.spectra.marginal import marginal_spectrum, marginal_triangle, reweighted, similarity_of_spectrum
 from dppserve.spectra.spectrum import Spectrum
-from dppserve.spectra.subsets import Sets
 
 # Up to this many items, a pass over their qualities is quicker than looking its result up in a memo.
 QUICKLY_READ = 4096

@@ -23,8 +23,8 @@ from dppserve.runtime.streams import key_of
 from dppserve.samplers.chains import ChainSamples, chain_cost, checked_chain, rescaling_cost, run_chains
 from dppserve.samplers.route import Drawn
 from dppserve.samplers.spectral import Ensemble
+from dppserve.spectra.determinants import Sets, Subsets
 from dppserve.spectra.scored import MOST_ITEMS, Tridiagonal
-from dppserve.spectra.subsets import Sets, Subsets
 
 Result = TypeVar("Result")
 

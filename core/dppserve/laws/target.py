@@ -10,12 +10,10 @@ from dppserve.errors import ImpossibleConditionError, RankError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import NO_ITEMS, WORTH_A_NOTE, Conditions, rounding_notes, ways_out
 from dppserve.kernels.kernel import WITH_BANDWIDTH
-from dppserve.kernels.quality_gaps import NarrowedGaps
 from dppserve.kernels.similarity import entry_seconds
-from dppserve.laws.bandwidth import Resolution, kernel_with_rank, resolve
 from dppserve.laws.items import Items
-from dppserve.laws.missing import with_missing_weighed
-from dppserve.laws.sensitivity import MOST_PIVOTS
+from dppserve.laws.rounding import MOST_PIVOTS, Resolution, kernel_with_rank, resolve
+from dppserve.laws.weights import NarrowedGaps, with_missing_weighed
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Memo, cached_property, forgetful, within
@@ -23,11 +21,10 @@ from dppserve.samplers.route import Kept, Outline, Pool
 from dppserve.samplers.spectral import Ensemble
 from dppserve.spectra.conditioning import can_condition, conditioned
 from dppserve.spectra.decomposition import ALWAYS_DENSE, decomposition_cost, long_spectrum, search_cost
-from dppserve.spectra.determinants import log_dets
+from dppserve.spectra.determinants import Sets, log_dets
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
 from dppserve.spectra.scored import Tridiagonal, fits_at_once, leading_spectrum, tridiagonal
 from dppserve.spectra.spectrum import Spectrum
-from dppserve.spectra.subsets import Sets
 
 
 class Target:

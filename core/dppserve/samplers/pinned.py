@@ -17,6 +17,7 @@ from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.streams import Stream, new_stream, other_key
 from dppserve.samplers.projection import draw_projection
 from dppserve.samplers.spectral import BATCHED_FROM, Ensemble, draw_seconds
+from dppserve.spectra.decomposition import decomposition_cost
 from dppserve.spectra.eigenvector_choice import ANY_SIZE, log_scale_for, logistic, select
 from dppserve.spectra.spectrum import Spectrum
 
@@ -37,15 +38,15 @@ def sample_conditioned(
         return None
     ensemble = Ensemble(spectrum, size)
     typical = math.ceil(ensemble.expected_size)
-    if spectrum.uncertainty[: typical + len(include)].max(initial=0.0) > _NEGLIGIBLE or (
-        len(include) and typical >= BATCHED_FROM
-    ):
+    uncertainty = spectrum.uncertainty[: typical + len(include)].max(initial=0.0)
+    if uncertainty > _NEGLIGIBLE or (len(include) and typical >= BATCHED_FROM):
         return None
     in_a_sample = ensemble.inclusion_probabilities(exclude).sum() if len(exclude) else 0.0
-    if in_a_sample > _MOST_EXCLUDED_PER_SAMPLE:
+    once = n_samples * (1e-5 + draw_seconds(typical, spectrum.rank))
+    again = once * math.expm1(min(in_a_sample, _MOST_EXCLUDED_PER_SAMPLE))
+    if in_a_sample > _MOST_EXCLUDED_PER_SAMPLE or again > 0.01 + decomposition_cost(*spectrum.vectors.shape).seconds:
         return None
-    each = 1e-5 + draw_seconds(typical, spectrum.rank)
-    announce("Drawing under include and exclude", Cost(n_samples * each * math.exp(in_a_sample)))
+    announce("Drawing under include and exclude", Cost(once + again))
     excluded, samples = set(exclude.tolist()), list[Indices]()
     for attempt in range(1, 300):
         count, own = n_samples - len(samples), other_key(key, attempt)

@@ -14,7 +14,7 @@ import numpy as np
 from dppserve.kernels.entries import dot
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.compiling import compiled, vectorised
-from dppserve.runtime.streams import Stream, new_stream, uniform
+from dppserve.runtime.streams import Stream, first_above, new_stream, uniform
 from dppserve.spectra.eigenvector_choice import select
 from dppserve.spectra.spectrum import ROWS_PER_ENTRY, Spectrum
 
@@ -25,7 +25,7 @@ _ALL_IN_ONE_ROUND = 24
 
 
 @compiled
-def propose(vectors: Floats, cumulative: Floats, column: int, stream: Stream) -> int:
+def _propose(vectors: Floats, cumulative: Floats, column: int, stream: Stream) -> int:
     """An item i, with probability vectors[i, column]²."""
     table = cumulative[column]
     share = uniform(stream)
@@ -37,9 +37,7 @@ def propose(vectors: Floats, cumulative: Floats, column: int, stream: Stream) ->
         high, low, reach = low - 1, max(low - reach, 0), 2 * reach
     while high < len(table) - 1 and table[high] <= target:
         low, high, reach = high + 1, min(high + reach, len(table) - 1), 2 * reach
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if table[middle] <= target else (low, middle)
+    low = first_above(table, low, high, target)
     total = table[low - 1] if low else 0.0
     item = first = low * ROWS_PER_ENTRY
     for i in range(first, min(first + ROWS_PER_ENTRY, len(vectors)) - 1):
@@ -90,7 +88,9 @@ def draw_projection(
     taken = -len(given)
     while len(given) + taken < size:
         left = size - len(given) - taken
-        item = given[taken] if taken < 0 else propose(vectors, cumulative, columns[int(uniform(stream) * size)], stream)
+        item = (
+            given[taken] if taken < 0 else _propose(vectors, cumulative, columns[int(uniform(stream) * size)], stream)
+        )
         leverage = 0.0
         for k in range(size):
             row[k] = vectors[item, columns[k]]
@@ -174,7 +174,7 @@ def _propose_batch(
     """Proposed items, their rows, and the squared residual that each must exceed to be accepted."""
     items, rows, thresholds = np.empty(count, np.int64), np.empty((count, len(columns))), np.empty(count)
     for b in range(count):
-        items[b] = propose(vectors, cumulative, columns[int(uniform(stream) * len(columns))], stream)
+        items[b] = _propose(vectors, cumulative, columns[int(uniform(stream) * len(columns))], stream)
     for b in range(count):
         source, row = vectors[items[b]], rows[b]
         for k in range(len(columns)):

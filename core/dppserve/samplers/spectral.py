@@ -17,7 +17,7 @@ from dppserve.runtime.memo import cached_property
 from dppserve.runtime.streams import key_of, new_stream
 from dppserve.samplers.projection import draw_batched, draw_many
 from dppserve.spectra.conditioning import conditioned
-from dppserve.spectra.determinants import log_dets_of_spectrum, weighted_determinants
+from dppserve.spectra.determinants import Sets, Subsets, log_dets_of_spectrum, weighted_determinants
 from dppserve.spectra.eigenvector_choice import (
     ANY_SIZE,
     fixed_size_chances,
@@ -27,7 +27,6 @@ from dppserve.spectra.eigenvector_choice import (
     select,
 )
 from dppserve.spectra.spectrum import Spectrum
-from dppserve.spectra.subsets import Sets, Subsets
 
 BATCHED_FROM = 160
 _BLOCK_SECONDS = 0.02

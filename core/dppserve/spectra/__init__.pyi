@@ -1,6 +1,6 @@
 from .decomposition import decompose
+from .determinants import Sets
 from .spectrum import Spectrum
-from .subsets import Sets
 from .tall import Rotation
 
 __all__ = ["Rotation", "Sets", "Spectrum", "decompose"]

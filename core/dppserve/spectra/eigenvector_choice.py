@@ -82,7 +82,7 @@ def _count_table(chances: Floats, misses: Floats, size: int) -> Floats:
 def fixed_size_chances(log_values: Floats, size: int) -> Floats:
     """P(j ∈ J) under the m-DPP, exact, from forward and backward tables in O(r m)."""
     shift = log_scale_for(log_values, float(size))
-    chances, misses = logistic(log_values, shift), _misses(log_values, shift)
+    chances, misses = logistic(log_values, shift), logistic(frozen(-log_values), -shift)
     forward = _count_table(chances, misses, size)
     backward = _count_table(chances[::-1].copy(), misses[::-1].copy(), size)[::-1]
     others = np.einsum("jk,jk->j", forward[:-1, :size], backward[1:, :size][:, ::-1])
@@ -94,11 +94,7 @@ def log_elementary(log_values: Floats, size: int) -> float:
     if size == 0 or size >= len(log_values):
         return float(log_values[:size].sum()) if size <= len(log_values) else -math.inf
     shift = log_scale_for(log_values, float(size))
-    chance = _count_table(logistic(log_values, shift), _misses(log_values, shift), size)[-1, size]
+    chance = _count_table(logistic(log_values, shift), logistic(frozen(-log_values), -shift), size)[-1, size]
     logits = log_values + shift
     rest = np.logaddexp(0, -logits[:size]).sum() + np.logaddexp(0, logits[size:]).sum()
     return float(log_values[:size].sum() + rest + math.log(chance))
-
-
-def _misses(log_values: Floats, shift: float) -> Floats:
-    return logistic(frozen(-log_values), -shift)

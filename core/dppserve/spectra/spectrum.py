@@ -1,9 +1,10 @@
 """The one form that every kernel is reduced to: eigenvalues, eigenvectors and sampling tables."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from dppserve.kernels.conditions import NO_ITEMS
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import BLOCK_BYTES, allocate, for_blocks
 from dppserve.runtime.compiling import compiled, vectorised
@@ -34,7 +35,7 @@ class Spectrum:
     n_certain: int = 0
     notes: tuple[str, ...] = ()
     rotation: Floats | None = None
-    removed: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    removed: Indices = field(default_factory=lambda: NO_ITEMS)
 
     @classmethod
     def of_eigenvectors(cls, vectors: Floats, log_values: Floats, uncertainty: Floats | None = None) -> "Spectrum":
@@ -76,16 +77,11 @@ class Spectrum:
 
     def diagonal(self, weights: Floats) -> Floats:
         """The diagonal of U diag(weights) Uᵀ, shape (n,)."""
-        width = self.vectors.shape[1]
-        each = 1e-8 + width * (7e-10 + (0.0 if self.rotation is None else DENSE_SECONDS * self.rank / 2))
-        announce(
-            "Summing the probabilities",
-            Cost(self.n_items * each, 8 * self.n_items + BLOCK_BYTES * (self.rotation is not None)),
-        )
-        result = allocate((self.n_items,))
-        for_blocks(
-            "probabilities", _diagonal_block, self.n_items, 8 * width, self.vectors, self.rotation, weights, result
-        )
+        (n_items, width), is_turned = self.vectors.shape, self.rotation is not None
+        each = 1e-8 + width * (7e-10 + is_turned * DENSE_SECONDS * self.rank / 2)
+        announce("Summing the probabilities", Cost(n_items * each, 8 * n_items + is_turned * BLOCK_BYTES))
+        result = allocate((n_items,))
+        for_blocks("probabilities", _diagonal_block, n_items, 8 * width, self.vectors, self.rotation, weights, result)
         result[self.removed] = 0.0
         return result
 
@@ -98,9 +94,7 @@ class Spectrum:
         vectors = allocate((self.n_items, self.rank))
         for_blocks("conditioning", _rotate_block, self.n_items, 8 * self.rank, self.vectors, self.rotation, vectors)
         vectors[self.removed] = 0.0
-        return Spectrum(
-            frozen(vectors), self.log_values, _tables(vectors), self.uncertainty, self.n_certain, self.notes
-        )
+        return replace(self, vectors=frozen(vectors), cumulative=_tables(vectors), rotation=None, removed=NO_ITEMS)
 
 
 def make_ties_canonical(vectors: Floats, log_values: Floats) -> None:

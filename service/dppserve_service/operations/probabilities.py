@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from dppserve.runtime import Floats
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.graphs import plan_graph_probabilities
 from dppserve_service.operations.laws import ADVICE, Question, refuse_graph_fields
 from dppserve_service.operations.plan import Plan, answer_cost
-from dppserve_service.operations.query import Query
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.probabilities import InclusionRequest, LogProbabilityRequest
 
@@ -24,9 +22,11 @@ def plan_inclusion(context: Context, request: InclusionRequest) -> Plan:
     saddlepoint = request.method == "saddlepoint" and request.size is not None
 
     def run() -> dict[str, Any]:
-        law = question.law
+        law, query = question.law, question.query
         if request.subsets is None:
-            probabilities = _per_candidate(question.query, law.inclusion_probabilities(saddlepoint=saddlepoint))
+            probabilities = np.asarray(law.inclusion_probabilities(saddlepoint=saddlepoint))
+            if query.indices is not None:  # One for each candidate that was sent.
+                probabilities = np.bincount(query.indices, probabilities, query.n_sent)
         else:
             probabilities = law.subset_probabilities(subsets, saddlepoint=saddlepoint) * possible
         answer = {"probabilities": probabilities, "expected_size": law.expected_size}
@@ -41,16 +41,7 @@ def plan_log_probability(context: Context, request: LogProbabilityRequest) -> Pl
     subsets, possible = question.subsets(request.subsets)
 
     def run() -> dict[str, Any]:
-        law = question.law
-        log_probabilities = np.where(possible, law.log_probabilities(subsets), -np.inf)
+        log_probabilities = np.where(possible, question.law.log_probabilities(subsets), -np.inf)
         return {"log_probabilities": log_probabilities} | question.answer("exact")
 
     return Plan(question.law.probabilities_cost() + answer_cost(subsets.n_sets, 0), run, ADVICE)
-
-
-def _per_candidate(query: Query, probabilities: Floats) -> Floats:
-    if query.indices is None:
-        return np.asarray(probabilities)
-    spread = np.zeros(query.n_sent)
-    spread[query.indices] = probabilities
-    return spread
