@@ -15,9 +15,9 @@ import numpy as np
 from dppserve.kernels import Kernel, Similarity
 from dppserve.kernels.conditions import Conditions
 from dppserve.kernels.kernel import WITH_BANDWIDTH
-from dppserve.laws.weights import NarrowedGaps
 from dppserve.kernels.stepwise import LONG_ZERO, StepwiseFactor, log_sum
 from dppserve.laws.items import QUICKLY_READ, Items
+from dppserve.laws.weights import NarrowedGaps
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle, solve_rows
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.memo import forgetful

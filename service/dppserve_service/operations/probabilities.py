@@ -26,7 +26,7 @@ def plan_inclusion(context: Context, request: InclusionRequest) -> Plan:
         if request.subsets is None:
             probabilities = np.asarray(law.inclusion_probabilities(saddlepoint=saddlepoint))
             if query.indices is not None:  # One for each candidate that was sent.
-                probabilities = np.bincount(query.indices, probabilities, query.n_sent)
+                probabilities = np.asarray(np.bincount(query.indices, probabilities, query.n_sent), float)
         else:
             probabilities = law.subset_probabilities(subsets, saddlepoint=saddlepoint) * possible
         answer = {"probabilities": probabilities, "expected_size": law.expected_size}

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from dppserve_service.schemas.base import Answer, Count, Double, Ids, Model
+from dppserve_service.schemas.base import Answer, Count, Double, Ids
 from dppserve_service.schemas.query import QueryFields
 from dppserve_service.schemas.sampling import EXAMPLE_ITEMS
 
@@ -16,16 +16,7 @@ class LawFields(QueryFields):
     )
 
 
-class GraphLawFields(Model):
-    laplacian: Literal["combinatorial", "normalized"] | None = Field(
-        None, description="For a graph: whose eigenvectors. Default: `combinatorial`."
-    )
-    component: Literal["all", "largest"] | None = Field(
-        None, description="For a graph: which of its components. Default: `all`."
-    )
-
-
-class InclusionRequest(GraphLawFields, LawFields):
+class InclusionRequest(LawFields):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -40,6 +31,12 @@ class InclusionRequest(GraphLawFields, LawFields):
     )
     method: Literal["exact", "saddlepoint"] = Field(
         "exact", description="`saddlepoint` approximates an m-DPP by the DPP with the same expected size."
+    )
+    laplacian: Literal["combinatorial", "normalized"] | None = Field(
+        None, description="For a graph: whose eigenvectors. Default: `combinatorial`."
+    )
+    component: Literal["all", "largest"] | None = Field(
+        None, description="For a graph: which of its components. Default: `all`."
     )
 
 
