@@ -27,6 +27,8 @@ from dppserve.runtime.streams import Stream, uniform
 from dppserve.samplers.pivots import SURELY_NOVEL, rounding
 from dppserve.samplers.route import draw_index
 
+SWAP, GIBBS, ADD_DELETE_SWAP = range(3)
+
 # Up to this trace, M c is accurate to about ten digits.
 _WELL_CONDITIONED = 1e4
 # M is built afresh once its trace has fallen by this factor, which leaves the errors of its larger past.
@@ -76,38 +78,7 @@ def room_for(items: Indices, capacity: int) -> Members:
 
 
 @lean
-def gibbs_steps(
-    form: Form, proposal: Proposal, members: Members, fixed: int, count: int, steps: int, stream: Stream, tally: Floats
-) -> None:
-    """Advance `count` members, whose first `fixed` stay, and count the moves in `tally[0]`. A step is O(k² d + k³)."""
-    _rebuild(form, members, count)
-    for _ in range(steps):
-        slot = fixed + int(uniform(stream) * (count - fixed))
-        own = members.inverse[slot, slot]  # an item's novelty against Y is its exchange ratio over this
-
-        log_bound = proposal.log_bounds[-1]
-        for a in range(len(proposal.pivots)):
-            novelty, noise = _measure(form, members, count, proposal.pivots[a])
-            ratio = _exchange_ratio(members, slot, novelty, noise)
-            if ratio > 0.0:
-                log_bound = np.logaddexp(log_bound, proposal.log_bounds[a] + math.log(ratio / own))
-
-        for _ in range(_PATIENCE * (count - fixed + 1)):
-            item = draw_index(proposal.cumulative, uniform(stream))
-            least = uniform(stream) * math.exp(log_bound - proposal.log_ratios[item])
-            if not least < 1.0:
-                continue
-            novelty, noise = _measure(form, members, count, item)
-            if _exchange_ratio(members, slot, novelty, noise) > least * own:
-                differs = item != members.items[slot]
-                if differs:
-                    _move(form, members, count, slot, differs, novelty)
-                    tally[0] += 1
-                break
-
-
-@lean
-def metropolis_steps(
+def take_steps(
     form: Form,
     proposal: Proposal,
     members: Members,
@@ -116,10 +87,10 @@ def metropolis_steps(
     steps: int,
     stream: Stream,
     tally: Floats,
-    resizes: bool,
+    chain: int,
     log_scale: float,
 ) -> tuple[int, int]:
-    """Advance `count` members, whose first `fixed` stay, under exp(log_scale) L. A step is O(k d + k²).
+    """Advance `count` members, whose first `fixed` stay, by the `chain` with that number, under exp(log_scale) L.
 
     Returns the new count and the steps taken, which are fewer if the set has filled its room. `tally` gains the moves,
     and the sums over the steps of the number of free members and of its square.
@@ -132,8 +103,10 @@ def metropolis_steps(
         free, novelty = count - fixed, 0.0
         tally[1] += free
         tally[2] += free * free
-        kind = 3 * uniform(stream) if resizes else 2.0  # Below 1 is a deletion, and below 2 an addition.
-        if kind < 1:
+        kind = 3 * uniform(stream) if chain == ADD_DELETE_SWAP else 2.0  # Below 1 deletes, and below 2 adds.
+        if chain == GIBBS:
+            slot, novelty = _gibbs_slot(form, proposal, members, fixed, count, stream)
+        elif kind < 1:
             slot = fixed + int(uniform(stream) * free)
             least = uniform(stream) * _exp(log_ratios[items[slot]] + log_scale) if free else np.inf
             slot = slot if least < free * members.inverse[slot, slot] else -1
@@ -153,6 +126,29 @@ def metropolis_steps(
             count = _move(form, members, count, slot, kind >= 1, novelty)
             tally[0] += 1
     return count, steps
+
+
+@inlined
+def _gibbs_slot(
+    form: Form, proposal: Proposal, members: Members, fixed: int, count: int, stream: Stream
+) -> tuple[int, float]:
+    """The slot that the measured item takes, or -1 if the set stays; and its novelty. Takes O(k) novelties."""
+    slot = fixed + int(uniform(stream) * (count - fixed))
+    own = members.inverse[slot, slot]  # An item's novelty beside Y is its exchange ratio over this.
+    log_bound = proposal.log_bounds[-1]
+    for a in range(len(proposal.pivots)):
+        novelty, noise = _measure(form, members, count, proposal.pivots[a])
+        ratio = _exchange_ratio(members, slot, novelty, noise)
+        if ratio > 0.0:
+            log_bound = np.logaddexp(log_bound, proposal.log_bounds[a] + math.log(ratio / own))
+    for _ in range(_PATIENCE * (count - fixed + 1)):
+        item = draw_index(proposal.cumulative, uniform(stream))
+        least = uniform(stream) * math.exp(log_bound - proposal.log_ratios[item])
+        if least < 1.0:
+            novelty, noise = _measure(form, members, count, item)
+            if _exchange_ratio(members, slot, novelty, noise) > least * own:
+                return (slot if item != members.items[slot] else -1), novelty
+    return -1, 0.0
 
 
 @inlined

@@ -22,11 +22,11 @@ from dppserve.runtime.blocks import BLOCK_BYTES, allocate, for_blocks, map_block
 from dppserve.runtime.cost import Budget, Cost, workspace_budget
 from dppserve.runtime.streams import Stream, key_of, new_stream
 from dppserve.runtime.threads import one_blas_thread
-from dppserve.samplers.chain_steps import Proposal, gibbs_steps, metropolis_steps, room_for
+from dppserve.samplers.chain_steps import Proposal, room_for, take_steps
 from dppserve.samplers.pivots import Pivots, PivotSearch, novelty_seconds, projection_seconds
 from dppserve.samplers.route import Pool, cumulative_weights
 
-# Default steps of each chain, in units of m log(100 m).
+# Default steps of each chain, in units of m log(100 m). They are numbered in this order in `chain_steps`.
 _SWEEPS = {"swap": 8, "gibbs": 2, "add_delete_swap": 16}
 # Compiled steps run for about this long between chances to cancel.
 _STRIDE_SECONDS = 0.2
@@ -140,17 +140,13 @@ class Walk:
 
         Returns the share that moved, and the means of the number of free members and of its square.
         """
-        tally, done, fixed = np.zeros(3), 0, len(self._pool.included)
+        tally, done, fixed, chain = np.zeros(3), 0, len(self._pool.included), list(_SWEEPS).index(self._chain)
         while done < steps:
             report(stage, part * steps + done, parts * steps)
             if self.count == len(self.members.items):
                 self.members = room_for(self.members.items, self.count + 8 + self.count // 4)
-            taken = min(self._stride, steps - done)
-            state = self._pool.similarity.form, self.proposal, self.members, fixed, self.count, taken, stream, tally
-            if self._chain == "gibbs":
-                gibbs_steps(*state)
-            else:
-                self.count, taken = metropolis_steps(*state, self._chain == "add_delete_swap", log_scale)
+            state = self._pool.similarity.form, self.proposal, self.members, fixed, self.count
+            self.count, taken = take_steps(*state, min(self._stride, steps - done), stream, tally, chain, log_scale)
             done += taken
         return tally / steps
 

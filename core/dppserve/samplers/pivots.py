@@ -65,7 +65,7 @@ class Pivots:
         count, unknown = len(pool.included), np.broadcast_to(np.iinfo(np.int64).max, pool.log_weights.shape)
         budget.spend(f"Including {count:,} items", projection_seconds(count, count, pool.dimension), 16.0 * count**2)
         lower = pool.similarity.correlations(pool.included, pool.included)
-        if count and not (factorise(lower) and lower.diagonal().min() ** 2 > rounding(0.0)):
+        if not (factorise(lower) and lower.diagonal().min(initial=1.0) ** 2 > rounding(0.0)):
             raise ImpossibleConditionError(
                 "The included items are never sampled together: one repeats, or is a combination of, others."
             )

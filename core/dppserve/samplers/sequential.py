@@ -25,7 +25,7 @@ from dppserve.kernels.stepwise import append_row
 from dppserve.linalg.cholesky import factorise, pivoted_triangle
 from dppserve.runtime.arrays import Floats, Indices, frozen
 from dppserve.runtime.blocks import report
-from dppserve.runtime.compiling import compiled, lean_vectorised, vectorised
+from dppserve.runtime.compiling import compiled, lean_vectorised
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.streams import Stream, new_stream, uniform
 from dppserve.runtime.threads import one_blas_thread
@@ -289,7 +289,7 @@ def _clocks(factor: Floats, diagonal: Floats, log_weights: Floats, log_scale: fl
     return clocks if among_included * cancelled < _MOST_CANCELLED else clocks[:0]
 
 
-@vectorised
+@compiled
 def _draw(
     form: Form, triangle: Floats, clocks: Floats, items: Indices, size: int, room: int, key: int, start: int, stop: int
 ) -> tuple[Indices, Indices]:
