@@ -144,7 +144,10 @@ def test_a_draining_server_is_unready_but_serves_and_then_closes_its_port(start_
             os.kill(server.process.pid, signal.SIGTERM)
             wait_until(lambda: "shutting down" in fresh(server, "GET", "/readyz").json().get("detail", ""))
             assert fresh(server, "GET", "/healthz").status_code == 200
-            assert fresh(server, "POST", "/v1/work").headers["connection"] == "close"
+            # Each worker hears the signal in its own time.
+            wait_until(
+                lambda: fresh(server, "POST", "/v1/work").raise_for_status().headers.get("connection") == "close"
+            )
             wait_until(refuses)
         finally:
             gate.touch()
