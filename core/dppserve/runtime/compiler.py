@@ -9,6 +9,7 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
 from dppserve.runtime.machine_code import Files, MachineCode, cache_folders
@@ -20,7 +21,7 @@ class Dispatcher(CPUDispatcher):
     """A loop as Python calls it."""
 
     def __init__(self, function: Any, options: dict[str, Any], files: Files, listeners: _Listeners) -> None:
-        super().__init__(function, targetoptions=dict(options))
+        super().__init__(function, targetoptions=dict(options), pipeline_class=_CallerCompiler)
         self._cache = _Cache(function, files, listeners)
 
     def _compilation_chain_init_hook(self) -> None:
@@ -43,6 +44,12 @@ class Callee(CPUDispatcher):
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
         super().__init__(function, targetoptions=options | {"no_cpython_wrapper": True}, pipeline_class=_CalleeCompiler)
 
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Numba would compile the function once more for each constant that it is given, such as 0."""
+        return super().get_call_template(
+            tuple(map(unliteral, args)), {name: unliteral(own) for name, own in kws.items()}
+        )
+
     def add_overload(self, result: Any) -> None:
         """With no machine code to point at, the function's description serves as its key."""
         self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
@@ -54,6 +61,23 @@ def intrinsic_type(definition: Callable[..., Any]) -> Any:
     registered = intrinsic(definition)
     cpu_target.typing_context.refresh()
     return cpu_target.typing_context.resolve_value_type(registered)
+
+
+class _CallerCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        state = self.state
+        state.library = _CallerLibrary(state.targetctx.codegen(), function.__qualname__)
+        state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _CallerLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Callees become private, so that LLVM may drop the parts of their arguments that they never read."""
+        for function in self._final_module.functions:
+            if function.linkage == ll.Linkage.linkonce_odr and function.name.startswith("_ZN"):
+                function.linkage = "internal"
+        super()._optimize_final_module()
 
 
 class _CalleeCompiler(Compiler):
