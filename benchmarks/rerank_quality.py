@@ -30,6 +30,8 @@ def run(data: Path) -> Iterator[Table]:
         ("CLINC150, several intents", intents(clinc, "multi_queries"), True),
         ("Banking77, one intent", intents(bank, "queries"), True),
         ("CLINC150, one intent", intents(clinc, "queries"), True),
+        ("Banking77, several intents, BM25", intents(bank, "multi_queries", bm25=True), False),
+        ("Banking77, one intent, BM25", intents(bank, "queries", bm25=True), False),
         ("CLINC150, several intents, BM25", intents(clinc, "multi_queries", bm25=True), False),
         ("CLINC150, one intent, BM25", intents(clinc, "queries", bm25=True), False),
     ]
@@ -39,8 +41,9 @@ def run(data: Path) -> Iterator[Table]:
         "default diversity. The best peer is picked for each row from pyversity 0.2.0's five strategies at diversities "
         "0.1, 0.3, ... 0.9 and Dartboard at six widths; scores that are not cosines are mapped to 0 to 1 for the first "
         "and 0.3 to 0.7 for the second. The lead has the standard error of the paired differences. `coverage` was "
-        "tuned on Banking77 (whole, thinned and with noise), made-up clusters and AMBIENT's even-numbered queries. No "
-        "weight was fitted to CLINC150, but its results prompted two revisions of the method.",
+        "tuned on Banking77 (whole and thinned; by cosine, rank, BM25 and a cross-encoder), Debian's package "
+        "descriptions and AMBIENT's even-numbered queries. Nothing was fitted to CLINC150, but it is no clean "
+        "hold-out: the method was redesigned after earlier ones fell short on it.",
         [
             "Queries",
             "Score order",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
+from scipy.linalg import norm, orth
 
 
 def z_scores(scores):
@@ -55,46 +56,37 @@ def blended(S, blend, missing=()):
     return C * np.sqrt(np.outer(S.diagonal(), S.diagonal()))
 
 
-def correlation(a, b):
-    return np.corrcoef(a, b)[0, 1] if a.std() > 1e-12 and b.std() > 1e-6 else 0
+def standardised(values, among):
+    spread = among.std() if len(among) and among.std() > 1e-6 else 1
+    return (values - (among.mean() if len(among) else 0)) / spread
 
 
-def coverage_terms(C, relevance, hits):
-    """(the scale of distances, the stretched relevance, merits, the weights of mean, norm and strangeness)."""
-    n, z = len(hits), relevance[hits]
-    curve = -np.log(np.arange(200) + 5)
-    curve = (curve - curve.mean()) / curve.std()
-    stretch = curve[:n].std() / z.std() if n and z.std() > 1e-12 else 1
-    own = (relevance - (z.mean() if n else 0)) * stretch + curve[: max(n, 1)].mean()
-    if n < 2:
-        return 0.5, own, np.zeros(n), (0, 13, 0)
-    among = C[np.ix_(hits, hits)] - np.eye(n)
+def coverage_terms(S, relevance):
+    """For hits with similarities S: (their mean distance, the merits of the first ones, the weight of mean overlap)."""
+    n, z = len(S), standardised(relevance, relevance)
+    if not n:
+        return 1, np.zeros(0), 0
+    unit = max(1 - S.mean(), 1e-4)
+    distances, skew, depth, hubness = (1 - S) / unit, (z**3).mean(), n / 200, S.mean(axis=1)
+    A = (np.eye(n) - 1 / n) @ -distances + 0.05 * np.eye(n)
+    alignment = z @ A @ z / n
+    is_typicality = skew < 0.1 and z @ standardised(hubness, hubness) > 0.5 * n
+    if n < 6 or is_typicality or not (alignment > 1.7 or skew > 1.2):
+        company = np.where(distances < 0.1, 0, (1 - distances / 2).clip(0))[:100, :40]
+        return unit, 12.3 * np.sort(company, axis=1)[:, -2:].sum(axis=1), 0
 
-    def mean_similarity(count):
-        return among[:, :count].sum(axis=1) / np.maximum(count - (np.arange(n) < count), 1)
-
-    def standardised(values):
-        return (values - values.mean()) / values.std() if values.std() > 1e-6 else 0 * values
-
-    def regressed(values):
-        return standardised(values) - correlation(values, among[1:, 0]) * standardised(among[1:, 0])
-
-    scale, depth = 0.5 / max(1 - mean_similarity(n).mean(), 1e-4), n / 200
-    agreement = correlation(z, mean_similarity(max(4, n // 6))) if n > 5 and (standardised(z) ** 3).mean() > 1e-6 else 0
-    if agreement > 0.3:
-        surprises = regressed(z[1:])
-        is_top = np.isin(np.arange(n - 1), np.argsort(-surprises, kind="stable")[: max(2, n // 20)])
-        coherence = (
-            correlation(surprises, regressed(among[1:, 1:] @ is_top / (is_top.sum() - is_top))) * surprises.std()
-        )
-        strength = surprises[is_top].mean().clip(0.15, 1.8) * np.clip(
-            4 * (coherence + agreement + 0.25 - 0.7 * depth), 0.1, 1
-        )
-        merits = -3.6 * strength * depth * scale * mean_similarity(n)
-        return scale, own, merits, (14 * strength * depth**0.5, 0, 0.4 * depth)
-    distances = (1 - C[np.ix_(hits[:100], hits[:40])]) * scale
-    company = np.sort(np.where(distances < 0.05, 0, (1 - distances).clip(0)), axis=1)[:, -2:].mean(axis=1)
-    return scale, own, 22 * company, (0, 13, 0)
+    krylov = orth(np.column_stack([z, A @ z, A @ A @ z]))  # Conjugate gradients solve the system within this space.
+    weights = krylov @ np.linalg.solve(krylov.T @ A @ krylov, krylov.T @ z)
+    misfit = np.mean((z - A @ weights) ** 2)
+    are_cosines = math.log(misfit + 1e-9) + 0.7 * (min(skew, 3) - 1.4) < 0.25 + 0.7 * math.log(depth)
+    spread = np.clip(0.097 * (z @ weights * unit / 60 / depth**0.5) ** (-2 / 3), 0.04, 0.4) if are_cosines else 0.1
+    witnesses = []
+    for count in range(1, 11):
+        witnesses.append((spread * z + distances[witnesses].sum(axis=0) / count).argmax())
+    likeness = (1 - 0.28 * distances[witnesses].clip(0.4)).clip(0) ** 16
+    likeness[range(10), witnesses] *= are_cosines
+    merits = np.log(np.arange(1, 11) ** -0.4 @ likeness + 0.003) - are_cosines * 3.7 * depth**2 * hubness / unit
+    return unit, merits / (4.8 * spread), (18.6 if are_cosines else 9.4) / (4.8 * spread)
 
 
 @dataclass
@@ -137,9 +129,10 @@ class Oracle:
     def weigh_coverage(self, relevance):
         hits = [i for i in np.argsort(-relevance, kind="stable") if i not in (*self.exclude, *self.missing)]
         hits = [i for i in hits if self.bands[i] == 0 and self.S[i, i] > 0 and relevance[i] > -1e3][:200]
-        self.scale, own, merits, self.weights = coverage_terms(self.C, relevance, hits)
+        self.unit, merits, self.mean_weight = coverage_terms(self.C[np.ix_(hits, hits)], relevance[hits])
+        own = standardised(relevance, relevance[hits[: len(merits)]])
         is_main, lowest = self.bands == 0, relevance[hits[len(merits) - 1]] if hits else -np.inf
-        terms = -60.0 * (is_main & (relevance < lowest) & (self.boosts <= 0))
+        terms = -200.0 * (is_main & (relevance < lowest) & (self.boosts <= 0))
         terms[hits[: len(merits)]] += merits - (merits.mean() if hits else 0)
         self.bases = (1 - self.diversity) * (np.where(is_main, own, relevance) + self.boosts) + self.diversity * terms
 
@@ -168,10 +161,9 @@ class Oracle:
             return self.bases[item] + δ * math.log(self.novelty(item, members))
         if self.strategy == "mmr":
             return self.bases[item] - δ * max(similarities, default=0)
-        distances = (1 - similarities) * self.scale
-        shares, nearness = (1 - distances).clip(0), np.clip(min(distances, default=1), 1e-6, 0.1) / 0.1
-        strangeness = min(len(shares), 10) * max(0.85 - max(shares, default=0), 0)
-        overlap = np.dot(self.weights, [shares.sum() / (len(shares) + 4), (shares**4).sum() ** 0.25, strangeness])
+        distances = (1 - similarities) / self.unit
+        shares, nearness = (1 - distances / 2).clip(0), np.clip(min(distances, default=1), 1e-3, 0.2) / 0.2
+        overlap = self.mean_weight * shares.sum() / (len(shares) + 4) if self.mean_weight else 14.5 * norm(shares, 4)
         return self.bases[item] - δ * (overlap - math.log(nearness))
 
     def is_copy(self, item):

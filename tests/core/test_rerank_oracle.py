@@ -122,17 +122,24 @@ def test_pages_continue_the_very_same_list(strategy):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n", [20, 260])
-def test_coverage_matches_the_oracle_on_both_kinds_of_hits(n, dtype):
-    rng, weights = np.random.default_rng(n), set()
-    for seed in range(6):
+def test_coverage_matches_the_oracle_on_every_kind_of_score(n, dtype):
+    rng, kinds = np.random.default_rng(n), set()
+    for seed in range(8):
         centres = rng.standard_normal((8, 48))
         x = (centres[rng.integers(0, 8, n)] + 0.6 * rng.standard_normal((n, 48))).astype(dtype)
         scores = x @ centres[: 1 + seed % 3].sum(axis=0) if seed < 4 else rng.random(n)
+        scores = scores if seed < 6 else rng.exponential(size=n) ** 1.5  # Far from the vectors, like BM25.
         blend = [Blend([{row % 3, 3 + row % 2} for row in range(n)], 0.1)] * (seed % 2)
         oracle = Oracle(blended(similarity_matrix(x, "cosine"), blend), scores, 12, 0.5, strategy="coverage")
         assert rerank(x, scores, 12, strategy="coverage", blend=blend).indices.tolist() == oracle.fill()[0]
-        weights.add(oracle.weights[1])
-    assert weights == {0, 13}
+        kinds.add(
+            "company"
+            if not oracle.mean_weight
+            else "other"
+            if np.isclose(oracle.mean_weight, 9.4 / 0.48)
+            else "cosines"
+        )
+    assert kinds == {"company", "other", "cosines"}
 
 
 @pytest.mark.parametrize("window", [None, 5])

@@ -8,6 +8,8 @@ from langchain_core.vectorstores.utils import maximal_marginal_relevance
 from scipy.stats import chisquare
 
 from dppserve import Blend, Cap, InvalidInputError, Kernel, Quota, Slot, rerank
+from dppserve.errors import BeyondLimitsError
+from dppserve.runtime import Workspace
 from tests.core.test_rerank import hits, order
 from tests.rerank_oracle import similarity_matrix
 
@@ -138,3 +140,14 @@ def test_a_rule_that_gives_way_is_named(controls, expected, words):
 def test_bad_rules_are_refused_by_name(controls, words):
     with pytest.raises(InvalidInputError, match=words):
         rerank(*hits(), **controls)
+
+
+def test_a_long_search_for_the_quotas_is_announced_and_a_short_one_is_not():
+    rng = np.random.default_rng(0)
+    features, scores, brands = rng.standard_normal((300, 40)), rng.random(300), rng.integers(0, 5, 300).tolist()
+    rules = {"caps": [Cap(brands, 1)], "quotas": [Quota(rng.integers(0, 2, 300).tolist(), 1, 6)]}
+    with Workspace(seconds=1e-4).active():
+        assert len(rerank(features, scores, quotas=rules["quotas"]).indices) == 10
+        with pytest.raises(BeyondLimitsError, match="Meeting the quotas"):
+            rerank(features, scores, **rules)
+    assert "quotas[0] gave way: the list is 1 short" in " ".join(rerank(features, scores, **rules).notes)

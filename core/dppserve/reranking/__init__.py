@@ -1,7 +1,7 @@
 """Re-ranking: a list that is relevant and varied, by one of three strategies, under the caller's rules."""
 
 from dppserve.kernels import Labels
-from dppserve.reranking.cost import rerank_cost
+from dppserve.reranking.cost import RuleLoad, rerank_cost
 from dppserve.reranking.evaluation import (
     DIVERSITIES,
     STRATEGIES,
@@ -25,6 +25,7 @@ __all__ = [
     "Labels",
     "Quota",
     "Reranking",
+    "RuleLoad",
     "Slot",
     "evaluate",
     "evaluation_cost",

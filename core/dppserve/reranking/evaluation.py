@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel, Similarity
 from dppserve.reranking.cost import rerank_cost
 from dppserve.reranking.metrics import pair_distances
 from dppserve.reranking.ranking import Strategy, rerank
-from dppserve.runtime.arrays import Floats, Indices, as_indices, as_vector
+from dppserve.runtime.arrays import Floats, as_indices, as_vector
 from dppserve.runtime.blocks import report
 from dppserve.runtime.cost import Cost, announce
 
@@ -129,7 +129,7 @@ def evaluate(
     if not has_intents.any():
         notes.append("No judgment has intents, so nDCG decides. It gives no credit for variety: see mean_distance too.")
     best = int(values.mean(axis=0).round(12).argmax())
-    conclusive = best > 0 and _beats_chance(values - values[:, :1], best)
+    conclusive = best > 0 and bool(_beat_chance(values - values[:, :1], allowing_for_all=True)[best])
     notes += _verdict(values, tried, best, conclusive)
     return Evaluation(settings[0], settings[1:], settings[best], metric, conclusive, len(figures), notes)
 
@@ -144,15 +144,15 @@ def evaluation_cost(
 ) -> Cost:
     """What `evaluate` costs for one query."""
     size = min(size, n_candidates)
-    costs = [rerank_cost(kernel, dimension, n_candidates, size, diversity=1.0, strategy=name) for name in strategies]
-    measuring = 1e-4 + size**2 * (2e-8 + 2e-10 * dimension)
+    costs = [rerank_cost(kernel, dimension, n_candidates, size, name, 1.0) for name in strategies]
+    measuring = 3e-5 + size**2 * (2e-8 + 2e-10 * dimension)
     seconds = len(diversities) * sum(cost.seconds + measuring for cost in costs)
     return Cost(3e-4 + seconds, max(cost.bytes for cost in costs))
 
 
 def _measure(
     query: JudgedQuery, size: int, tried: list[tuple[Strategy, float]], kernel: Kernel | None
-) -> list[tuple[float, ...]] | None:
+) -> Floats | None:
     """The four figures of each setting, NaN where they do not apply. None for a query with no relevant item."""
     features = query.features
     similarity = features if isinstance(features, Similarity) else Similarity.of_features(features, kernel)
@@ -160,7 +160,10 @@ def _measure(
     if not gains.any():
         return None
     # One row for each judgment, and a last one for every item that has none.
-    gains, serves = np.append(gains / gains.max(), 0.0), _intents_served(query.judgments)
+    gains, serves = (
+        np.append(gains / gains.max(), 0.0),
+        _intents_served(query.judgments, len(tried) * min(size, similarity.n_items)),
+    )
     row_of = np.full(similarity.n_items, len(gains) - 1)
     item_at = {row: judgment.item for row, judgment in enumerate(query.judgments) if judgment.item is not None}
     rows, items = list(item_at), as_indices(list(item_at.values()), "judgments", similarity.n_items)
@@ -169,17 +172,19 @@ def _measure(
     row_of[items] = rows
     ideal, alpha_ideal = _discounted(np.sort(gains)[::-1][:size]), _alpha_dcg(serves[_greedy_order(serves, size)])
 
-    def figures(chosen: Indices) -> tuple[float, ...]:
-        served = serves[row_of[chosen]]
-        by_intents = (_alpha_dcg(served) / alpha_ideal, served.any(axis=0).mean()) if alpha_ideal else (math.nan,) * 2
-        distance = pair_distances(similarity, chosen)[0]
-        return _discounted(gains[row_of[chosen]]) / ideal, *by_intents, math.nan if distance is None else distance
+    judged, figures = np.full((len(tried), min(size, similarity.n_items)), -1), np.full((len(tried), 4), math.nan)
+    for number, (name, level) in enumerate(tried):
+        chosen = rerank(similarity, query.scores, size, level, strategy=name, **query.controls).indices
+        judged[number, : len(chosen)] = row_of[chosen]
+        figures[number, 3] = pair_distances(similarity, chosen)[0] if len(chosen) > 1 else math.nan
+    figures[:, 0] = _discounted(gains[judged]) / ideal
+    if alpha_ideal:
+        served = serves[judged]
+        figures[:, 1], figures[:, 2] = _alpha_dcg(served) / alpha_ideal, served.any(axis=1).mean(axis=1)
+    return figures
 
-    lists = (rerank(similarity, query.scores, size, level, strategy=name, **query.controls) for name, level in tried)
-    return [figures(ranking.indices) for ranking in lists]
 
-
-def _intents_served(judgments: Sequence[Judgment]) -> np.ndarray:
+def _intents_served(judgments: Sequence[Judgment], n_places: int) -> np.ndarray:
     """Whether each judgment's item serves each intent, with a last row that serves none."""
     columns: dict[Hashable, int] = {}
     entries = [
@@ -188,18 +193,21 @@ def _intents_served(judgments: Sequence[Judgment]) -> np.ndarray:
         for intent in ([intents] if isinstance(intents, str) else intents)
         if gain > 0
     ]
-    announce("Tabling the intents", Cost(2e-9 * len(judgments) * len(columns), 9 * len(judgments) * len(columns)))
+    n_cells = (len(judgments) + 3 * n_places) * len(columns)
+    announce("Tabling the intents", Cost(4e-9 * n_cells, 9 * n_cells))
     serves = np.zeros((len(judgments) + 1, len(columns)), bool)
     serves[tuple(np.array(entries, np.int64).reshape(-1, 2).T)] = True
     return serves
 
 
-def _discounted(gains: Floats) -> float:
-    return float(gains @ (1 / np.log2(np.arange(2, len(gains) + 2))))
+def _discounted(gains: Floats) -> Floats:
+    """The DCG of each list, whose gains lie along the last axis."""
+    return np.asarray(gains @ (1 / np.log2(np.arange(2, gains.shape[-1] + 2))))
 
 
-def _alpha_dcg(served: np.ndarray) -> float:
-    return _discounted((served * _WORTH_LEFT ** (served.cumsum(axis=0) - served)).sum(axis=1))
+def _alpha_dcg(served: np.ndarray) -> Floats:
+    """Of each list, from whether each of its places serves each intent."""
+    return _discounted((served * _WORTH_LEFT ** (served.cumsum(axis=-2) - served)).sum(axis=-1))
 
 
 def _greedy_order(serves: np.ndarray, size: int) -> list[int]:
@@ -224,17 +232,19 @@ def _figure(values: Floats, baseline: Floats) -> Figure | None:
     return Figure(float(values[known].mean()), float(differences.mean()), error)
 
 
-def _beats_chance(differences: Floats, column: int) -> bool:
-    """Whether this column of `differences` (queries, settings) is above 0, allowing for all the columns.
+def _beat_chance(differences: Floats, *, allowing_for_all: bool) -> NDArray[np.bool_]:
+    """Whether each column of `differences` (queries, settings) is above 0.
 
-    If no setting differed from its baseline, each query's differences could as well have the opposite sign. So the
-    column's standardised sum is compared with the largest over all columns under random signs (Westfall and Young).
+    If a setting did not differ from its baseline, each query's difference could as well have the opposite sign. So the
+    column's standardised sum is compared with what random signs give it, or the largest column (Westfall and Young).
     """
     lengths = np.linalg.norm(differences, axis=0)
-    scaled = differences / np.where(lengths > 1e-9, lengths, np.inf)
-    rng, observed = np.random.default_rng(0), scaled[:, column].sum()
-    largest = [(rng.choice([-1.0, 1.0], (100, len(scaled))) @ scaled).max(axis=1) for _ in range(_SIGN_FLIPS // 100)]
-    return bool(np.mean(np.concatenate(largest) >= observed - 1e-9) < _LEVEL)
+    scaled, rng = differences / np.where(lengths > 1e-9, lengths, np.inf), np.random.default_rng(0)
+    sums = np.concatenate(
+        [np.sign(rng.random((_SIGN_FLIPS // 4, len(scaled)), np.float32) - 0.5) @ scaled for _ in range(4)]
+    )
+    by_chance = sums.max(axis=1, keepdims=True) if allowing_for_all else sums
+    return np.asarray((by_chance >= scaled.sum(axis=0) - 1e-9).mean(axis=0) < _LEVEL)
 
 
 def _verdict(values: Floats, tried: list[tuple[Strategy, float]], best: int, conclusive: bool) -> list[str]:
@@ -246,10 +256,6 @@ def _verdict(values: Floats, tried: list[tuple[Strategy, float]], best: int, con
             f"These {len(values)} queries cannot tell the recommended setting from score order: with {len(tried) - 1} "
             "settings tried, chance explains its lead. Judge more queries, or try fewer settings."
         ]
-    leads = values[:, best : best + 1] - values
-    close = [
-        f"{name} at {level:g}"
-        for number, (name, level) in enumerate(tried)
-        if number not in (0, best) and not _beats_chance(leads[:, number : number + 1], 0)
-    ]
+    beaten = _beat_chance(values[:, best : best + 1] - values, allowing_for_all=False)
+    close = [f"{name} at {level:g}" for k, (name, level) in enumerate(tried) if k not in (0, best) and not beaten[k]]
     return [f"These queries cannot tell the recommended setting from {', '.join(close)}."] if close else []

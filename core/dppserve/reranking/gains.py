@@ -10,6 +10,7 @@ import numpy as np
 from dppserve.kernels.entries import COSINE, LARGEST, Form, log_diagonal
 from dppserve.kernels.scores import BAND_STEP
 from dppserve.reranking import coverage
+from dppserve.reranking.hits import Hits
 from dppserve.reranking.ledger import allows
 from dppserve.reranking.novelty import THRESHOLD, residual
 from dppserve.reranking.pairs import card_of, start_tally, tally
@@ -29,12 +30,12 @@ _REACH = 0.2 * BAND_STEP
 
 
 @compiled
-def new_gains(pairs: Pairs, ledger: Ledger, scores: Floats, relevance: Floats, boosts: Floats) -> Gains:
+def new_gains(pairs: Pairs, ledger: Ledger, hits: Hits, scores: Floats, relevance: Floats, boosts: Floats) -> Gains:
     """The gains before any place is filled."""
     run, n = pairs.run, len(scores)
     bases, bounds, diversity = np.empty(n), np.empty(n), run.diversity
     if run.strategy == COVERAGE and diversity > 0:
-        coverage.weigh(pairs, ledger, relevance, boosts, bases)
+        coverage.weigh(pairs, ledger, hits, relevance, boosts, bases)
     else:
         for item in range(n):
             bases[item] = (1 - diversity) * relevance[item]
@@ -53,8 +54,7 @@ def new_gains(pairs: Pairs, ledger: Ledger, scores: Floats, relevance: Floats, b
         can_be_chosen = (ledger.states[item] == OPEN) & (pairs.rows[item] >= 0)
         bounds[item] = bases[item] + most_gained if can_be_chosen else -np.inf
     ceilings = np.empty((n + _BLOCK - 1) // _BLOCK)
-    for block in range(len(ceilings)):
-        ceilings[block] = _highest(bounds[block * _BLOCK : (block + 1) * _BLOCK])
+    _set_ceilings(ceilings, bounds)
     return Gains(scores, bases, bounds, ceilings, np.empty(n if run.temperature else 0))
 
 
@@ -116,8 +116,6 @@ def _measure(pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains, item: int
     if needs_tally:
         tally(pairs, card, spare if run.strategy == MMR else np.inf)
     gain = _gain_so_far(run, base, card, left)
-    if run.stranger_weight:
-        gain -= run.diversity * coverage.strangeness(run, card)
     if needs_tally and run.strategy != MMR and card.nearest > COPY_SIMILARITY:
         gain -= BAND_STEP * (1 + max(ledger.bands[item], 0))  # Below the main band, or below its own if that is lower.
     gains.bounds[item] = gain
@@ -184,6 +182,23 @@ def draw(run: Record, gains: Gains, best: int, uniform: float) -> tuple[int, flo
         if left < 0:
             return item, weights[item] / total
     return best, 1 / total
+
+
+@lean
+def meet_first_place(pairs: Pairs, ledger: Ledger, gains: Gains) -> None:
+    """Under `mmr`, make at once the cards that the second place would make one by one, which is slower."""
+    least = _highest(gains.ceilings) - 2 * pairs.run.diversity
+    for item in range(len(gains.bounds)):
+        if gains.bounds[item] >= least and gains.bounds[item] > -np.inf:
+            card_of(pairs, item)
+    raise_bounds(pairs, ledger, gains)
+    _set_ceilings(gains.ceilings, gains.bounds)
+
+
+@lean
+def _set_ceilings(ceilings: Floats, bounds: Floats) -> None:
+    for block in range(len(ceilings)):
+        ceilings[block] = _highest(bounds[block * _BLOCK : (block + 1) * _BLOCK])
 
 
 @lean

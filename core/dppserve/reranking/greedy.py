@@ -9,7 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dppserve.kernels.entries import LARGEST, LINEAR
-from dppserve.reranking.gains import COPY_SIMILARITY, best_item, draw, log_scale, new_gains, raise_bounds, wins_tie
+from dppserve.reranking.coverage import N_READ
+from dppserve.reranking.gains import (
+    COPY_SIMILARITY,
+    best_item,
+    draw,
+    log_scale,
+    meet_first_place,
+    new_gains,
+    raise_bounds,
+    wins_tie,
+)
+from dppserve.reranking.hits import Hits, best_hits, tally_hits
 from dppserve.reranking.ledger import NO_QUOTAS, allows, enter, erase, erase_plan, excess, lack, over_cap, prepare
 from dppserve.reranking.novelty import THRESHOLD, admit, forget, forget_all, new_basis, residual_of
 from dppserve.reranking.pairs import card_of, tally
@@ -26,7 +37,6 @@ from dppserve.reranking.state import (
     RUN,
     STEP,
     TAKEN,
-    ZERO,
     Basis,
     Gains,
     Ledger,
@@ -35,8 +45,9 @@ from dppserve.reranking.state import (
 )
 from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.compiling import compiled, inlined_strictly, lean
+from dppserve.runtime.streams import new_stream, uniform
 
-_NO_ROW, _ANY_ROW = ZERO - 1, ZERO + 2**62
+_NO_ROW, _ANY_ROW = -1, 2**62
 
 
 @compiled
@@ -44,6 +55,8 @@ def fill_places(
     diversity: float,
     window: int,
     temperature: float,
+    most_tries: int,
+    key: int,
     strategy: int,
     max_similarity: float,
     kind: int,
@@ -72,16 +85,16 @@ def fill_places(
 ) -> tuple[int, int, int, int]:
     """Fill `chosen`, and the two rows of `figures` with each result's novelty and probability.
 
-    `given` has the items of the first places, shown ones first, and `FREE` where there is a choice. At a temperature,
-    the second row of `figures` comes with a uniform random number for each place. Arguments come one by one, since
-    Numba takes microseconds to read a tuple.
+    `given` has the items of the first places, shown ones first, and `FREE` where there is a choice. Draws come from the
+    stream of `key`. Arguments come one by one, since Numba takes microseconds to read a tuple.
 
-    Returns the places filled, the new rounds before and within the answer, and the pins that broke a rule.
+    Returns the places filled, or -1 if the quotas took more than `most_tries`; then the new rounds before and within
+    the answer, and the pins that broke a rule.
     """
     runs = np.zeros(1, RUN)
     run, n_items, n_places = runs[0], len(rows), n_shown + len(chosen)
     run.strategy, run.diversity, run.temperature = strategy, diversity, temperature
-    run.max_similarity, run.n_shown, run.n_planned = max_similarity, n_shown, NO_QUOTAS
+    run.max_similarity, run.n_shown, run.n_planned, run.tries_left = max_similarity, n_shown, NO_QUOTAS, most_tries
 
     unset = np.empty(2 * n_codes + n_places + n_items, np.int64)
     for k in range(len(unset)):
@@ -109,14 +122,20 @@ def fill_places(
         sequence, states, bands, rules[n_blends:], n_caps, offsets[n_blends:], codes, latest, entries, steps
     )
 
-    has_directions = kind <= LINEAR and not n_blends and window >= n_places
-    dimension = single.shape[1] + double.shape[1] if has_directions else 0
-    basis = new_basis(n_items, rank, min(rank, window, n_places, n_items), dimension)
-    gains = new_gains(pairs, ledger, scores, relevance, boosts)
-    counts = _fill(pairs, basis, ledger, gains, wanted, window, np.zeros(n_places, np.bool_), figures)
+    dimension = single.shape[1] + double.shape[1] if kind <= LINEAR else 0
+    basis = new_basis(
+        n_items, rank, min(rank, window, n_places, n_items), dimension, window >= n_places and not n_blends
+    )
+    hits = best_hits(pairs, ledger, relevance, N_READ if strategy == COVERAGE and diversity > 0 else 0)
+    gains = new_gains(pairs, ledger, hits, scores, relevance, boosts)
+    stream = new_stream(key, 0)
+    for place in range(len(chosen) if temperature else 0):
+        figures[1, place] = uniform(stream)
+    counts = _fill(pairs, basis, ledger, gains, hits, wanted, window, np.zeros(n_places, np.bool_), figures)
     for place in range(n_shown, run.place):
         chosen[place - n_shown] = sequence[place]
-    return runs[0].place - n_shown, counts[0], counts[1], counts[2]  # `runs` must live as long as `run` is in use.
+    n_filled = run.place - n_shown if runs[0].tries_left >= 0 else -1  # `runs` must live as long as `run` is in use.
+    return n_filled, counts[0], counts[1], counts[2]
 
 
 @inlined_strictly
@@ -125,6 +144,7 @@ def _fill(
     basis: Basis,
     ledger: Ledger,
     gains: Gains,
+    hits: Hits,
     wanted: Indices,
     window: int,
     is_member: NDArray[np.bool_],
@@ -132,7 +152,7 @@ def _fill(
 ) -> tuple[int, int, int]:
     """`is_member` says for each place whether its item joined the basis."""
     run, early_rounds, rounds, n_broken = pairs.run, 0, 0, 0
-    has_missing, last_wanted = ZERO > 0, -1
+    has_missing, has_met, last_wanted = False, False, -1
     for item in range(len(ledger.states)):
         has_missing |= pairs.rows[item] < 0
     for place in range(len(wanted)):
@@ -143,9 +163,15 @@ def _fill(
     while run.place < len(wanted):
         place, item, chance, round_before = run.place, wanted[run.place], 1.0, run.round_start
         in_answer, is_free = place >= run.n_shown, item == FREE
+        if is_free and len(hits.items):  # A gain under `coverage` can rise as the list grows.
+            tally_hits(pairs, hits)
+            raise_bounds(pairs, ledger, gains)
+        if is_free and run.strategy == MMR and run.n_recent and run.diversity > 0 and not has_met:
+            meet_first_place(pairs, ledger, gains)
+            has_met = True
         if is_free:
-            uniform = figures[1, place - run.n_shown]
-            item, chance = _choose(pairs, basis, ledger, gains, wanted[: last_wanted + 1], has_missing, uniform)
+            mark = figures[1, place - run.n_shown]
+            item, chance = _choose(pairs, basis, ledger, gains, wanted[: last_wanted + 1], has_missing, mark)
         if item < 0 and is_free:
             item, is_free = _take_next_slot(wanted, place), False
             if item < 0:
@@ -170,7 +196,7 @@ def _fill(
 
 @inlined_strictly
 def _choose(
-    pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains, wanted: Indices, has_missing: bool, uniform: float
+    pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains, wanted: Indices, has_missing: bool, mark: float
 ) -> tuple[int, float]:
     """The item for a free place and the chance that it had, or -1 if the rules allow none."""
     run, chance = pairs.run, 1.0
@@ -186,7 +212,7 @@ def _choose(
     while item < 0:
         item = _best_of_round(pairs, basis, ledger, gains)
         if item >= 0:
-            item, chance = draw(run, gains, item, uniform) if run.temperature else (item, 1.0)
+            item, chance = draw(run, gains, item, mark) if run.temperature else (item, 1.0)
             break
         last_resort = _best_by_score(pairs, ledger, gains, _ANY_ROW)
         if last_resort < 0 or run.strategy != DPP or not run.n_members:
@@ -243,7 +269,7 @@ def _remember(
         first = oldest + 1  # An item that added nothing beside the oldest may do so now.
     for place in range(first, run.place):
         is_member[place] = is_member[place] or admit(pairs, basis, sequence[place])
-    if oldest >= 0 or (run.strategy == COVERAGE and run.mean_weight):
+    if oldest >= 0:
         raise_bounds(pairs, ledger, gains)
 
 

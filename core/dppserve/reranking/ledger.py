@@ -6,8 +6,8 @@ those of slots, and a plan of items that would meet the quotas. Pencilled items 
 
 import numpy as np
 
-from dppserve.reranking.pairs import alike, card_of, roughly_alike
-from dppserve.reranking.state import EXCLUDED, FREE, OPEN, ZERO, Ledger, Pairs, Record
+from dppserve.reranking.pairs import alike, blended, card_of, roughly_alike
+from dppserve.reranking.state import EXCLUDED, FREE, OPEN, Ledger, Pairs, Record
 from dppserve.runtime.compiling import inlined_strictly, lean
 
 # The `excess` of an item that breaks a rule which does not give way.
@@ -136,6 +136,8 @@ def _are_too_alike(pairs: Pairs, card: Record, item: int) -> bool:
     if pairs.rows[item] < 0:
         return False
     other, limit = card_of(pairs, item), pairs.run.max_similarity
+    if len(pairs.blends) and blended(pairs, card, other, 1.0) <= limit:  # Their labels alone keep them apart.
+        return False
     rough = roughly_alike(pairs, card, other)
     return rough > limit if abs(rough - limit) > _ROUGH else alike(pairs, card, other) > limit
 
@@ -261,11 +263,11 @@ def _search(pairs: Pairs, ledger: Ledger, first_place: int) -> int:
 
     Returns how many it took, which are left in the first row of `steps`, or -1. The ledger ends as it began.
     """
-    steps, n_free = ledger.steps[0], 0
+    run, steps, n_free = pairs.run, ledger.steps[0], 0
     for item in ledger.sequence[first_place:]:
         n_free += item == FREE
-    depth, n_dead_ends, start, n_found = ZERO, 0, ZERO - 1, -1
-    while n_dead_ends == 0 or (n_dead_ends < _MOST_DEAD_ENDS and pairs.run.n_tries < MOST_TRIES):
+    depth, n_dead_ends, start, n_found = 0, 0, -1, -1
+    while run.tries_left >= 0 and (not n_dead_ends or (n_dead_ends < _MOST_DEAD_ENDS and run.n_tries < MOST_TRIES)):
         quota, most_lacking = -1, 0
         for other in range(len(ledger.rules) - 1, ledger.n_caps - 1, -1):
             if lack(ledger, other):
@@ -280,7 +282,7 @@ def _search(pairs: Pairs, ledger: Ledger, first_place: int) -> int:
             if _pencil_next(pairs, ledger, steps[depth], start, first_place):
                 depth, start = depth + 1, -1
                 continue
-            n_dead_ends, pairs.run.n_tries = n_dead_ends + 1, pairs.run.n_tries if n_dead_ends else 0
+            n_dead_ends, run.n_tries = n_dead_ends + 1, run.n_tries if n_dead_ends else 0
         if depth == 0:
             break
         depth -= 1
@@ -303,7 +305,7 @@ def _pencil_next(pairs: Pairs, ledger: Ledger, step: Record, start: int, first_p
         for place in range(len(ledger.sequence) - 1, first_place - 1, -1):
             if ledger.sequence[place] != FREE:
                 continue
-            pairs.run.n_tries += 1
+            pairs.run.n_tries, pairs.run.tries_left = pairs.run.n_tries + 1, pairs.run.tries_left - 1
             if excess(pairs, ledger, item, place) <= pairs.run.slack:
                 step.item, step.place = item, place
                 enter(pairs, ledger, item, place)

@@ -63,9 +63,11 @@ def pair_distances(similarity: Similarity, chosen: Indices) -> tuple[float | Non
     if (k := len(chosen)) < 2:
         return None, None
     total, closest = 0.0, -1.0
-    for start in range(1, k, _ROWS_AT_ONCE):
-        rows = chosen[start : start + _ROWS_AT_ONCE]
-        block = similarity.correlations(rows, chosen[: start + len(rows)])
-        pairs = block[np.tri(len(rows), start + len(rows), start - 1, dtype=bool)].clip(-1, 1)
-        total, closest = total + float(pairs.sum()), max(closest, float(pairs.max()))
-    return 1 - total / math.comb(k, 2), 1 - closest
+    for start in range(0, k, _ROWS_AT_ONCE):
+        rows = chosen if k <= _ROWS_AT_ONCE else chosen[start : start + _ROWS_AT_ONCE]
+        block = similarity.correlations(rows, chosen)
+        own = block.reshape(-1)[start :: k + 1]  # Each item's entry with itself.
+        total += float(block.sum() - own.sum())
+        own[:] = -1
+        closest = max(closest, float(block.max()))
+    return max(1 - total / (k * (k - 1)), 0.0), max(1 - closest, 0.0)

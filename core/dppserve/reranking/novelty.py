@@ -9,10 +9,11 @@ import math
 import numpy as np
 
 from dppserve.kernels.entries import HUGE, TINY, dot
-from dppserve.reranking.pairs import alike, card_of, length_of
+from dppserve.reranking.dots import add_rows, four_dots, native_dot
+from dppserve.reranking.pairs import blended, by_kernel, card_of, length_of
 from dppserve.reranking.state import Basis, Pairs, Record
 from dppserve.runtime.arrays import Floats
-from dppserve.runtime.compiling import compiled, inlined, inlined_strictly, lean, lean_vectorised
+from dppserve.runtime.compiling import compiled, inlined_strictly, lean
 
 # An item whose residual is below this adds nothing to Y.
 THRESHOLD = 1e-5
@@ -20,14 +21,15 @@ ROW_BYTES = 256 << 20
 
 
 @compiled
-def new_basis(n_items: int, rank: int, most: int, dimension: int) -> Basis:
+def new_basis(n_items: int, rank: int, most: int, dimension: int, is_orthonormal: bool) -> Basis:
     """An empty Y with room for `most` members, and for their directions unless `dimension` is 0."""
     count, width = most if dimension else 0, (dimension + 7) & -8
     room = np.empty(count * width + 8)
     first = (-room.ctypes.data & 63) // 8  # Each direction starts a cache line.
     directions = room[first : first + count * width].reshape(count, width)
     rows = np.empty((min(n_items + 1, ROW_BYTES // (8 * max(most, 1)) + 2), most))
-    return Basis(rank, np.empty(most, np.int64), np.empty((most, most)), directions, np.empty((most, 2)), rows)
+    members, factor, turns = np.empty(most, np.int64), np.empty((most, most)), np.empty((most, 2))
+    return Basis(rank, members, factor, directions, is_orthonormal, turns, rows)
 
 
 @inlined_strictly
@@ -37,22 +39,24 @@ def residual(pairs: Pairs, basis: Basis, card: Record, floor: float) -> float:
     if size >= basis.rank:
         return 0.0
     depth, left, row = card.depth, card.residual, basis.rows[min(number, len(basis.rows) - 1)]
-    if len(basis.directions) and TINY < card.length < HUGE:
-        source, scale = card.row, 1 / card.length
-        while depth < size and left >= floor:
-            if len(pairs.single):
-                products = _four_dots(pairs.single[source], basis.directions, depth, size)
-            else:
-                products = _four_dots(pairs.double[source], basis.directions, depth, size)
-            for k in range(min(4, size - depth)):
-                row[depth] = products[k] * scale
-                left -= row[depth] * row[depth]
-                depth += 1
+    by_directions = len(basis.directions) > 0 and TINY < card.length < HUGE
     while depth < size and left >= floor:
-        entry = alike(pairs, card, pairs.cards[basis.members[depth]])
-        row[depth] = (entry - dot(row[:depth], basis.factor[depth])) * basis.factor[depth, depth]
-        left -= row[depth] * row[depth]
-        depth += 1
+        count, scale = min(4, size - depth) if by_directions else 1, 1 / card.length if by_directions else 1.0
+        if not by_directions:
+            products = by_kernel(pairs, card, pairs.cards[basis.members[depth]]), 0.0, 0.0, 0.0
+        elif len(pairs.double):
+            products = four_dots(pairs.double[card.row], basis.directions, depth, size)
+        elif count > 1:
+            products = four_dots(pairs.single[card.row], basis.directions, depth, size)
+        else:
+            products = native_dot(pairs.single[card.row], basis.directions[depth]), 0.0, 0.0, 0.0
+        for k in range(count):
+            entry = products[k] * scale
+            if len(pairs.blends):
+                entry = blended(pairs, card, pairs.cards[basis.members[depth]], entry)
+            if not (by_directions and basis.is_orthonormal):
+                entry = (entry - dot(row[:depth], basis.factor[depth])) * basis.factor[depth, depth]
+            row[depth], left, depth = entry, left - entry * entry, depth + 1
     if number < len(basis.rows) - 1:
         card.depth, card.residual = depth, left
     return left
@@ -89,49 +93,13 @@ def admit(pairs: Pairs, basis: Basis, item: int) -> bool:
             new[k] = pairs.double[source, k] * scale
         new = new[: pairs.single.shape[1] + pairs.double.shape[1]]
         length = length if scale == 1 else math.sqrt(dot(new, new))  # So far out, `length` had lost digits.
-        _subtract_projections(new, basis.directions, own[:size], length)
-        scale = own[size] / length
+        if basis.is_orthonormal:
+            add_rows(new, basis.directions, own[:size], -length)
+        scale = (own[size] if basis.is_orthonormal else 1.0) / length
         for k in range(len(new)):
             new[k] *= scale
     pairs.run.n_members += 1
     return True
-
-
-@inlined
-def _four_rows(directions: Floats, first: int, size: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """The last direction stands in for those past `size`. Unsigned indices need no test for being negative."""
-    second, third, fourth = min(first + 1, size - 1), min(first + 2, size - 1), min(first + 3, size - 1)
-    return (
-        directions[np.uint64(first)],
-        directions[np.uint64(second)],
-        directions[np.uint64(third)],
-        directions[np.uint64(fourth)],
-    )
-
-
-@inlined
-def _four_dots(x: Floats, directions: Floats, first: int, size: int) -> tuple[float, float, float, float]:
-    """x times four directions from `first` on, for one reading of x."""
-    a = b = c = d = 0.0
-    p, q, r, s = _four_rows(directions, first, size)
-    for k in range(len(x)):
-        a += x[k] * p[k]
-        b += x[k] * q[k]
-        c += x[k] * r[k]
-        d += x[k] * s[k]
-    return a, b, c, d
-
-
-@lean_vectorised
-def _subtract_projections(x: Floats, directions: Floats, row: Floats, length: float) -> None:
-    """x -= length · Σ row[j] directions[j], four directions at a time."""
-    size = len(row)
-    for j in range(0, size, 4):
-        p, q, r, s = _four_rows(directions, j, size)
-        a, b = row[j] * length, row[j + 1] * length if j + 1 < size else 0.0
-        c, d = row[j + 2] * length if j + 2 < size else 0.0, row[j + 3] * length if j + 3 < size else 0.0
-        for k in range(len(x)):
-            x[k] -= a * p[k] + b * q[k] + c * r[k] + d * s[k]
 
 
 @lean
@@ -149,6 +117,8 @@ def forget(pairs: Pairs, basis: Basis, item: int) -> None:
         for k in range(j + 1):
             basis.factor[j, k] = row[k]
         basis.members[j] = basis.members[j + 1]
+        for k in range(basis.directions.shape[1]):
+            basis.directions[j, k] = basis.directions[j + 1, k]
     for number in range(pairs.run.n_cards):
         card = pairs.cards[number]
         if card.depth > first:

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from dppserve.kernels.entries import LINEAR, Form, correlation, length
-from dppserve.reranking.state import DPP, Pairs, Record
-from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiling import inlined, inlined_strictly, lean
+from dppserve.reranking.dots import native_dot, prefetch, two_dots
+from dppserve.reranking.state import DPP, MMR, Pairs, Record
+from dppserve.runtime.compiling import inlined_strictly, lean
 
 # Between these lengths, sums in float32 neither overflow nor lose digits to underflow.
 SHORTEST, LONGEST = 1e-12, 1e12
@@ -20,47 +20,41 @@ def card_of(pairs: Pairs, item: int) -> Record:
     if number < 0:
         number = pairs.card_numbers[item] = pairs.run.n_cards
         pairs.run.n_cards += 1
-        _fill_in(
-            pairs.cards[number],
-            item,
-            pairs.kind,
-            pairs.single,
-            pairs.double,
-            pairs.rows,
-            pairs.parameter,
-            pairs.run.strategy != DPP,
-        )
+        _fill_in(pairs, pairs.cards[number], item)
     return pairs.cards[np.uint64(number)]
 
 
 @lean
-def _fill_in(
-    card: Record, item: int, kind: int, single: Floats, double: Floats, rows: Indices, parameter: float, is_rough: bool
-) -> None:
-    """`is_rough` says that the exact length will probably never be needed."""
-    card.item, card.row, card.length, card.rough_scale = item, rows[item], -1.0, 0.0
-    can_be_rough = kind <= LINEAR and len(single) > 0
-    size = math.sqrt(native_dot(single[card.row], single[card.row])) if can_be_rough and is_rough else 0.0
+def _fill_in(pairs: Pairs, card: Record, item: int) -> None:
+    card.item, card.row, card.length, card.rough_scale = item, pairs.rows[item], -1.0, 0.0
+    card.rank, card.tally_start, card.n_cleared, card.cleared_key = -1, -1, 0, 0
+    run, single, size = pairs.run, pairs.single, 0.0
+    can_be_rough = pairs.kind <= LINEAR and len(single) > 0
+    if can_be_rough and item + 1 < len(pairs.rows):  # Hits come best first, so the next one is likely to be next.
+        prefetch(single, pairs.rows[item + 1])
+    if can_be_rough and run.strategy != DPP:  # The others seldom need the exact length.
+        # Under `mmr` every item is compared with the first place, which costs nothing more while its row is read.
+        first = pairs.placed[run.window_start] if run.strategy == MMR and run.place > run.window_start else -1
+        other = card if first < 0 or len(pairs.blends) else pairs.cards[first]
+        square, product = two_dots(single[card.row], single[other.row])
+        size = math.sqrt(square)
+        if other.rough_scale and SHORTEST < size < LONGEST:
+            card.tally_start, card.tally_stop = run.window_start, run.window_start + 1
+            card.nearest, card.total = product * (other.rough_scale / size), 0.0
     if not SHORTEST < size < LONGEST:
-        size = card.length = _length(item, kind, single, double, rows, parameter)
+        size = length_of(pairs, card)
     if can_be_rough and SHORTEST < size < LONGEST:
         card.rough_scale = 1 / size
     card.depth, card.residual = 0, 1.0 if size else 0.0
-    card.tally_start, card.n_cleared, card.cleared_key = -1, 0, 0
-
-
-@inlined_strictly
-def _length(item: int, kind: int, single: Floats, double: Floats, rows: Indices, parameter: float) -> float:
-    if len(single):
-        return length(Form(kind, single, rows, parameter), item)
-    return length(Form(kind, double, rows, parameter), item)
 
 
 @inlined_strictly
 def length_of(pairs: Pairs, card: Record) -> float:
     """The exact length of the card's item."""
-    if card.length < 0:
-        card.length = _length(card.item, pairs.kind, pairs.single, pairs.double, pairs.rows, pairs.parameter)
+    if card.length < 0 and len(pairs.single):
+        card.length = length(Form(pairs.kind, pairs.single, pairs.rows, pairs.parameter), card.item)
+    elif card.length < 0:
+        card.length = length(Form(pairs.kind, pairs.double, pairs.rows, pairs.parameter), card.item)
     return float(card.length)
 
 
@@ -77,7 +71,7 @@ def by_kernel(pairs: Pairs, a: Record, b: Record) -> float:
 def alike(pairs: Pairs, a: Record, b: Record) -> float:
     """The similarity of the items of two cards, in float64."""
     value = by_kernel(pairs, a, b)
-    return _blended(pairs, a, b, value) if len(pairs.blends) else value
+    return blended(pairs, a, b, value) if len(pairs.blends) else value
 
 
 @inlined_strictly
@@ -85,40 +79,29 @@ def roughly_alike(pairs: Pairs, a: Record, b: Record) -> float:
     """`alike`, but a dot product of float32 is summed in float32, at twice the speed."""
     scale = a.rough_scale * b.rough_scale
     value = native_dot(pairs.single[a.row], pairs.single[b.row]) * scale if scale else by_kernel(pairs, a, b)
-    return _blended(pairs, a, b, value) if len(pairs.blends) else value
-
-
-@inlined
-def native_dot(x: Floats, y: Floats) -> float:
-    """x · y, summed in their own precision."""
-    total = x.dtype.type(0)
-    for k in range(len(x)):
-        total += x[k] * y[k]
-    return float(total)
+    return blended(pairs, a, b, value) if len(pairs.blends) else value
 
 
 @lean
-def _blended(pairs: Pairs, a: Record, b: Record, value: float) -> float:
+def blended(pairs: Pairs, a: Record, b: Record, value: float) -> float:
     """(1 - Σ weight) value + Σ weight · (the cosine of the items' sets of labels)."""
     if a.length == 0 or b.length == 0 or a.item == b.item:
         return value
     result = value
     for blend in range(len(pairs.blends)):
-        offsets, n_shared = pairs.offsets[blend], 0
-        own = pairs.codes[offsets[a.item] : offsets[a.item + 1]]
-        others = pairs.codes[offsets[b.item] : offsets[b.item + 1]]
-        for code in own:
-            pairs.holders[code] = a.item
-        for code in others:
-            n_shared += pairs.holders[code] == a.item
+        own, others, n_shared = labels_of(pairs, blend, a.item), labels_of(pairs, blend, b.item), 0
+        for k in own:
+            pairs.holders[pairs.codes[k]] = a.item
+        for k in others:
+            n_shared += pairs.holders[pairs.codes[k]] == a.item
         result += pairs.blends[blend].weight * (n_shared / math.sqrt(max(len(own) * len(others), 1)) - value)
     return result
 
 
 @inlined_strictly
-def rescaled(similarity: float, distance_scale: float) -> float:
-    """The similarity with its distance from 1 stretched, but never below 0."""
-    return max(1 - (1 - similarity) * distance_scale, 0.0)
+def labels_of(pairs: Pairs, blend: int, item: int) -> range:
+    """Where `pairs.codes` has the item's values under a blend."""
+    return range(pairs.offsets[blend, item], pairs.offsets[blend, item + 1])
 
 
 @inlined_strictly
@@ -126,23 +109,27 @@ def start_tally(pairs: Pairs, card: Record) -> None:
     """Clear the card's tally if the window has moved on since it was begun."""
     if card.tally_start != pairs.run.window_start:
         card.tally_start = card.tally_stop = pairs.run.window_start
-        card.nearest, card.total, card.fourth_powers = -1.0, 0.0, 0.0
+        card.nearest, card.total = -1.0, 0.0
 
 
 @inlined_strictly
 def tally(pairs: Pairs, card: Record, enough: float) -> None:
     """Bring the card's similarities to the items in the window up to date, or stop at one above `enough`."""
     start_tally(pairs, card)
-    place, nearest, total, fourth_powers = card.tally_stop, card.nearest, card.total, card.fourth_powers
-    while place < pairs.run.place and nearest <= enough:
+    run, place, nearest, total = pairs.run, card.tally_stop, card.nearest, card.total
+    while place < run.place and nearest <= enough:
         number = pairs.placed[np.uint64(place)]
         place += 1
         if number >= 0:
             similarity = roughly_alike(pairs, card, pairs.cards[np.uint64(number)])
-            share = rescaled(similarity, pairs.run.distance_scale)
-            nearest, total, fourth_powers = (
-                max(nearest, similarity),
-                total + share,
-                fourth_powers + (share * share) ** 2,
-            )
-    card.tally_stop, card.nearest, card.total, card.fourth_powers = place, nearest, total, fourth_powers
+            nearest = max(nearest, similarity)
+            if run.distance_scale:
+                total += overlap_of(run.distance_scale, run.mean_weight, similarity)
+    card.tally_stop, card.nearest, card.total = place, nearest, total
+
+
+@inlined_strictly
+def overlap_of(distance_scale: float, mean_weight: float, similarity: float) -> float:
+    """What one item of the list adds to the `total` that `coverage.overlap` reads. Never below 0."""
+    share = max(1 - (1 - similarity) * distance_scale / 2, 0.0)
+    return share if mean_weight else (share * share) * (share * share)

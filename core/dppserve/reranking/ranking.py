@@ -1,6 +1,7 @@
 """The public function: it checks the controls, runs the compiled pass and says what happened."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -13,18 +14,20 @@ from dppserve.kernels.frames import taking_frames
 from dppserve.kernels.scores import ScoreType, Standardised, higher_is_better, in_bands, order_notes
 from dppserve.kernels.search import DEFAULT_FETCH
 from dppserve.reranking import state
+from dppserve.reranking.cost import DIVERSITY_STEPS, search_cost
 from dppserve.reranking.greedy import fill_places
+from dppserve.reranking.ledger import MOST_TRIES
 from dppserve.reranking.metrics import Metrics, measure, relevance_kept, worth_of
 from dppserve.reranking.rules import NO_RULES, Blend, Cap, Quota, RuleTable, Slot, given_places, rule_table
 from dppserve.reranking.shortlist import Shortlist
 from dppserve.runtime.arrays import Floats, Indices, Seed, as_indices, as_vector, frozen
 from dppserve.runtime.blocks import report
+from dppserve.runtime.cost import announce
 from dppserve.runtime.streams import key_of
 
 Strategy = Literal["dpp", "coverage", "mmr"]
 
 DEFAULT_DIVERSITY = 0.5
-DIVERSITY_STEPS = 20
 
 _STRATEGIES = {"dpp": state.DPP, "coverage": state.COVERAGE, "mmr": state.MMR}
 _NONE: Indices = frozen(np.empty(0, np.int64))
@@ -152,21 +155,29 @@ def rerank(
     rank = n_items if blend else _rank_bound(similarity)
     most_alike = 1.0 if max_similarity is None else float(max_similarity)
     chosen, figures = np.empty(size, np.int64), np.empty((2, size))
-    task: Any = (_STRATEGIES[strategy], most_alike, kind, single, double, rows, parameter, rank, scores)
+    key = key_of(rng) if temperature else 0
+    task: Any = (key, _STRATEGIES[strategy], most_alike, kind, single, double, rows, parameter, rank, scores)
     task += (standardised.bands, relevance, lifts, given, n_shown, pins, exclude, *table, chosen, figures)
+
+    def fill(diversity: float, window: int, temperature: float) -> tuple[int, int, int, int]:
+        outcome = fill_places(diversity, window, temperature, MOST_TRIES + n_items, *task)
+        if outcome[0] >= 0:
+            return outcome
+        cost = search_cost(data.shape[1], n_items, size, len(table.rules), most_alike < 1)
+        announce("Meeting the quotas", cost, "Send fewer quotas or candidates.")
+        return fill_places(diversity, window, temperature, sys.maxsize, *task)
+
     if min_relevance is not None or with_metrics:
-        plain = chosen[: fill_places(0.0, 0, 0.0, *task)[0]].copy()
+        plain = chosen[: fill(0.0, 0, 0.0)[0]].copy()
         worth = worth_of(scores, standardised, n_items)
-    if temperature:
-        figures[1] = np.random.Generator(np.random.PCG64(key_of(rng))).random(size)
     if min_relevance is None:
         used = DEFAULT_DIVERSITY if diversity is None else float(diversity)
-        count, *events = fill_places(used, window, float(temperature), *task)
+        count, *events = fill(used, window, float(temperature))
     else:
         for step in range(DIVERSITY_STEPS, -1, -1):  # Relevance need not fall steadily with δ, so no bisection.
             report("rerank", DIVERSITY_STEPS - step, DIVERSITY_STEPS + 1)
             used = step / DIVERSITY_STEPS
-            count, *events = fill_places(used, window, 0.0, *task)
+            count, *events = fill(used, window, 0.0)
             if relevance_kept(worth, chosen[:count], plain) >= min_relevance:
                 break
 

@@ -19,9 +19,6 @@ OPEN, EXCLUDED, RESERVED, TAKEN, PINNED = range(5)
 # What a place holds instead of an item: a shown id that the dataset lacks, or nothing yet.
 UNKNOWN, FREE = -1, -2
 
-# Given a plain 0, Numba would compile the function that receives it once more, for that value alone.
-ZERO: Any = np.int64(0)
-
 RUN = np.dtype(
     [
         ("strategy", "i8"),
@@ -42,10 +39,9 @@ RUN = np.dtype(
         ("n_planned", "i8"),  # Items pencilled in for quotas, or one of the ledger's two codes for none.
         ("plan_start", "i8"),  # The first of the ledger's entries that belongs to those.
         ("n_tries", "i8"),  # Of the search for those.
-        ("distance_scale", "f8"),  # These four are set by `coverage.weigh`.
+        ("tries_left", "i8"),  # For all searches together. Below 0, the pass is to be thrown away.
+        ("distance_scale", "f8"),  # These two are set by `coverage.weigh`.
         ("mean_weight", "f8"),
-        ("norm_weight", "f8"),
-        ("stranger_weight", "f8"),
     ]
 )
 
@@ -56,13 +52,13 @@ CARD = np.dtype(
         ("row", "u8"),  # Of the data.
         ("length", "f8"),  # Under the kernel: 0 for a zero vector, and -1 until it is needed.
         ("rough_scale", "f8"),  # About 1 / length if the item can be compared in float32, else 0.
+        ("rank", "i8"),  # Among the `Hits`, or -1.
         ("depth", "i8"),  # The first so many members of the basis leave this `residual`.
         ("residual", "f8"),
-        ("tally_start", "i8"),  # The next three fields sum up its similarities to the items of these places.
+        ("tally_start", "i8"),  # The next two fields sum up its similarities to the items of these places.
         ("tally_stop", "i8"),
         ("nearest", "f8"),
         ("total", "f8"),
-        ("fourth_powers", "f8"),
         ("n_cleared", "i8"),  # The first so many places hold nothing above `max_similarity` to it,
         ("cleared_key", "u8"),  # and nor do the items ahead, while this is their `ahead_key`.
     ]
@@ -116,7 +112,8 @@ class Basis(NamedTuple):
     rank: int  # Y explains every item once it has this many members.
     members: Indices  # Their card numbers.
     factor: Floats  # Lower triangular, with reciprocals on the diagonal.
-    directions: Floats  # Y made orthonormal. No rows unless the kernel is a dot product and no member will leave.
+    directions: Floats  # Their unit vectors. No rows unless the kernel is a dot product.
+    is_orthonormal: bool  # Whether those are made orthogonal too, which works if no label counts and none will leave.
     turns: Floats  # Cosines and sines of the rotations that take a member out.
     rows: Floats  # Each card's row of the factor. Cards from the last row on share it, and start afresh each time.
 

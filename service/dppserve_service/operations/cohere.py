@@ -33,5 +33,5 @@ def plan(context: Context, request: CohereRerankRequest) -> Plan:
             results.append({"index": index, "relevance_score": score})
         return {"results": results, "meta": {"warnings": [*notes, *page.notes]}}
 
-    ordering = rerank_cost(_COSINE, _USUAL_DIMENSION, len(documents), size, strategy=strategy)
+    ordering = rerank_cost(_COSINE, _USUAL_DIMENSION, len(documents), size, strategy)
     return Plan(model.cost([request.query, *documents]) + ordering, run, "Send fewer documents, or a smaller top_n.")

@@ -1,6 +1,5 @@
 """Re-rank one query, or a batch of them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Similarity, cosines_cost
 from dppserve.laws import Items
-from dppserve.reranking import Blend, Cap, Labels, Quota, Slot, rerank, rerank_cost
+from dppserve.reranking import Blend, Cap, Labels, Quota, RuleLoad, Slot, rerank, rerank_cost
 from dppserve.runtime import Cost, Floats, report
 from dppserve_service.datasets.content import ATTRIBUTE, TAG
 from dppserve_service.datasets.dataset import Dataset
@@ -38,7 +37,7 @@ def plan(context: Context, request: RerankRequest) -> Plan:
     def run() -> dict[str, Any]:
         return _described(*_ranked_list(dataset, items, request))
 
-    return Plan(_cost(dataset, items, (request,)), run, _ADVICE)
+    return Plan(_cost(dataset, items, request), run, _ADVICE)
 
 
 def plan_batch(context: Context, request: RerankBatchRequest) -> Plan:
@@ -55,43 +54,34 @@ def plan_batch(context: Context, request: RerankBatchRequest) -> Plan:
                 raise type(error)(f"In queries[{number}], {error}") from None
         return _described({"lists": lists, "notes": shared.notes}, shared)
 
-    return Plan(_cost(dataset, items, request.queries), run, _ADVICE)
+    # Queries run in turn, so their times add up, but of their memory only the answers do.
+    shared = items.similarity_cost(0)
+    costs = [shared, *(_cost(dataset, items, fields) for fields in request.queries)]
+    seconds = sum(cost.seconds for cost in costs) - shared.seconds * len(request.queries)
+    n_results = sum(min(fields.size, len(fields.candidates or ()) or dataset.n_items) for fields in request.queries)
+    n_bytes = max(cost.bytes for cost in costs) + answer_cost(n_results, dataset.id_bytes + 100).bytes
+    return Plan(Cost(seconds, n_bytes), run, _ADVICE)
 
 
-def _cost(dataset: Dataset, items: Items, queries: Sequence[RerankQuery]) -> Cost:
-    """Queries run in turn, so their times add up and their memory does not."""
-    seconds, most_bytes, n_results = 0.0, 0.0, 0
-    for fields in queries:
-        n = dataset.n_items if fields.candidates is None else len(fields.candidates)
-        if fields.has_query:
-            seconds += cosines_cost(n, dataset.dimension).seconds
-            n = min(n, fields.fetch) if fields.candidates is None else n
-        n_slots, rules = len(fields.slots or ()), _rules_of(fields)
-        size = min(fields.size, n + len(fields.include or ()) + n_slots)
-        n_promised = min(n_slots + sum(quota.min for quota in fields.quotas or ()), size) if n_slots or rules else 0
-        cost = rerank_cost(
-            items.kernel,
-            dataset.dimension,
-            n,
-            size,
-            diversity=fields.diversity,
-            has_scores=fields.scores is not None or fields.has_query or fields.score_type == "rank",
-            strategy=fields.strategy,
-            n_shown=len(fields.shown or ()),
-            window=fields.window,
-            n_rules=len(rules),
-            label_bytes=sum(_label_bytes(dataset, rule.attribute) for rule in rules) if rules else 0,
-            has_blend=bool(fields.blend),
-            n_promised=n_promised,
-            limits_similarity=fields.max_similarity is not None,
-            draws=fields.temperature > 0,
-            seeks_diversity=fields.min_relevance is not None,
-            with_metrics=fields.with_metrics,
-        )
-        if items.kernel is not None and items.kernel.rank is not None:  # Each query approximates its own candidates.
-            cost += items.similarity_cost(n)
-        seconds, most_bytes, n_results = seconds + cost.seconds, max(most_bytes, cost.bytes), n_results + size
-    return Cost(seconds, most_bytes) + items.similarity_cost(0) + answer_cost(n_results, dataset.id_bytes + 100)
+def _cost(dataset: Dataset, items: Items, fields: RerankQuery) -> Cost:
+    n = n_scored = dataset.n_items if fields.candidates is None else len(fields.candidates)
+    has_query, rules = fields.has_query, None
+    if has_query and fields.candidates is None:
+        n = min(n, fields.fetch)
+    size = min(fields.size, n + len(fields.include or ()) + len(fields.slots or ()))
+    if fields.caps or fields.quotas or fields.blend or fields.slots or fields.max_similarity is not None:
+        label_bytes = [_label_bytes(dataset, rule.attribute) for rule in _rules_of(fields)]
+        n_promised = min(len(fields.slots or ()) + sum(quota.min for quota in fields.quotas or ()), size)
+        limited = fields.max_similarity is not None
+        rules = RuleLoad(len(label_bytes), sum(label_bytes), bool(fields.blend), n_promised, limited)
+    diversity = fields.diversity if fields.diversity is not None or fields.min_relevance is not None else 0.5
+    if fields.temperature or not (fields.scores is not None or has_query or fields.score_type == "rank"):
+        diversity = diversity and 1.0
+    controls = fields.strategy, diversity, len(fields.shown or ()), fields.window, rules, fields.with_metrics
+    cost = rerank_cost(items.kernel, dataset.dimension, n, size, *controls) + answer_cost(size, dataset.id_bytes + 100)
+    # Each query approximates its own candidates, if the kernel asks for that.
+    cost += items.similarity_cost(n if items.kernel is not None and items.kernel.rank is not None else 0)
+    return cost + cosines_cost(n_scored, dataset.dimension) if has_query else cost
 
 
 def _label_bytes(dataset: Dataset, name: str) -> float:
@@ -140,11 +130,16 @@ def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[d
         **(_labelled_rules(query, fields) if fields.caps or fields.quotas or fields.blend else {}),
     )
     chosen, indices = ranking.indices, query.indices_of(ranking.indices).tolist()
-    scores = _scores_at(query.scores, chosen.tolist()) if fields.has_query else _scores_at(fields.scores, indices)
+    sent, places = (
+        (query.scores.tolist(), chosen.tolist())
+        if fields.has_query and query.scores is not None
+        else (fields.scores or (), indices)
+    )
+    n_sent = len(sent)  # Items that were added after the candidates have no score.
     results = [
-        {"index": index, "id": id_, "score": score, "novelty": novelty}
-        for index, id_, score, novelty in zip(
-            indices, query.ids_of(chosen), scores, ranking.novelty.tolist(), strict=True
+        {"index": index, "id": id_, "score": sent[place] if place < n_sent else None, "novelty": novelty}
+        for index, id_, place, novelty in zip(
+            indices, query.ids_of(chosen), places, ranking.novelty.tolist(), strict=True
         )
     ]
     ranked = {"results": results, "diversity": ranking.diversity, "notes": [*query.notes, *ranking.notes]}
@@ -204,11 +199,6 @@ def _labels(query: Query, name: str, values: list[str], own: dict[str, list[str]
         return Labels(*texts.coded())
     offsets, codes = Texts.joined([texts, Texts.of(values, "A rule's value")]).coded()  # As if they were more items.
     return Labels(offsets[: n + 1], codes[: offsets[n]], dict(zip(values, codes[offsets[n] :].tolist(), strict=True)))
-
-
-def _scores_at(scores: Floats | list[float] | None, places: list[int]) -> list[float | None]:
-    """None for an item that was added after the candidates."""
-    return [float(scores[place]) if scores is not None and place < len(scores) else None for place in places]
 
 
 def _described(answer: dict[str, Any], similarity: Similarity) -> dict[str, Any]:

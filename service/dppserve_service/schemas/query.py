@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from dppserve_service.schemas.base import Double, Id, KernelSpec, Model, Positive
+from dppserve_service.schemas.base import Double, Id, Ids, KernelSpec, Model, Positive
 from dppserve_service.schemas.source import Row, SourceFields
 
 MAX_FILTERS, MAX_BOOSTS = 64, 256
@@ -48,7 +48,7 @@ class BoostSpec(Model):
 class Candidates(Model):
     """The items that a call may choose from."""
 
-    candidates: list[Id] | None = Field(
+    candidates: Ids | None = Field(
         None, description="Ids of the items to choose from. Of repeated ids the first counts. Default: every item."
     )
     filter: list[FilterSpec] | None = Field(
@@ -87,9 +87,7 @@ class ScoredFields(Candidates):
         description="Ids that must be in the answer; re-ranking pins them first, in this order. One that is not a "
         "candidate is numbered as if it had been added at the end of `candidates`, without a score.",
     )
-    exclude: list[Id] | None = Field(
-        None, description="Ids that must not be in the answer. They need not be candidates."
-    )
+    exclude: Ids | None = Field(None, description="Ids that must not be in the answer. They need not be candidates.")
     on_missing: Literal["keep", "skip", "error"] = Field(
         "keep",
         description="For ids that the dataset lacks: `keep` them where their scores put them, `skip` them, or `error`.",

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from dppserve_service.schemas.base import Answer, Count, Double, Id, Model, Positive, SeedField
+from dppserve_service.schemas.base import Answer, Count, Double, Id, Ids, Model, Positive, SeedField
 from dppserve_service.schemas.query import CandidateFields, KernelFields
 from dppserve_service.schemas.source import MAX_NAMED_COLUMNS, ColumnName
 
@@ -76,7 +76,7 @@ class RerankQuery(CandidateFields):
         description="`dpp` moves near-copies down. `coverage` serves each intent behind the query, and is the best for "
         "search. `mmr` is the classic rule on the scores as sent, with λ = 1 - `diversity`.",
     )
-    shown: list[Id] | None = Field(
+    shown: Ids | None = Field(
         None,
         description="Earlier pages or history, oldest first. They are never returned, results differ from them, "
         "and they need not be candidates.",

@@ -1,0 +1,164 @@
+"""The best hits of a query, and their similarity matrix S, by whole columns. Sums are in float32."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dppserve.kernels.entries import LINEAR
+from dppserve.reranking.dots import add_rows, four_dots
+from dppserve.reranking.pairs import (
+    LONGEST,
+    SHORTEST,
+    alike,
+    card_of,
+    labels_of,
+    overlap_of,
+    roughly_alike,
+    start_tally,
+)
+from dppserve.reranking.state import EXCLUDED, Ledger, Pairs
+from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiling import compiled, inlined, lean, lean_vectorised
+
+
+class Hits(NamedTuple):
+    """The `items`, best first. Each matrix has one row a hit, and a last one as room to work in."""
+
+    items: Indices
+    units: Floats  # Their vectors at length 1. No columns unless the kernel is a dot product.
+    table: Floats  # S, where `is_known`.
+    is_known: NDArray[np.bool_]
+    tallies: Floats  # The two rows are each hit's `nearest` and `total`, as on a card.
+    label_sums: Floats  # A zero for each code of a label, and for each hit: one without labels is like itself alone.
+
+
+@compiled
+def best_hits(pairs: Pairs, ledger: Ledger, relevance: Floats, most: int) -> Hits:
+    """The `most` relevant candidates, but none that is excluded, boosted, masked or without a vector."""
+    items, n, are_vectors = np.empty(most + 1, np.int64), 0, pairs.kind <= LINEAR
+    for item in range(len(relevance) if most else 0):
+        if n == most and relevance[item] <= relevance[items[n - 1]]:
+            continue
+        if ledger.states[item] == EXCLUDED or ledger.bands[item] or pairs.rows[item] < 0 or relevance[item] < -1e3:
+            continue
+        card = card_of(pairs, item)
+        if card.length == 0:
+            continue
+        are_vectors &= card.rough_scale > 0 or SHORTEST < card.length < LONGEST
+        rank = n
+        while rank and relevance[items[rank - 1]] < relevance[item]:
+            items[rank] = items[rank - 1]
+            rank -= 1
+        items[rank], n = item, min(n + 1, most)
+
+    width = pairs.single.shape[1] + pairs.double.shape[1] if are_vectors and n else 0
+    room, numbers = np.empty((n + 1) * (width + n) + 16, np.float32), np.zeros(3 * n + len(pairs.holders))
+    first = (-room.ctypes.data & 63) // 4  # Rows are read a third faster if they start a cache line.
+    units, table = room[first:][: (n + 1) * width].reshape(n + 1, width), room[len(room) - (n + 1) * n :]
+    hits = Hits(
+        items[:n],
+        units,
+        table.reshape(n + 1, n),
+        np.zeros(n, np.bool_),
+        numbers[: 2 * n].reshape(2, n),
+        numbers[2 * n :],
+    )
+    for rank in range(n):
+        card = card_of(pairs, items[rank])
+        card.rank, hits.is_known[rank] = rank, not width
+        if width and len(pairs.single):
+            _scale(pairs.single[card.row], card.rough_scale, units[rank])
+        elif width:
+            _scale(pairs.double[card.row], 1 / card.length, units[rank])
+        for better in range(0 if width else rank + 1):
+            hits.table[rank, better] = hits.table[better, rank] = alike(pairs, card, card_of(pairs, items[better]))
+    return hits
+
+
+@inlined
+def _scale(source: Floats, factor: float, target: Floats) -> None:
+    own_factor = source.dtype.type(factor)
+    for k in range(len(source)):
+        target[k] = source[k] * own_factor
+
+
+@lean
+def find_column(pairs: Pairs, hits: Hits, rank: int) -> None:
+    """Fill in this row of the table."""
+    if not hits.is_known[rank]:
+        _add_labels(pairs, hits, rank, 1.0)
+        _products(pairs, hits, rank)
+        hits.is_known[rank] = True
+
+
+@lean_vectorised
+def times(pairs: Pairs, hits: Hits, weights: Floats) -> None:
+    """Replace the `weights`, one a hit, by S times them."""
+    n, rows = len(weights), hits.units if hits.units.shape[1] else hits.table
+    total = rows[n]
+    for k in range(len(total)):
+        total[k] = 0.0
+    add_rows(total, rows, weights, 1.0)
+    if hits.units.shape[1]:
+        for rank in range(n if len(pairs.blends) else 0):
+            _add_labels(pairs, hits, rank, weights[rank])
+        _products(pairs, hits, n)
+    for rank in range(n):
+        weights[rank] = hits.table[n, rank]
+
+
+@lean
+def _add_labels(pairs: Pairs, hits: Hits, rank: int, weight: float) -> None:
+    hits.label_sums[len(pairs.holders) + rank] = weight
+    for blend in range(len(pairs.blends)):
+        labels = labels_of(pairs, blend, hits.items[rank])
+        for k in labels:
+            hits.label_sums[pairs.codes[k]] += weight / math.sqrt(len(labels))
+
+
+@lean_vectorised
+def _products(pairs: Pairs, hits: Hits, row: int) -> None:
+    """Set a row of the table to the units times that row of them. Blends take the `label_sums`, and clear them."""
+    n, results = len(hits.items), hits.table[row]
+    for first in range(0, n, 4):
+        products = four_dots(hits.units[row], hits.units, first, n)
+        for k in range(min(4, n - first)):
+            results[first + k] = products[k]
+    for rank in range(n if len(pairs.blends) else 0):
+        by_vectors = results[rank]
+        for blend in range(len(pairs.blends)):
+            labels, total = labels_of(pairs, blend, hits.items[rank]), 0.0
+            for k in labels:
+                total += hits.label_sums[pairs.codes[k]]
+            by_labels = total / math.sqrt(len(labels)) if len(labels) else hits.label_sums[len(pairs.holders) + rank]
+            results[rank] += pairs.blends[blend].weight * (by_labels - by_vectors)
+    for code in range(len(hits.label_sums) if len(pairs.blends) else 0):
+        hits.label_sums[code] = 0.0
+
+
+@lean_vectorised
+def tally_hits(pairs: Pairs, hits: Hits) -> None:
+    """`tally` for all the hits at once."""
+    run, n, nearest, totals = pairs.run, len(hits.items), hits.tallies[0], hits.tallies[1]
+    first = card_of(pairs, hits.items[0])
+    start_tally(pairs, first)
+    for rank in range(n if first.tally_stop == run.window_start else 0):
+        nearest[rank], totals[rank] = -1.0, 0.0
+    for number in pairs.placed[first.tally_stop : run.place]:
+        if number < 0:
+            continue
+        placed = pairs.cards[number]
+        if placed.rank >= 0:
+            find_column(pairs, hits, placed.rank)
+        for rank in range(0 if placed.rank >= 0 else n):
+            hits.table[n, rank] = roughly_alike(pairs, placed, card_of(pairs, hits.items[rank]))
+        similarities = hits.table[placed.rank]
+        for rank in range(n):
+            nearest[rank] = max(nearest[rank], similarities[rank])
+            totals[rank] += overlap_of(run.distance_scale, run.mean_weight, similarities[rank])
+    for rank in range(n):
+        card = pairs.cards[pairs.card_numbers[hits.items[rank]]]
+        card.tally_start, card.tally_stop = run.window_start, run.place
+        card.nearest, card.total = nearest[rank], totals[rank]
