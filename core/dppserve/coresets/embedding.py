@@ -15,7 +15,7 @@ from dppserve.coresets.loss import Frame, Loss, Shape, pilot
 from dppserve.linalg.algebra import inverse, leading_subspace
 from dppserve.runtime.arrays import Floats, Indices
 
-_FEWEST_TRIALS, _MOST_TRIALS, _REGRESSION_TRIALS = 32, 48, 128
+_FEWEST_TRIALS, _TRIALS_IF_WIDE, _MOST_TRIALS = 32, 48, 128
 _CLUSTERING_AXES, _REGRESSION_AXES = 32, 64
 # On more items a clustering goes by position alone, so that it stays quicker than a fit to all of them.
 _MOST_TRIED_ITEMS = 1 << 16
@@ -104,11 +104,13 @@ def _trials(
     """The loss to describe items by, and its trials, from a pilot's `items`, `shares` of the mass and `weights`."""
     problem, points = loss.problem, loss.points(items)
     if not isinstance(loss, Clustering):
-        return loss, loss.trials(points, weights, _REGRESSION_TRIALS, rng)
+        return loss, loss.trials(points, weights, _MOST_TRIALS, rng)
     # The frame goes by the farthest item. Single precision needs one in which typical items are near 1.
     reach = np.maximum(loss.frame.reach * (shares @ np.abs(points).max(axis=1)), 1e-300)
     clusters = min(problem.clusters, _MOST_TRIED_CLUSTERS)
     loss = Clustering(replace(problem, clusters=clusters), Frame(loss.frame.centre, reach))
-    is_tried = problem.objective != "uniform" and problem.n_items <= _MOST_TRIED_ITEMS
-    count = min(_FEWEST_TRIALS + points.shape[1] // 8, _MOST_TRIALS) if is_tried else 0
+    # More trials pay on wide data, and on many items of very few columns, for which they are cheap.
+    n, d = problem.n_items, points.shape[1]
+    count = min(max(min(_FEWEST_TRIALS + d // 8, _TRIALS_IF_WIDE), n // (256 + 16 * d**2)), _MOST_TRIALS)
+    count = 0 if problem.objective == "uniform" or n > _MOST_TRIED_ITEMS else count
     return loss, loss.trials(loss.points(items).clip(-_FARTHEST, _FARTHEST), weights, count, rng)

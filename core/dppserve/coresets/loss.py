@@ -110,8 +110,9 @@ class Shape:
 
     @property
     def pilot_size(self) -> int:
-        """A fifth of the items, within limits, so that work on a pilot stays a small part of the whole."""
-        usual = min(max(self.n_items // 5, _LEAST_PILOT, 4 * self.dimension * self.is_regression), _MOST_PILOT)
+        """A share of the items, within limits, so that work on a pilot stays a small part of the whole."""
+        wanted = max(self.n_items // 5, 4 * self.dimension) if self.is_regression else self.n_items // 10
+        usual = min(max(wanted, _LEAST_PILOT), _MOST_PILOT)
         return max(usual, 16 * self.clusters)
 
     def sensitivities_cost(self) -> Cost:

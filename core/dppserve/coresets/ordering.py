@@ -14,6 +14,7 @@ from dppserve.coresets.bisection import SLACK, bisect, project, select
 from dppserve.coresets.centres import group_means, nearest, neighbours_in_runs
 from dppserve.coresets.embedding import Embedding
 from dppserve.coresets.loss import Loss, Shape
+from dppserve.coresets.problem import CoresetProblem
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.blocks import allocate, for_blocks, map_blocks
 from dppserve.runtime.compiling import compiled
@@ -23,11 +24,10 @@ from dppserve.runtime.threads import one_blas_thread
 CELL_ITEMS = 1 << 16
 _MOST_CELLS, _PILOT_PER_CELL = 256, 256
 _PILOT_OF_STRATA = 4096
-# Trading follows the size of the data: one more sweep for so many of its numbers, up to so many sweeps and so many
-# visits to items. An item's own upkeep counts as 8 numbers.
-_NUMBERS_A_SWEEP, _MOST_SWEEPS, _MOST_VISITS = 80_000, 5, 300_000
+# A sweep of trades visits every item. There are at most so many sweeps, and so many visits in all.
+_MOST_SWEEPS, _MOST_VISITS = 8, 300_000
 # A segment trades with so many others, the nearest within a run of so many on the line.
-_NEIGHBOURS, _RUN = 6, 512
+_NEIGHBOURS, _RUN = 7, 512
 
 
 class _Piece(NamedTuple):
@@ -43,7 +43,7 @@ def line_order(loss: Loss, sensitivities: Floats, strata: Indices | None, masses
     """The items whose `masses` (n,) are above 0, ordered so that each run of unit mass is alike. Deterministic.
 
     Each of the `strata` (n,) is one run, which starts after its `padding`. Costs O(n (d + log m) r) for total mass m
-    and r <= 32 axes.
+    and r <= 64 axes.
     """
     embedding, items = Embedding.fit(loss, sensitivities, masses), np.flatnonzero(masses > 0)
     centres, cells = _cells(embedding, items)
@@ -51,10 +51,9 @@ def line_order(loss: Loss, sensitivities: Floats, strata: Indices | None, masses
     by_piece = np.lexsort((cells, places))
     items = np.take(items, by_piece, out=allocate(items.shape, np.int64), mode="clip")
     pieces = _pieces(masses[items], places[by_piece], cells[by_piece], centres)
-    order, n_numbers = allocate(items.shape, np.int64), len(items) * (len(loss.frame.centre) + 8)
-    sweeps = min(1 + n_numbers // _NUMBERS_A_SWEEP, _MOST_SWEEPS, _MOST_VISITS // len(items))
+    order = allocate(items.shape, np.int64)
     order[:] = items
-    piece_bytes = 256 * len(items) // max(len(pieces), 1)
+    piece_bytes, sweeps = 256 * len(items) // max(len(pieces), 1), _n_sweeps(loss.problem, len(items))
     for_blocks("ordering", _order_pieces, len(pieces), piece_bytes, embedding, masses, items, pieces, sweeps, order)
     return order
 
@@ -71,6 +70,13 @@ def ordering_cost(shape: Shape, size: float) -> Cost:
     n_tried = 2 * n if shape.is_regression else min(n, CELL_ITEMS)  # A regression has more trials, at any size.
     seconds = 2e-3 + n_tried * (1.5e-6 + 2e-8 * d) + n * (4e-8 * math.log2(size + 1) + 1e-8 * d)
     return Cost(seconds, 1000 * min(n, CELL_ITEMS) + 32 * min(n, 2048) * d)
+
+
+def _n_sweeps(problem: CoresetProblem, n_items: int) -> int:
+    """A clustering has fewer, and fewest on small data, so that its coreset takes no longer than a fit would."""
+    is_clustering = problem.objective in ("kmeans", "kmedians")
+    wanted = min(1 + n_items * (problem.features.shape[1] + 8) // 80_000, 4) if is_clustering else _MOST_SWEEPS
+    return min(wanted, _MOST_VISITS // n_items)
 
 
 def _cells(embedding: Embedding, items: Indices) -> tuple[Floats, np.ndarray]:

@@ -47,7 +47,7 @@ def factorised(block_of: Callable[..., Floats], n_rows: int, width: int, *argume
     direction, and otherwise by QR block by block, which is several times slower.
     """
     if n_rows >= width:
-        gram = sum(map_blocks("factorising", _gram_block, n_rows, 16 * width, block_of, *arguments), np.zeros(1))
+        gram = sum(map_blocks("factorising", _gram_block, n_rows, 8 * width, block_of, *arguments), np.zeros(1))
         norms = np.sqrt(gram.diagonal())
         used, scales = norms > 0, inverse(norms)
         with suppress(np.linalg.LinAlgError):
