@@ -160,6 +160,12 @@ def test_a_sample_too_large_to_compare_in_full_still_finds_near_items():
     assert found.standard_error == pytest.approx(5000**-0.5, rel=0.3)
 
 
+def test_a_remote_first_item_does_not_hide_the_others_neighbours():
+    points = np.vstack([[[3e4, 0]], POINTS[:999] * [1, 0]])
+    found = estimate(points, range(1000), np.full(1000, 1e6), np.append(5, 10 * points[1:, 0]))
+    assert found.standard_error < 0.2 * np.std(10 * points[1:, 0]) / 1000**0.5
+
+
 def test_a_census_has_no_error_and_a_unanimous_sample_still_has_an_interval():
     census = estimate(POINTS[:4], range(4), [1] * 4, [1, 2, 3, 6])
     assert (census.total, census.mean, census.standard_error, census.low, census.high) == (12, 3, 0, 3, 3)

@@ -57,7 +57,7 @@ def neighbours_in_runs(points: Floats, count: int, run: int, groups: Indices | N
     n_points, n_runs = len(points), -(-len(points) // run)
     found = np.empty((n_points, min(count, n_points - 1)), np.int64)
     for low, high in pairwise(n_points * number // n_runs for number in range(n_runs + 1)):
-        local = (points[low:high] - points[low]).astype(np.float32, copy=False)
+        local = (points[low:high] - points[low:high].sum(axis=0) / (high - low)).astype(np.float32, copy=False)
         halves, step = squared_lengths(local) / 2, TILE_ENTRIES // run
         for start in range(low, high, step):
             gaps = local[start - low :][:step] @ local.T

@@ -19,11 +19,13 @@ from dppserve.selection.space import Space, distance_seconds, halved
 
 MAX_SIMILARITY = 0.95
 _MOST_EXACT_PAIRS = 5e10
+# A block of items meets those kept before it, one chunk a task.
 _BLOCK_ITEMS, _CHUNK_ITEMS = 8192, 1024
-_N_CELLS, _N_PROBES = 256, 8
-_CHECKED_ITEMS = 2000
+# An inexact search looks for an item's copies in so many of the cells, and measures its recall on so many items.
+_N_CELLS, _N_PROBES, _CHECKED_ITEMS = 256, 8, 2000
 _USUAL_WIDTH = 48
 _ADVICE = "Raise max_similarity, set exact to false, or send fewer items."
+# A default bandwidth is narrowed until few of some probed items have a neighbour that is nearly a copy.
 _PROBED_ITEMS, _PROBED_AMONG, _MOST_CROWDED, _MOST_HALVINGS = 256, 1 << 15, 25, 20
 # Rounding can leave an exact copy this far below a similarity of 1.
 _COPY = 1 - 1e-13

@@ -28,6 +28,7 @@ _SHAKEN_SLOTS = 4
 # Shaking makes a design up to 2% more efficient, which saves runs. Other subsets gain too little for ten times the
 # work, unless they are small: they stop once the shakes in a row that gained nothing, times the items, reach this.
 _PATIENCE = 400
+# Their swaps are among so many of the most promising items.
 _SWAPPED_ITEMS = 1024
 _MOST_HALVINGS, _CLEAR_NOVELTY = 20, 0.1
 

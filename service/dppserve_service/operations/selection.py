@@ -94,13 +94,11 @@ def _weights(dataset: Dataset, request: SelectRequest, allowed: Allowed) -> Floa
     if request.weights is not None:
         if weights is not None:
             raise InvalidInputError("Send either weights or weight_column, not both.")
-        what = "item" if request.candidates is None else "candidate"
-        if len(request.weights) != (
-            n_sent := dataset.n_items if request.candidates is None else len(request.candidates)
-        ):
-            raise InvalidInputError(
-                f"weights has {len(request.weights)} numbers, but there are {n_sent} {what}s; send one each."
-            )
+        n_sent = dataset.n_items if request.candidates is None else len(request.candidates)
+        if len(request.weights) != n_sent:
+            counts = f"{len(request.weights)} numbers, but there are {n_sent}"
+            what = "item" if request.candidates is None else "candidate"
+            raise InvalidInputError(f"weights has {counts} {what}s; send one per {what}.")
         weights = np.array(request.weights)[rows if allowed.indices is None else allowed.indices]
     if request.goal == "spread" and (quality := dataset.quality(rows)) is not None and quality.any():
         return np.square(quality / quality.max(), dtype=np.float64) * (1.0 if weights is None else weights)
