@@ -10,6 +10,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.kernels import entries
 from dppserve.kernels.labels import Filter
 from dppserve.kernels.scores import ScoreType
+from dppserve.linalg.dots import prefetch
 from dppserve.runtime.arrays import Floats, Indices, as_vector, frozen, require_finite
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks
 from dppserve.runtime.compiling import lean_vectorised
@@ -19,8 +20,6 @@ DEFAULT_FETCH = 200
 
 # A block takes under a millisecond, so a thread is given several at once.
 _BLOCKS_AT_ONCE = 8
-# The best of every so many scores show which others can be passed over.
-_SCOUTING_STRIDE = 32
 
 
 def cosines_cost(n_items: int, dimension: int) -> Cost:
@@ -47,8 +46,7 @@ def cosines(features: Floats, query: ArrayLike, rows: Indices | None = None) -> 
 
 def best(scores: Floats, count: int) -> Indices:
     """The positions of the `count` highest `scores`, best first and ties in order, in O(n)."""
-    scouts = scores[:: _SCOUTING_STRIDE if len(scores) >= _SCOUTING_STRIDE * count else 1]
-    floor = np.partition(scouts, -count)[-count] if len(scouts) > count else -np.inf
+    floor = np.partition(scores, -count)[-count] if len(scores) > count else -np.inf
     likely = np.flatnonzero(scores >= floor)
     return likely[np.argsort(-scores[likely], kind="stable")[:count]]
 
@@ -106,6 +104,7 @@ def _fill_cosines(features: Floats, rows: Indices, direction: Floats, result: Fl
     any_left = False
     for i in range(len(rows)):
         row, along, square = features[rows[i]], 0.0, 0.0
+        prefetch(features, rows[min(i + 2, len(rows) - 1)])
         for k in range(len(direction)):
             value = np.float64(row[k])
             along += value * direction[k]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dppserve.kernels.entries import LINEAR
-from dppserve.reranking.dots import add_rows, four_dots
+from dppserve.linalg.dots import add_rows, four_dots
 from dppserve.reranking.pairs import (
     LONGEST,
     SHORTEST,

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from dppserve.kernels.entries import HUGE, TINY, dot
-from dppserve.reranking.dots import add_rows, four_dots, native_dot
+from dppserve.linalg.dots import add_rows, four_dots, native_dot
 from dppserve.reranking.pairs import blended, by_kernel, card_of, length_of
 from dppserve.reranking.state import Basis, Pairs, Record
 from dppserve.runtime.arrays import Floats

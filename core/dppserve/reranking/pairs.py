@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dppserve.kernels.entries import LINEAR, Form, correlation, length
-from dppserve.reranking.dots import native_dot, prefetch, two_dots
+from dppserve.linalg.dots import native_dot, prefetch, two_dots
 from dppserve.reranking.state import DPP, MMR, Pairs, Record
 from dppserve.runtime.compiling import inlined_strictly, lean
 
