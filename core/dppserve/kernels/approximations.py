@@ -136,4 +136,4 @@ def _nystrom_features(exact: Form, kernel: Kernel, rows: Indices) -> Floats:
 
 def _nystrom_block(start: int, stop: int, form: Form, landmarks: Landmarks, result: Floats) -> None:
     part = form._replace(rows=form.rows[start:stop])
-    result[start:stop] = landmarks.features(part) * np.exp(0.5 * entries.log_diagonals(part))[:, None]
+    np.multiply(landmarks.features(part), np.exp(0.5 * entries.log_diagonals(part))[:, None], out=result[start:stop])

@@ -97,9 +97,10 @@ class StepwiseFactor:
         drawn. With no `size`, that is 1, and the items that have more are added.
         """
         log_level, floor = (0.0, 0.0) if size is None else (math.inf, -math.inf)
-        while len(self.pivots) < (most if size is None else min(size, most)):
+        count = most if size is None else min(size, most)
+        while len(self.pivots) < count:
             left = log_weights + log_of(self.novelty)
-            if size == len(self.pivots) + 1 or (size and most == len(self.pivots) + 1):
+            if size is not None and len(self.pivots) + 1 == count:
                 log_level = log_sum(left)
             if not (len(left) and left[best := int(left.argmax())] > floor):
                 return floor

@@ -40,7 +40,7 @@ class Law:
     """
 
     def __init__(self, items: Items, conditions: Conditions, *, auto: bool = False) -> None:
-        self._n_items, is_whole = items.n_items, items.rows is None
+        self._n_items, self._n_excluded, is_whole = items.n_items, len(conditions.exclude), items.rows is None
         self._kept, self._items, self._conditions = _narrowed(items, conditions)
         self._lasting = is_whole and not items.one_off and self._items.memo is not forgetful
         self._may_leave_cosine = auto and items.kernel == _COSINE
@@ -109,8 +109,7 @@ class Law:
 
     def sampling_cost(self, n_samples: int = 1) -> Cost:
         """What `draw` is sure to cost. Like the other costs, it leaves out steps that announce their own."""
-        cost, n_excluded = sampling_cost(self.target, n_samples), len(self._conditions.exclude)
-        return cost + Cost(2e-7 * n_excluded) if n_excluded else cost
+        return sampling_cost(self.target, n_samples) + Cost(2e-7 * self._n_excluded)
 
     def chain_cost(self, n_samples: int = 1, *, chain: str | None = None, steps: int | None = None) -> Cost:
         """What `sample_by_chain` costs. With neither size, samples are taken to hold up to 200 items."""

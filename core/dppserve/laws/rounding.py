@@ -20,6 +20,7 @@ from dppserve.laws.items import QUICKLY_READ, Items
 from dppserve.laws.weights import NarrowedGaps
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, factorise, pivoted_triangle, solve_rows
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample
+from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.memo import forgetful
 from dppserve.spectra.decomposition import long_cost
 
@@ -276,6 +277,10 @@ def kernel_with_rank(items: Items, conditions: Conditions) -> Kernel | None:
 
 def _halved_to_rank(whole: Items, kernel: Kernel, rows: Indices, size: int) -> Kernel:
     most = min(max(1000, 4 * size), _LARGEST_POOL)
+    read = min(most, len(rows))
+    announce(
+        "Fitting the bandwidth", Cost(1e-3 + read * (3e-6 + 2e-7 * size + 3e-8 * whole.dimension), 80 * read * size)
+    )
     for count in (most, len(rows)):  # The distinct items of a sample, unless those are too few.
         pool = rows[fixed_sample(len(rows), count)]
         pool = pool[whole.distinct(pool)]

@@ -117,7 +117,7 @@ class Target:
     def opening_cost(self) -> Cost:
         """What `kernel` and `similarity` cost on first use. A kernel with a bandwidth is probed for rounding."""
         kernel, cost = self.items.kernel, self.items.similarity_cost()
-        return cost + Cost(1e-3) if kernel is not None and kernel.type in WITH_BANDWIDTH else cost
+        return cost + Cost(1.5e-3) if kernel is not None and kernel.type in WITH_BANDWIDTH else cost
 
     def spectrum_cost(self) -> Cost:
         """What `ensemble` is sure to cost. A large kernel may show its rank only in computing."""

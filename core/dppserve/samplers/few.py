@@ -10,9 +10,9 @@ import numpy as np
 
 from dppserve.kernels.entries import SCALED_KINDS
 from dppserve.runtime.arrays import Floats
-from dppserve.runtime.compiling import vectorised
+from dppserve.runtime.compiling import compiled, lean_vectorised
 from dppserve.runtime.cost import Cost, announce
-from dppserve.runtime.streams import new_stream, uniform
+from dppserve.runtime.streams import Stream, new_stream, uniform
 from dppserve.samplers.route import ADVICE, Drawable, Drawn
 from dppserve.spectra.eigenvector_choice import ANY_SIZE
 
@@ -47,16 +47,17 @@ def draw(law: Drawable, n_samples: int, key: int, most_seconds: float) -> Drawn 
     return Drawn([items[held[index]] for index in range(n_samples)], "cholesky")
 
 
-@vectorised
+@compiled
 def _draw(matrix: Floats, log_weights: Floats, size: int, key: int, held: np.ndarray) -> bool:
     """Mark each sample's items in its row of `held`, given C and log L_ii. False if that cannot be done."""
     n, log_scale = len(matrix), 0.0
     outside, work = np.empty((n, n)), np.empty((n, n))
-    for weight in log_weights if size != ANY_SIZE else log_weights[:0]:  # At first, the m-th heaviest has the odds e.
-        heavier = as_heavy = 0
-        for other in log_weights:
-            heavier, as_heavy = heavier + (other > weight), as_heavy + (other >= weight)
-        log_scale = 1.0 - weight if heavier < size <= as_heavy else log_scale
+    for i in range(n):  # The first α gives the m-th heaviest item the odds e.
+        heavier = 0
+        for j in range(n):
+            heavier += log_weights[j] > log_weights[i] or (log_weights[j] == log_weights[i] and j < i)
+        if heavier + 1 == size:
+            log_scale = 1.0 - log_weights[i]
     for attempt in range(_MOST_SCALES + 1):  # Newton's steps: the mean size grows with log α at its variance.
         mean, variance = _invert(matrix, log_weights, log_scale, outside, work[0])
         if attempt == _MOST_SCALES or math.isnan(mean):
@@ -66,25 +67,33 @@ def _draw(matrix: Floats, log_weights: Floats, size: int, key: int, held: np.nda
         log_scale += min(max((size - mean) / abs(variance), -3.0), 3.0)
 
     for index in range(len(held)):
-        stream, trials, count = new_stream(key, index), 0, -2
-        while size != count and not (size == ANY_SIZE and trials):
-            trials, count = trials + 1, 0
-            if trials > _MOST_TRIALS:
-                return False
-            for k in range(n):
-                source = work if k else outside
-                row = source[k]
-                held[index, k] = uniform(stream) >= row[k]
-                count += held[index, k]
-                inverse = 1.0 / (row[k] - held[index, k])
-                for i in range(k + 1, n):
-                    share = row[i] * inverse
-                    for j in range(np.uint64(i), np.uint64(n)):
-                        work[i, j] = source[i, j] - share * row[j]
+        stream = new_stream(key, index)
+        for _ in range(_MOST_TRIALS):
+            if size in (_trial(outside, work, stream, held[index]), ANY_SIZE):
+                break
+        else:
+            return False
     return True
 
 
-@vectorised
+@lean_vectorised
+def _trial(outside: Floats, work: Floats, stream: Stream, held: np.ndarray) -> int:
+    """Mark one draw of the DPP in `held`, given its G, and return its size."""
+    count = 0
+    for k in range(len(held)):
+        source = work if k else outside
+        row = source[k]
+        held[k] = uniform(stream) >= row[k]
+        count += held[k]
+        inverse = 1.0 / (row[k] - held[k])
+        for i in range(k + 1, len(held)):
+            share = row[i] * inverse
+            for j in range(np.uint64(i), np.uint64(len(held))):  # Unsigned, so that it uses SIMD.
+                work[i, j] = source[i, j] - share * row[j]
+    return count
+
+
+@lean_vectorised
 def _invert(
     matrix: Floats, log_weights: Floats, log_scale: float, inverse: Floats, roots: Floats
 ) -> tuple[float, float]:

@@ -60,7 +60,7 @@ def decompose(
         vectors, log_values, uncertainty = eigenpairs(Factor(form, log_quality, NUMERICAL_ZERO, landmarks))
         uncertainty = _truncated(uncertainty, landmarks.triangle)
     else:
-        require_affordable(n, n, 1.5 * each)
+        require_affordable(n, n, each)
         vectors, log_values, uncertainty = _dense_eigenpairs(similarity, log_quality, can_be_explicit)
 
     if form.rows.min(initial=0) < 0:  # Each missing item is an eigenvector of its own.
@@ -99,7 +99,7 @@ def low_rank_landmarks(similarity: Callable[[], Similarity], n_items: int, memo:
 def long_cost(n_items: int, rank: int, dimension: int) -> Cost:
     """What `long_spectrum` costs."""
     seconds = n_items * rank * (3e-7 + 1e-8 * dimension + 1e-9 * rank) + 1e-8 * rank**3
-    return Cost(seconds, 64.0 * n_items * (rank + dimension))
+    return Cost(seconds, 64.0 * (n_items + rank) * (rank + dimension))
 
 
 def search_cost(n_items: int, seconds_an_entry: float) -> Cost:

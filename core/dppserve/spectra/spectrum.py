@@ -78,7 +78,7 @@ class Spectrum:
     def diagonal(self, weights: Floats) -> Floats:
         """The diagonal of U diag(weights) Uᵀ, shape (n,)."""
         (n_items, width), is_turned = self.vectors.shape, self.rotation is not None
-        each = 1e-8 + width * (7e-10 + is_turned * DENSE_SECONDS * self.rank / 2)
+        each = 1e-8 + width * (1.3e-9 + is_turned * DENSE_SECONDS * self.rank / 2)
         announce("Summing the probabilities", Cost(n_items * each, 8 * n_items + is_turned * BLOCK_BYTES))
         result = allocate((n_items,))
         for_blocks("probabilities", _diagonal_block, n_items, 8 * width, self.vectors, self.rotation, weights, result)
