@@ -160,7 +160,7 @@ def weighted_determinants(rows: Floats, eigenvalues: np.ndarray) -> np.ndarray:
     parts = np.ascontiguousarray(eigenvalues.T).view(np.float64)
     upper = [((row * rows[a:]) @ parts).view(eigenvalues.dtype) for a, row in enumerate(rows)]
     for a, row in enumerate(upper[:-1]):
-        inverse = row[0].conj() * (1 / (row[0].real ** 2 + row[0].imag ** 2))
+        inverse = np.reciprocal(row[0])
         for b in range(1, len(row)):
             upper[a + b] -= (row[b] * inverse) * row[b:]
     return np.asarray(math.prod(row[0] for row in upper))
