@@ -63,21 +63,15 @@ M, NODES, BAND, CLUSTERS = {"size": 12}, {"size": 25}, {"bandwidth": 25}, {"size
 REGRESSION = {"size": 300, "objective": "linear_regression"}
 
 SAME_PRODUCTS = "DPPy's two matrix products, and sampling tables too"
-MONOMIALS = "Making, measuring and scaling the monomials is half the time"
-SAME_EIGH = "`eigh`, which DPPy also calls, is most of the time"
-SMALL_KERNEL = "Small n: checks, the default bandwidth and other small NumPy calls"
-FEATURES = "Making the features and DPPy's two products take over half the time"
-FIXED = "25 hits: checks, pricing and small NumPy calls, none above a twentieth of the time"
-PER_SUBSET = "Checks, and determinants of S that find exact zeros, are a third of the time"
-FOURIER_SUM = "An m-DPP takes about 22 complex determinants a subset; the floor takes one"
+FEATURES = "Three matrix products of the same sizes as the peer's, and one exponential a feature, are most of the time"
+FOURIER_SUM = "An m-DPP takes 14 complex determinants a subset; the floor takes one"
 ORDERING = "Ordering the items, which is what lowers the variance, takes most of the time"
 SMALL_SAMPLE = "Small samples: 0.6 ms of checks and small NumPy calls"
 FRAMEWORK = "Reading ids and scores, which both sides do, is most of the time"
 PARSING = "Parsing JSON, which both sides do, is most of the time"
 START_UP = "Starting takes 0.45 s, over half of it for importing NumPy, Arrow, pydantic and LLVM"
-IDS = "Reading and looking up 2,400 ids is half the time"
 SMALL_EIGH = "Small n: fixed work, with two eigendecompositions"
-SMALL_CALLS = "25 hits: small NumPy calls are most of the time"
+SMALL_CALLS = "25 hits: small NumPy and LAPACK calls, none above a twentieth of the time"
 LANCZOS = "500 nodes: Lanczos takes half the time; HTTP, writing the cache entry and the answer take a quarter"
 
 
@@ -90,9 +84,9 @@ CASES = [
     cold("m-DPP, cosine", M_DPP, D96, 120_000, DPPY, M, reason=SAME_PRODUCTS),
     stored_cold("m-DPP, cosine", M_DPP, D96, 120_000, DPPY, M, reason=SAME_PRODUCTS),
     cold("m-DPP, linear", M_DPP, D96, 120_000, DPPY, _under(type="linear"), reason=SAME_PRODUCTS),
-    cold("m-DPP, polynomial", M_DPP, D7, 120_000, DPPY, _under(type="polynomial"), reason=MONOMIALS),
+    cold("m-DPP, polynomial", M_DPP, D7, 120_000, DPPY, _under(type="polynomial")),
     *(
-        cold(f"m-DPP, {name}", M_DPP, features(20, positive=True), 1600, DPPY, _under(type=name), reason=SMALL_KERNEL)
+        cold(f"m-DPP, {name}", M_DPP, features(20, positive=True), 1600, DPPY, _under(type=name))
         for name in ("gaussian", "laplacian", "matern32", "matern52", "jaccard")
     ),
     *(
@@ -100,13 +94,11 @@ CASES = [
         for name in ("fourier", "nystrom")
     ),
     *(
-        cold(
-            f"m-DPP, {dtype} matrix, rank {rank or 'n'}", M_DPP, matrix(dtype, rank), 4000, DPPY, M, reason=SMALL_KERNEL
-        )
+        cold(f"m-DPP, {dtype} matrix, rank {rank or 'n'}", M_DPP, matrix(dtype, rank), 4000, DPPY, M)
         for dtype in ("float64", "float32")
         for rank in (None, 60)
     ),
-    cold("DPP, marginal kernel", DPP, matrix("float64", name="marginal_kernel"), 1600, DPPY, reason=SAME_EIGH),
+    cold("DPP, marginal kernel", DPP, matrix("float64", name="marginal_kernel"), 1600, DPPY),
     # Later draws
     Case("m-DPP", M_DPP, D96, 120_000, DPPY, M),
     stored("m-DPP", M_DPP, D96, 120_000, DPPY, M),
@@ -118,10 +110,10 @@ CASES = [
     stored("m-DPP, include 3, d = 384", M_DPP, D384, 20_000, DPPY, M, some("include", 3)),
     stored("m-DPP, exclude 500", M_DPP, D96, 120_000, DPPY, M, some("exclude", 500)),
     Case("m-DPP, scores", M_DPP, D96, 120_000, DPPY, M, scores),
-    stored("m-DPP, n / 5 scored hits", M_DPP, D384, 5000, DPPY, M, scored_hits, reason=FIXED),
-    stored("m-DPP, n / 5 hits, δ = 0.9", M_DPP, D384, 5000, DPPY, M | {"diversity": 0.9}, scored_hits, reason=FIXED),
-    stored("m-DPP, n / 5 hits, no scores", M_DPP, D384, 5000, DPPY, M, inputs.hits, reason=FIXED),
-    stored("DPP, n / 5 scored hits", DPP, D384, 5000, DPPY, {}, scored_hits, reason=FIXED),
+    stored("m-DPP, n / 5 scored hits", M_DPP, D384, 5000, DPPY, M, scored_hits),
+    stored("m-DPP, n / 5 hits, δ = 0.9", M_DPP, D384, 5000, DPPY, M | {"diversity": 0.9}, scored_hits),
+    stored("m-DPP, n / 5 hits, no scores", M_DPP, D384, 5000, DPPY, M, inputs.hits),
+    stored("DPP, n / 5 scored hits", DPP, D384, 5000, DPPY, {}, scored_hits),
     # Carrying data
     cold("m-DPP", M_DPP, D96, 20_000, DPPY, M, via="JSON", reason=PARSING),
     Case("m-DPP", M_DPP, D96, 20_000, HASHING, M, via="JSON"),
@@ -142,10 +134,10 @@ CASES = [
         scored_hits,
         reason=SMALL_CALLS,
     ),
-    Case("DPP, 200 triples' chances", INCLUSION, D96, 40_000, DETERMINANTS, {}, subsets(3), reason=PER_SUBSET),
+    Case("DPP, 200 triples' chances", INCLUSION, D96, 40_000, DETERMINANTS, {}, subsets(3)),
     stored("m-DPP, 200 triples' chances", INCLUSION, D96, 40_000, DETERMINANTS, M, subsets(3), reason=FOURIER_SUM),
     Case("200 log-probabilities", LOG, D96, 40_000, DETERMINANTS, M, subsets(12)),
-    stored("200 log-probabilities", LOG, D96, 40_000, DETERMINANTS, M, subsets(12), reason=IDS),
+    stored("200 log-probabilities", LOG, D96, 40_000, DETERMINANTS, M, subsets(12)),
     # Re-ranking
     cold("Re-rank", "rerank", D96, 20_000, PYVERSITY, M, scores),
     Case("Re-rank, gaussian", "rerank", D96, 20_000, PYVERSITY, _under(type="gaussian"), scores),

@@ -205,6 +205,18 @@ def test_saddlepoint_is_the_dpp_of_that_expected_size_and_is_close():
     assert 1e-7 < np.abs(approximate - dpp.law(15).inclusion_probabilities()).max() < 1e-2
 
 
+@pytest.mark.parametrize(("kind", "size"), [("linear", 60), ("cosine", 60), ("laplacian", 125)])
+def test_log_probabilities_of_large_and_of_many_subsets(kind, size):
+    rng = np.random.default_rng(size)
+    law = DPP.of_features(rng.standard_normal((130, 300)), Kernel(kind)).law()
+    similarity, items = law.target.similarity, np.arange(130)
+    roots = np.exp(similarity.log_diagonal() / 2)
+    matrix = similarity.correlations(items, items) * roots * roots[:, None]
+    subsets = [rng.choice(130, count, replace=False) for count in [size, *rng.integers(5, size=1200), size]]
+    log_dets = np.array([np.linalg.slogdet(matrix[np.ix_(subset, subset)])[1] for subset in subsets])
+    np.testing.assert_allclose(law.log_probabilities(subsets), log_dets - np.linalg.slogdet(matrix + np.eye(130))[1])
+
+
 def test_large_sizes_neither_overflow_nor_underflow():
     """With weights 1 and 4, the number of heavy items is a noncentral hypergeometric variable."""
     from scipy.stats import nchypergeom_fisher

@@ -4,7 +4,7 @@ S_ij = C_ij sqrt(S_ii S_jj), where the correlation C has a unit diagonal. All ar
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -252,8 +252,8 @@ def seconds_each(kind: int, dimension: int) -> float:
     return {MATRIX: 3e-9, POLYNOMIAL: 1e-7 + 3e-9 * dimension}.get(kind, 1e-8 + 1.5e-10 * dimension)
 
 
-def suits_product(form: Form, n_entries: int) -> bool:
-    """Whether so many entries come quicker from a matrix product."""
+def suits_product(form: Form, n_entries: Any) -> Any:
+    """Whether so many entries come quicker from a matrix product. An array of counts gives an array."""
     return form.kind <= MATERN52 and n_entries * (form.data.shape[1] - 8) > _PRODUCT_FROM
 
 

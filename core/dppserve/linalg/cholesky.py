@@ -40,7 +40,7 @@ def pivoted_triangle(matrix: Floats, tolerance: float) -> tuple[Floats, Indices]
 
 def factorise(matrix: Floats) -> bool:
     """Put T, with matrix = T Tᵀ, in the lower triangle of a C-ordered float64 `matrix`. False if there is no such T."""
-    if matrix.size <= _TOO_SMALL_TO_SHARE:  # It holds the GIL for less time than a call by address takes.
+    if len(matrix) < 128:  # It starts no threads, and holds the GIL for less time than a call by address takes.
         from scipy.linalg.lapack import dpotrf  # slow to import
 
         return not matrix.size or not dpotrf(matrix.T, clean=False, overwrite_a=True)[1]

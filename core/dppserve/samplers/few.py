@@ -44,7 +44,9 @@ def draw(law: Drawable, n_samples: int, key: int, most_seconds: float) -> Drawn 
     if not _draw(similarity.correlations(items, items), log_weights, size, key, held):
         return None
     law.note(*similarity.notes)
-    return Drawn([items[held[index]] for index in range(n_samples)], "cholesky")
+    if size == ANY_SIZE:
+        return Drawn([items[row] for row in held], "cholesky")
+    return Drawn(list(np.flatnonzero(held).reshape(-1, size) % len(items)), "cholesky")
 
 
 @compiled

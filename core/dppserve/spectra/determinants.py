@@ -21,8 +21,9 @@ from dppserve.spectra.tall import Factor, explicit_form, explicit_width
 
 # Below this novelty a Cholesky factorisation in floats has lost half its digits.
 _SQUARING_REACH = 1e-7
-# Larger sets are quicker one at a time, by LAPACK.
-_SMALL_SET, _SMALL_COMPLEX_SET = 40, 12
+# Larger sets are quicker one at a time, by LAPACK; and so are those well past the size that suits a matrix product.
+_SMALL_SET, _SMALL_COMPLEX_SET = 120, 12
+_SETS_AT_ONCE = 1000
 
 
 class Sets(NamedTuple):
@@ -85,13 +86,18 @@ def log_dets(similarity: Similarity, sets: Sets) -> Floats:
     largest = int(sizes.max(initial=0))
     seconds = 1e-6 * len(sizes) + float(sizes @ sizes) * (1e-8 + 1e-10 * (largest + width))
     announce("Taking the determinants", Cost(seconds, 8 * largest * (3 * largest + width) + 48 * len(sets.items)))
-    result = _small_log_dets(form, frozen(sets.items), sizes)
+    result, are_large = np.empty(len(sizes)), (sizes > _SMALL_SET) | entries.suits_product(form, sizes**2 // 4)
+    for start in range(0, len(sizes), _SETS_AT_ONCE):
+        report("probabilities", start, len(sizes))
+        some, items = slice(start, start + _SETS_AT_ONCE), frozen(sets.items[sets.owners.searchsorted(start) :])
+        result[some] = _small_log_dets(form, items, sizes[some], are_large[some])
     for number in np.isnan(result).nonzero()[0].tolist():
         report("probabilities", number, len(sizes))
         part, size = similarity.take(sets.at(number)), sizes[number]
         matrix = part.correlations(everything := np.arange(size), everything)
         if factorise(matrix) and matrix.diagonal().min() ** 2 > _SQUARING_REACH:
-            result[number] = 2 * np.log(matrix.diagonal()).sum() + part.log_diagonal().sum()
+            log_scale = part.log_diagonal().sum() if form.kind in entries.SCALED_KINDS else 0.0
+            result[number] = 2 * np.log(matrix.diagonal()).sum() + log_scale
         else:
             seconds = 2e-4 + size**2 * (2e-7 + 2e-9 * size + 1e-8 * width)
             announce("Taking the determinants again", Cost(seconds, 32 * size * (size + width)))
@@ -100,12 +106,12 @@ def log_dets(similarity: Similarity, sets: Sets) -> Floats:
 
 
 @vectorised
-def _small_log_dets(form: Form, items: Indices, sizes: Indices) -> Floats:
+def _small_log_dets(form: Form, items: Indices, sizes: Indices, are_large: np.ndarray) -> Floats:
     """For sets of these `sizes`, whose `items` lie end to end. NaN for one that is large or nearly dependent."""
     result, lengths, lower = np.empty(len(sizes)), np.empty(_SMALL_SET), np.empty((_SMALL_SET, _SMALL_SET))
     for number, size in enumerate(sizes):
-        total = 0.0 if size <= _SMALL_SET else np.nan
-        for k in range(size if size <= _SMALL_SET else 0):
+        total = np.nan if are_large[number] else 0.0
+        for k in range(0 if are_large[number] else size):
             novelty = append_row(form, items, lengths, lower, k, 0, _SQUARING_REACH)
             total += math.log(novelty) + entries.log_diagonal(form, lengths[k]) if novelty else np.nan
         result[number], items = total, items[size:]
