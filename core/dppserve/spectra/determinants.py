@@ -93,15 +93,15 @@ def log_dets(similarity: Similarity, sets: Sets) -> Floats:
         result[some] = _small_log_dets(form, items, sizes[some], are_large[some])
     for number in np.isnan(result).nonzero()[0].tolist():
         report("probabilities", number, len(sizes))
-        part, size = similarity.take(sets.at(number)), sizes[number]
-        matrix = part.correlations(everything := np.arange(size), everything)
+        items, size = sets.at(number), sizes[number]
+        matrix = similarity.correlations(items, items)
         if factorise(matrix) and matrix.diagonal().min() ** 2 > _SQUARING_REACH:
-            log_scale = part.log_diagonal().sum() if form.kind in entries.SCALED_KINDS else 0.0
+            log_scale = similarity.take(items).log_diagonal().sum() if form.kind in entries.SCALED_KINDS else 0.0
             result[number] = 2 * np.log(matrix.diagonal()).sum() + log_scale
         else:
             seconds = 2e-4 + size**2 * (2e-7 + 2e-9 * size + 1e-8 * width)
             announce("Taking the determinants again", Cost(seconds, 32 * size * (size + width)))
-            result[number] = _delicate_log_det(part)
+            result[number] = _delicate_log_det(similarity.take(items))
     return result
 
 
