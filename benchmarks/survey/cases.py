@@ -66,11 +66,12 @@ SAME_PRODUCTS = "DPPy's two matrix products, and sampling tables too"
 FEATURES = "Three matrix products of the same sizes as the peer's, and one exponential a feature, are most of the time"
 FOURIER_SUM = "An m-DPP takes 14 complex determinants a subset; the floor takes one"
 ORDERING = "Ordering the items, which is what lowers the variance, takes most of the time"
-SMALL_SAMPLE = "Small samples: 0.6 ms of checks and small NumPy calls"
+SKETCHING = "Small n: checks and sketches take about as long as the pairs, which meet on one thread"
+SMALL_SAMPLE = "Small samples: checks, small NumPy calls, and an `eigh` for the distance that the coreset went by"
 FRAMEWORK = "Reading ids and scores, which both sides do, is most of the time"
 PARSING = "Parsing JSON, which both sides do, is most of the time"
 START_UP = "Starting takes 0.45 s, over half of it for importing NumPy, Arrow, pydantic and LLVM"
-SMALL_EIGH = "Small n: fixed work, with two eigendecompositions"
+SMALL_EIGH = "Small n: fixed work round the one `eigh`"
 SMALL_CALLS = "25 hits: small NumPy and LAPACK calls, none above a twentieth of the time"
 LANCZOS = "500 nodes: Lanczos takes half the time; HTTP, writing the cache entry and the answer take a quarter"
 
@@ -163,9 +164,12 @@ CASES = [
         20_000,
         PYVERSITY,
         {"size": 60, "goal": "spread"},
-        reason="The peer stops at the greedy choice, where swaps begin",
+        reason="The peer stops at a greedy choice in float32; ours is in float64, and swaps follow",
     ),
-    *(kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS) for kind in (cold, stored_cold)),
+    *(
+        kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS, reason=SKETCHING)
+        for kind in (cold, stored_cold)
+    ),
     command("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS, reason=START_UP),
     *(
         kind(
