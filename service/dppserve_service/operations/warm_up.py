@@ -73,11 +73,12 @@ def _steps() -> Iterator[dict[str, list[Step]]]:
         # These settings ignore the environment: no Redis, no cluster, and no limit that an example could meet.
         open_context(Settings.model_construct(data_dir=Path(folder))) as context,
     ):
-        groups: dict[str, list[Step]] = {step.__name__: [step] for step in OTHER_STEPS}
+        # Re-ranking and sampling take the longest, so they start first, side by side.
+        groups: dict[str, list[Step]] = {"rerank": []} | {step.__name__: [step] for step in OTHER_STEPS}
         for operation in OPERATIONS:
             # The call under /v2 would fetch the text model, and has no loops of its own.
             if not operation.writes and "{" not in operation.path and operation.path.startswith("/v1/"):
-                groups.setdefault(operation.code.module, []).extend(
+                groups.setdefault(operation.path.split("/")[2], []).extend(
                     partial(_run, context, operation, body)
                     for example in operation.examples
                     if "dataset" not in example
