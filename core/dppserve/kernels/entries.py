@@ -210,7 +210,8 @@ def _blocks(form: Form, rows: Indices, columns: Indices, symmetric: bool) -> Flo
 
 def correlations(form: Form, rows: Indices, columns: Indices) -> Floats:
     """The block C[rows, columns], entry by entry."""
-    return _blocks(form, frozen(rows[None]), frozen(columns[None]), rows is columns)[0]
+    stack = frozen(rows[None])
+    return _blocks(form, stack, stack if rows is columns else frozen(columns[None]), rows is columns)[0]
 
 
 @compiled

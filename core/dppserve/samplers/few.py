@@ -38,7 +38,8 @@ def draw(law: Drawable, n_samples: int, key: int, most_seconds: float) -> Drawn 
     log_weights = np.zeros(len(items)) if log_quality is None else 2 * log_quality
     if similarity.form.kind in SCALED_KINDS:
         log_weights += similarity.log_diagonal()
-    log_weights[law.include] = np.inf
+    if law.outline.n_included:
+        log_weights[law.include] = np.inf
     size = ANY_SIZE if law.outline.n_free == ANY_SIZE else law.outline.n_free + len(law.include)
     held = np.empty((n_samples, len(items)), np.bool_)
     if not _draw(similarity.correlations(items, items), log_weights, size, key, held):
@@ -46,7 +47,8 @@ def draw(law: Drawable, n_samples: int, key: int, most_seconds: float) -> Drawn 
     law.note(*similarity.notes)
     if size == ANY_SIZE:
         return Drawn([items[row] for row in held], "cholesky")
-    return Drawn(list(np.flatnonzero(held).reshape(-1, size) % len(items)), "cholesky")
+    chosen = held.nonzero()[1]
+    return Drawn([chosen[start : start + size] for start in range(0, len(chosen), size)], "cholesky")
 
 
 @compiled

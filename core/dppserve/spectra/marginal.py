@@ -22,9 +22,9 @@ _LARGEST_TRACE = 1e7
 
 
 def marginal_triangle(matrix: Floats) -> Floats | None:
-    """The Cholesky factor of I + L = (I - K)⁻¹ on the items from last to first, in a quarter of a spectrum's time.
+    """In its lower half, the Cholesky factor of I + L = (I - K)⁻¹ on the items from last to first.
 
-    None unless K needs no repair and has small samples.
+    It takes a quarter of a spectrum's time. None unless K needs no repair and has small samples.
     """
     require_square(matrix, "marginal_kernel")
     if not len(matrix) or matrix.trace() > _LARGEST_MEAN_SIZE:
@@ -37,8 +37,8 @@ def marginal_triangle(matrix: Floats) -> Floats | None:
     if notes or not (factorise(rest) and factorise(symmetric)):
         return None
     call_fortran("lapack", "dtrtri", b"U", b"N", n, rest, n, 0)
-    triangle = np.tril(rest.T[::-1, ::-1])
-    return frozen(triangle) if np.vdot(triangle, triangle) < _LARGEST_TRACE else None
+    triangle = frozen(rest.T[::-1, ::-1])  # Its other half holds entries of K, which add little to the sum.
+    return triangle if np.vdot(triangle, triangle) < _LARGEST_TRACE else None
 
 
 def marginal_spectrum(matrix: Floats) -> Spectrum:
