@@ -71,6 +71,11 @@ def test_a_missing_item_is_unlike_every_other():
     np.testing.assert_allclose(whole(similarity), np.diag([4, 1, 1]))
 
 
+def test_items_can_be_taken_by_a_list():
+    similarity = Similarity.of_features([[1.0, 1.0], [2.0, 0.0]], Kernel("linear")).take([1, 0])
+    np.testing.assert_allclose(whole(similarity), [[4, 2], [2, 2]])
+
+
 @pytest.mark.parametrize("kind", ["gaussian", "laplacian", "matern32", "matern52"])
 @pytest.mark.parametrize(("approximation", "rank"), [("fourier", 4001), ("nystrom", 60)])
 def test_approximations_are_close_and_report_their_error(kind, approximation, rank):

@@ -85,8 +85,9 @@ class Similarity:
         """n."""
         return len(self.form.rows)
 
-    def take(self, positions: Indices) -> "Similarity":
+    def take(self, positions: ArrayLike) -> "Similarity":
         """S among some items, read in place. Position -1 is a missing item: unlike every other, with S_ii = 1."""
+        positions = np.asarray(positions)
         rows = np.full(len(positions), -1)
         known = positions >= 0
         rows[known] = self.form.rows[positions[known]]
