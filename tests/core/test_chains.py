@@ -141,6 +141,7 @@ def test_laws_with_one_outcome():
         ({"size": 4}, RankError, "has rank 3"),
         ({"expected_size": 3.5}, RankError, "has rank 3"),
         ({"size": 10**15}, RankError, "at most 5000"),
+        ({"size": 5000}, RankError, "at most 4999 of the items can be sampled"),
         ({"size": 1, "include": [3, 4]}, InvalidInputError, "count towards"),
         ({"include": [0, 1]}, ImpossibleConditionError, "cannot be in one sample"),
         ({"include": [3, 4, 5, 6]}, ImpossibleConditionError, "cannot be in one sample"),

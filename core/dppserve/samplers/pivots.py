@@ -141,7 +141,7 @@ class PivotSearch:
     def reach(self, name: str, size: float) -> None:
         """Grow to `size` pivots in all, rounded up, or refuse that size as above the rank."""
         if size > (most := len(self._pool.included) + np.count_nonzero(self._priorities > -np.inf)):
-            raise RankError(f"{name} is {size:g}, but the rank is at most {most}, the items that can be sampled.")
+            raise RankError(f"{name} is {size:g}, but at most {most} of the items can be sampled.")
         if size > (rank := len(self.extend(math.ceil(size) - len(self._pool.included)).positions)):
             raise RankError(f"{name} is {size:g}, but the kernel has rank {rank} on these items. {_WAYS_OUT}")
 

@@ -33,7 +33,7 @@ _BUCKETS_A_KEY, _MOST_BUCKETS = 16, 1 << 16
 
 
 class _Sorted(NamedTuple):
-    """_Sorted keys >= 0. Those with `key >> shift == b` start at `firsts[b]`, so most searches end in one step."""
+    """Sorted keys >= 0. Those with `key >> shift == b` start at `firsts[b]`, so most searches end in one step."""
 
     keys: Indices
     firsts: Firsts

@@ -40,7 +40,6 @@ class Query:
     ids: list[str] | None = None  # None unless the candidates came as ids or from a `query`; `rows` then rise.
     indices: Indices | None = None  # Each item's place in what was sent. None: its own position.
     sent: list[str] | None = None  # The request's `candidates`, and then any other id that it added.
-    keeps_missing: bool = False  # Whether a candidate that the dataset lacks may be chosen.
     scores: Floats | None = None  # Of the first `n_candidates` items; higher is better.
     boosts: Floats | None = None  # Of the same items.
     notes: list[str] = field(default_factory=list)
@@ -263,8 +262,6 @@ def _check_candidates(query: Query, on_missing: str, *, can_keep: bool) -> None:
         query.keep(np.flatnonzero(query.rows >= 0))
     elif on_missing == "skip":
         query.exclude = missing
-    else:
-        query.keeps_missing = True
 
 
 def _first_places(ids: list[str]) -> dict[str, int]:
