@@ -133,10 +133,10 @@ def _likeness_to_witnesses(pairs: Pairs, hits: Hits, z: Floats, spread: float, c
     n, scale = len(z), pairs.run.distance_scale
     likeness, totals = np.zeros(n), np.zeros(n)
     for count in range(1, N_WITNESSES + 1):
-        witness, top, pull = 0, -np.inf, scale / count
+        witness, top = 0, -np.inf
         for rank in range(n):
-            if spread * z[rank] - pull * totals[rank] > top:
-                witness, top = rank, spread * z[rank] - pull * totals[rank]
+            if count * spread * z[rank] - scale * totals[rank] > top:
+                witness, top = rank, count * spread * z[rank] - scale * totals[rank]
         find_column(pairs, hits, witness)
         similarities, weight, own = hits.table[witness], count**-0.4, likeness[witness]
         for rank in range(n):

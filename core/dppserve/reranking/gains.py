@@ -205,8 +205,9 @@ def _set_ceilings(ceilings: Floats, bounds: Floats) -> None:
 def raise_bounds(pairs: Pairs, ledger: Ledger, gains: Gains) -> None:
     """Make the bounds hold again after gains may have risen, as when the window moves or a round ends."""
     for card in pairs.cards[: pairs.run.n_cards if pairs.run.diversity > 0 else 0]:
-        item = card.item
-        if item < len(gains.bounds) and ledger.states[item] == OPEN and pairs.rows[item] >= 0:
+        item = np.uint64(card.item)
+        if card.item < len(gains.bounds) and ledger.states[item] == OPEN and pairs.rows[item] >= 0:
             start_tally(pairs, card)
             gains.bounds[item] = _gain_so_far(pairs.run, gains.bases[item], card, card.residual)
-            gains.ceilings[item // _BLOCK] = max(gains.ceilings[item // _BLOCK], gains.bounds[item])
+            if gains.bounds[item] > gains.ceilings[card.item // _BLOCK]:
+                gains.ceilings[card.item // _BLOCK] = gains.bounds[item]

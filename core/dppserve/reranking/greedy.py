@@ -101,7 +101,9 @@ def fill_places(
         unset[k] = -1
     holders, latest, rest = unset[:n_codes], unset[n_codes : 2 * n_codes], unset[2 * n_codes :]
     placed, card_numbers = rest[:n_places], rest[n_places:]
-    blends, cards = rules[:n_blends], np.empty(n_items, CARD)
+    blends, cards, run.kernel_weight = rules[:n_blends], np.empty(n_items, CARD), 1.0
+    for blend in blends:
+        run.kernel_weight -= blend.weight
     pairs = Pairs(
         run, kind, single, double, rows, parameter, blends, offsets, codes, holders, card_numbers, cards, placed
     )

@@ -18,9 +18,9 @@ from dppserve.reranking.pairs import (
     roughly_alike,
     start_tally,
 )
-from dppserve.reranking.state import EXCLUDED, Ledger, Pairs
+from dppserve.reranking.state import EXCLUDED, Ledger, Pairs, Record
 from dppserve.runtime.arrays import Floats, Indices
-from dppserve.runtime.compiling import compiled, inlined, lean, lean_vectorised
+from dppserve.runtime.compiling import compiled, inlined, inlined_strictly, lean, lean_vectorised
 
 
 class Hits(NamedTuple):
@@ -37,7 +37,22 @@ class Hits(NamedTuple):
 @compiled
 def best_hits(pairs: Pairs, ledger: Ledger, relevance: Floats, most: int) -> Hits:
     """The `most` relevant candidates, but none that is excluded, boosted, masked or without a vector."""
-    items, n, are_vectors = np.empty(most + 1, np.int64), 0, pairs.kind <= LINEAR
+    items = np.empty(most + 1, np.int64)
+    n, are_vectors = _rank(pairs, ledger, relevance, items)
+    width = pairs.single.shape[1] + pairs.double.shape[1] if are_vectors and n else 0
+    room, numbers = np.empty((n + 1) * (width + n) + 16, np.float32), np.zeros(3 * n + len(pairs.holders))
+    first = (-room.ctypes.data & 63) // 4  # Rows are read a third faster if they start a cache line.
+    units = room[first : first + (n + 1) * width].reshape(n + 1, width)
+    table, tallies = room[len(room) - (n + 1) * n :].reshape(n + 1, n), numbers[: 2 * n].reshape(2, n)
+    hits = Hits(items[:n], units, table, np.zeros(n, np.bool_), tallies, numbers[2 * n :])
+    _read(pairs, hits)
+    return hits
+
+
+@inlined_strictly
+def _rank(pairs: Pairs, ledger: Ledger, relevance: Floats, items: Indices) -> tuple[int, bool]:
+    """Sort the best into all but the last of `items`. Returns how many, and whether they can be unit vectors."""
+    n, most, are_vectors = 0, len(items) - 1, pairs.kind <= LINEAR
     for item in range(len(relevance) if most else 0):
         if n == most and relevance[item] <= relevance[items[n - 1]]:
             continue
@@ -52,29 +67,28 @@ def best_hits(pairs: Pairs, ledger: Ledger, relevance: Floats, most: int) -> Hit
             items[rank] = items[rank - 1]
             rank -= 1
         items[rank], n = item, min(n + 1, most)
+    return n, are_vectors
 
-    width = pairs.single.shape[1] + pairs.double.shape[1] if are_vectors and n else 0
-    room, numbers = np.empty((n + 1) * (width + n) + 16, np.float32), np.zeros(3 * n + len(pairs.holders))
-    first = (-room.ctypes.data & 63) // 4  # Rows are read a third faster if they start a cache line.
-    units, table = room[first:][: (n + 1) * width].reshape(n + 1, width), room[len(room) - (n + 1) * n :]
-    hits = Hits(
-        items[:n],
-        units,
-        table.reshape(n + 1, n),
-        np.zeros(n, np.bool_),
-        numbers[: 2 * n].reshape(2, n),
-        numbers[2 * n :],
-    )
-    for rank in range(n):
-        card = card_of(pairs, items[rank])
-        card.rank, hits.is_known[rank] = rank, not width
-        if width and len(pairs.single):
-            _scale(pairs.single[card.row], card.rough_scale, units[rank])
-        elif width:
-            _scale(pairs.double[card.row], 1 / card.length, units[rank])
-        for better in range(0 if width else rank + 1):
-            hits.table[rank, better] = hits.table[better, rank] = alike(pairs, card, card_of(pairs, items[better]))
-    return hits
+
+@inlined_strictly
+def _read(pairs: Pairs, hits: Hits) -> None:
+    """Fill in the units, or if there are none, the whole table."""
+    has_units = hits.units.shape[1] > 0
+    for rank in range(len(hits.items)):
+        card = _card_at(pairs, hits, rank)
+        card.rank, hits.is_known[rank] = rank, not has_units
+        if has_units and len(pairs.single):
+            _scale(pairs.single[card.row], card.rough_scale, hits.units[rank])
+        elif has_units:
+            _scale(pairs.double[card.row], 1 / card.length, hits.units[rank])
+        for better in range(0 if has_units else rank + 1):
+            hits.table[rank, better] = hits.table[better, rank] = alike(pairs, card, _card_at(pairs, hits, better))
+
+
+@inlined_strictly
+def _card_at(pairs: Pairs, hits: Hits, rank: int) -> Record:
+    """Unsigned indices need no test for being negative."""
+    return pairs.cards[np.uint64(pairs.card_numbers[np.uint64(hits.items[rank])])]
 
 
 @inlined
@@ -142,7 +156,7 @@ def _products(pairs: Pairs, hits: Hits, row: int) -> None:
 def tally_hits(pairs: Pairs, hits: Hits) -> None:
     """`tally` for all the hits at once."""
     run, n, nearest, totals = pairs.run, len(hits.items), hits.tallies[0], hits.tallies[1]
-    first = card_of(pairs, hits.items[0])
+    first = _card_at(pairs, hits, 0)
     start_tally(pairs, first)
     for rank in range(n if first.tally_stop == run.window_start else 0):
         nearest[rank], totals[rank] = -1.0, 0.0
@@ -153,12 +167,13 @@ def tally_hits(pairs: Pairs, hits: Hits) -> None:
         if placed.rank >= 0:
             find_column(pairs, hits, placed.rank)
         for rank in range(0 if placed.rank >= 0 else n):
-            hits.table[n, rank] = roughly_alike(pairs, placed, card_of(pairs, hits.items[rank]))
+            hits.table[n, rank] = roughly_alike(pairs, placed, _card_at(pairs, hits, rank))
         similarities = hits.table[placed.rank]
         for rank in range(n):
             nearest[rank] = max(nearest[rank], similarities[rank])
             totals[rank] += overlap_of(run.distance_scale, run.mean_weight, similarities[rank])
+    start, stop = run.window_start, run.place
     for rank in range(n):
-        card = pairs.cards[pairs.card_numbers[hits.items[rank]]]
-        card.tally_start, card.tally_stop = run.window_start, run.place
+        card = _card_at(pairs, hits, rank)
+        card.tally_start, card.tally_stop = start, stop
         card.nearest, card.total = nearest[rank], totals[rank]

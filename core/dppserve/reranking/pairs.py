@@ -45,7 +45,10 @@ def _fill_in(pairs: Pairs, card: Record, item: int) -> None:
         size = length_of(pairs, card)
     if can_be_rough and SHORTEST < size < LONGEST:
         card.rough_scale = 1 / size
-    card.depth, card.residual = 0, 1.0 if size else 0.0
+    card.depth, card.residual, card.label_bits = 0, 1.0 if size else 0.0, 0
+    for blend in range(len(pairs.blends)):
+        for k in labels_of(pairs, blend, item):
+            card.label_bits |= 1 << (pairs.codes[k] & 63)
 
 
 @inlined_strictly
@@ -82,19 +85,24 @@ def roughly_alike(pairs: Pairs, a: Record, b: Record) -> float:
     return blended(pairs, a, b, value) if len(pairs.blends) else value
 
 
-@lean
+@inlined_strictly
 def blended(pairs: Pairs, a: Record, b: Record, value: float) -> float:
     """(1 - Σ weight) value + Σ weight · (the cosine of the items' sets of labels)."""
     if a.length == 0 or b.length == 0 or a.item == b.item:
         return value
-    result = value
+    return pairs.run.kernel_weight * value + (_by_labels(pairs, a, b) if a.label_bits & b.label_bits else 0.0)
+
+
+@lean
+def _by_labels(pairs: Pairs, a: Record, b: Record) -> float:
+    result = 0.0
     for blend in range(len(pairs.blends)):
         own, others, n_shared = labels_of(pairs, blend, a.item), labels_of(pairs, blend, b.item), 0
         for k in own:
             pairs.holders[pairs.codes[k]] = a.item
         for k in others:
             n_shared += pairs.holders[pairs.codes[k]] == a.item
-        result += pairs.blends[blend].weight * (n_shared / math.sqrt(max(len(own) * len(others), 1)) - value)
+        result += pairs.blends[blend].weight * n_shared / math.sqrt(max(len(own) * len(others), 1))
     return result
 
 

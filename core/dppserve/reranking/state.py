@@ -25,6 +25,7 @@ RUN = np.dtype(
         ("diversity", "f8"),
         ("temperature", "f8"),
         ("max_similarity", "f8"),
+        ("kernel_weight", "f8"),  # What the blends leave of the similarity.
         ("n_shown", "i8"),
         ("place", "i8"),  # The place being filled.
         ("window_start", "i8"),  # The first place that still counts for variety.
@@ -53,6 +54,7 @@ CARD = np.dtype(
         ("length", "f8"),  # Under the kernel: 0 for a zero vector, and -1 until it is needed.
         ("rough_scale", "f8"),  # About 1 / length if the item can be compared in float32, else 0.
         ("rank", "i8"),  # Among the `Hits`, or -1.
+        ("label_bits", "i8"),  # A bit for each of its blended labels. Labels may share a bit.
         ("depth", "i8"),  # The first so many members of the basis leave this `residual`.
         ("residual", "f8"),
         ("tally_start", "i8"),  # The next two fields sum up its similarities to the items of these places.
