@@ -17,7 +17,7 @@ from dppserve.coresets.regression import Linear, Logistic
 from dppserve.coresets.schemes import FourierScheme, IndependentScheme, Scheme, projection_scheme
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
-from dppserve.kernels.frames import taking_frames
+from dppserve.kernels.frames import read_frame
 from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Fetch, remembering
@@ -200,7 +200,6 @@ def _require_one_size(size: int | None, target_error: float | None) -> None:
         raise InvalidInputError("Send either size, or target_error to have the size chosen.")
 
 
-@taking_frames(sets_kernel=False)
 def coreset(
     features: ArrayLike,
     size: int | None = None,
@@ -222,7 +221,8 @@ def coreset(
     (50,)
     """
     _require_one_size(size, target_error)
-    sampler = CoresetSampler(CoresetProblem.of(features, **options), method=method, kernel=kernel)
-    if size is None:
-        return sampler.sample(sampler.size_for(target_error or 0.0), with_error=True, rng=rng)[0]
-    return sampler.sample(size, with_error=with_error, rng=rng)[0]
+    frame = read_frame(features)
+    sampler = CoresetSampler(CoresetProblem.of(frame.features, **options), method=method, kernel=kernel)
+    with_error, size = with_error or size is None, sampler.size_for(target_error or 0.0) if size is None else size
+    drawn = sampler.sample(size, with_error=with_error, rng=rng)[0]
+    return replace(drawn, notes=(*frame.notes, *drawn.notes))

@@ -1,15 +1,12 @@
-"""Calls on a data frame: its features, the kernel that suits them, and notes on how it was read."""
+"""A data frame's features, the kernel that suits them, and notes on how it was read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 from dppserve import tables
 from dppserve.kernels.kernel import AUTO, Kernel
 from dppserve.runtime.arrays import as_vector
-
-Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 class ReadFrame(NamedTuple):
@@ -39,25 +36,3 @@ def read_frame(features: Any, kernel: Kernel | None = None, query: Any = None) -
     elif query is not None:
         query = encoded.encoding.read_numbers(as_vector(query, "query")[None])[0]
     return ReadFrame(encoded.features, kernel_for_table(kernel or AUTO, encoded.reading), query, encoded.notes)
-
-
-def taking_frames(*, sets_kernel: bool) -> Callable[[Call], Call]:
-    """Lets a call take a frame as its features. Its result's `notes` then say how that was read."""
-
-    def decorate(call: Call) -> Call:
-        @wraps(call)
-        def on_frame(features: Any, *arguments: Any, **options: Any) -> Any:
-            if not hasattr(features, "columns"):
-                return call(features, *arguments, **options)
-            frame = read_frame(features, options.get("kernel"), options.get("query"))
-            if sets_kernel:
-                options["kernel"] = frame.kernel
-            if frame.query is not None:
-                options["query"] = frame.query
-            result: Any = call(frame.features, *arguments, **options)
-            changed = {"notes": type(result.notes)([*frame.notes, *result.notes])}
-            return result._replace(**changed) if hasattr(result, "_replace") else replace(result, **changed)
-
-        return cast(Call, on_frame)
-
-    return decorate

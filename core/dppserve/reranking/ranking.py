@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Filter, Kernel, Similarity, entries
-from dppserve.kernels.frames import taking_frames
+from dppserve.kernels.frames import read_frame
 from dppserve.kernels.scores import ScoreType, Standardised, higher_is_better, in_bands, order_notes
 from dppserve.kernels.search import DEFAULT_FETCH
 from dppserve.reranking import state
@@ -53,7 +53,6 @@ class Reranking(NamedTuple):
     probability: Floats | None = None
 
 
-@taking_frames(sets_kernel=True)
 def rerank(
     features: ArrayLike | Similarity,
     scores: ArrayLike | None = None,
@@ -111,6 +110,9 @@ def rerank(
     array([0, 2])
     """
     short = None
+    notes: list[str] = []
+    if hasattr(features, "columns"):
+        features, kernel, query, notes = read_frame(features, kernel, query)
     if filter or query is not None:
         named = include, [item for item, _ in slots], shown
         short = Shortlist(features, scores, score_type, kernel, (filter, query, fetch), named)
@@ -132,7 +134,8 @@ def rerank(
     _check_numbers(strategy, size, diversity, window, max_similarity, temperature, min_relevance)
     n_candidates = n_items if short is None else len(short.candidates)
     scores = higher_is_better(scores, score_type, n_candidates)
-    notes = [_NO_SCORES] if scores is None else order_notes(scores, score_type)
+    notes += similarity.notes
+    notes += [_NO_SCORES] if scores is None else order_notes(scores, score_type)
     scores = frozen(np.zeros(n_candidates)) if scores is None else scores
 
     exclude = _NONE if exclude is None else as_indices(exclude, "exclude", n_items)
@@ -193,7 +196,7 @@ def rerank(
         metrics = Metrics(measure(similarity, worth, chosen, plain), measure(similarity, worth, plain, plain))
     chosen = chosen if short is None else short.items[chosen]
     probability = figures[1, :count] if temperature else None
-    return Reranking(chosen, novelty, used, (*similarity.notes, *notes), metrics, probability)
+    return Reranking(chosen, novelty, used, tuple(notes), metrics, probability)
 
 
 def _rank_bound(similarity: Similarity) -> int:
