@@ -84,7 +84,7 @@ def coverage_terms(S, relevance):
     for count in range(1, 11):
         witnesses.append((spread * z + distances[witnesses].sum(axis=0) / count).argmax())
     likeness = (1 - 0.28 * distances[witnesses].clip(0.4)).clip(0) ** 16
-    likeness[range(10), witnesses] *= are_cosines
+    likeness[range(10), witnesses] *= are_cosines | (z[witnesses] > 3)
     merits = np.log(np.arange(1, 11) ** -0.4 @ likeness + 0.003) - are_cosines * 3.7 * depth**2 * hubness / unit
     return unit, merits / (4.8 * spread), (18.6 if are_cosines else 9.4) / (4.8 * spread)
 

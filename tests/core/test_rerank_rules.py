@@ -37,6 +37,14 @@ def test_coverage_serves_nearly_every_intent_and_nothing_else():
 
 
 @pytest.mark.parametrize("seed", range(5))
+def test_coverage_leads_with_a_lone_hit_whose_score_stands_far_out(seed):
+    features, scores, _ = several_intents(seed)
+    features, scores = features[:200].copy(), scores[:200].copy()
+    features[150], scores[150] = np.random.default_rng(seed).standard_normal(96), scores.max() + 8 * scores.std()
+    assert order(features, scores, strategy="coverage")[0] == 150
+
+
+@pytest.mark.parametrize("seed", range(5))
 def test_coverage_ignores_the_scale_of_scores_and_the_depth_of_the_fetch(seed):
     features, scores, _ = several_intents(seed)
     page = order(features[:200], scores[:200], 20, strategy="coverage")

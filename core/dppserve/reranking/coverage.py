@@ -128,7 +128,8 @@ def _fit_scores(pairs: Pairs, hits: Hits, z: Floats) -> tuple[float, float, floa
 def _likeness_to_witnesses(pairs: Pairs, hits: Hits, z: Floats, spread: float, counts_self: bool) -> Floats:
     """Each witness is the hit that brings the witnesses' mean nearest to the query (kernel herding).
 
-    Likeness fades fast beyond a distance of 0.4, and early witnesses count for more.
+    Likeness fades fast beyond a distance of 0.4, and early witnesses count for more. Unless it `counts_self`, a witness
+    needs the support of another, or a score that stands far out.
     """
     n, scale = len(z), pairs.run.distance_scale
     likeness, totals = np.zeros(n), np.zeros(n)
@@ -142,7 +143,7 @@ def _likeness_to_witnesses(pairs: Pairs, hits: Hits, z: Floats, spread: float, c
         for rank in range(n):
             totals[rank] += similarities[rank]
             likeness[rank] += weight * max(1 - 0.28 * max((1 - similarities[rank]) * scale, 0.4), 0.0) ** 16
-        likeness[witness] = likeness[witness] if counts_self else own
+        likeness[witness] = likeness[witness] if counts_self or z[witness] > 3 else own
     return likeness
 
 
