@@ -71,6 +71,9 @@ SMALL_SAMPLE = "Small samples: checks, small NumPy calls, and an `eigh` for the 
 FRAMEWORK = "Reading ids and scores, which both sides do, is most of the time"
 PARSING = "simdjson alone takes 23 ns a number, and the peer's whole parse 60"
 START_UP = "Starting takes 0.45 s, over half of it for importing NumPy, Arrow, pydantic and LLVM"
+READING = "`coverage` makes about 20 passes over its hits, and the peer, which is a DPP, 12"
+SCAN = "Both sides read every item once, at the speed of memory"
+LISTS = "Measuring the lists, which the peer does not do, takes as long as making them"
 SMALL_EIGH = "Small n: fixed work round the one `eigh`"
 SMALL_CALLS = "25 hits: small NumPy and LAPACK calls, none above a twentieth of the time"
 LANCZOS = "500 nodes: Lanczos takes half the time; HTTP, writing the cache entry and the answer take a quarter"
@@ -148,11 +151,11 @@ CASES = [
     *(
         kind(f"Re-rank, {name}", "rerank", D384, 5000, PYVERSITY, M | {"strategy": name}, request, reason=reason)
         for name in ("coverage", "mmr")
-        for kind, request, reason in [(cold, scores, ""), (stored, scored_hits, FRAMEWORK)]
+        for kind, request, reason in [(cold, scores, READING), (stored, scored_hits, FRAMEWORK)]
     ),
-    stored("Search and re-rank", "rerank", D384, 40_000, PYVERSITY, M, inputs.query_vector(384)),
+    stored("Search and re-rank", "rerank", D384, 40_000, PYVERSITY, M, inputs.query_vector(384), reason=SCAN),
     *(
-        kind("Evaluate 10 lists of n / 5", "rerank/evaluate", D384, 5000, GRID, M, inputs.judged_queries)
+        kind("Evaluate 10 lists of n / 5", "rerank/evaluate", D384, 5000, GRID, M, inputs.judged_queries, reason=LISTS)
         for kind in (Case, stored)
     ),
     # Choosing items to label or keep
