@@ -27,7 +27,7 @@ from tests.servers import Server
 from tools.write_client_types import modules
 
 POINTS = np.random.default_rng(0).normal(size=(30, 3))
-LONG = {"size": 5, "method": "mcmc", "steps": 3 * 10**6, "seed": 1}
+LONG = {"size": 5, "method": "mcmc", "steps": 6 * 10**6, "seed": 1}
 
 
 class Awaited:
@@ -72,7 +72,7 @@ def strict(tmp_path_factory):
         tmp_path_factory.mktemp("strict"),
         api_keys="rw",
         read_only_keys="ro",
-        max_request_seconds=0.1,
+        max_request_seconds=0.5,  # Submitting a job syncs a file, which a busy disk makes slow.
         max_queued_jobs=1,
     )
     yield server
@@ -243,7 +243,7 @@ def test_work_too_long_for_a_request_becomes_a_job(server, strict, connect):
 
 def test_a_full_queue_is_tried_again_as_retry_after_asks(strict, connect):
     client, replies = connect(strict.url, api_key="rw")
-    job = client.submit("/v1/m-dpp/sample", POINTS, **LONG | {"n_samples": 500})
+    job = client.submit("/v1/m-dpp/sample", POINTS, **LONG | {"n_samples": 250})
     with pytest.raises(TimeoutError):
         client.wait(job, timeout=0.05)
     with pytest.raises(OverloadedError):
@@ -270,7 +270,7 @@ def test_an_interruption_cancels_a_job_that_the_client_started_itself(strict, co
 
     client, replies = connect(strict.url, api_key="rw", progress=interrupt)
     with pytest.raises(KeyboardInterrupt):
-        client.sample(POINTS, **LONG | {"n_samples": 500})
+        client.sample(POINTS, **LONG | {"n_samples": 250})
     assert (replies[-1].request.method, replies[-1].status_code) == ("DELETE", 204)
 
 
