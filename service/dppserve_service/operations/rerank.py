@@ -130,14 +130,11 @@ def _ranked_list(dataset: Dataset, items: Items, fields: RerankQuery) -> tuple[d
         **(_labelled_rules(query, fields) if fields.caps or fields.quotas or fields.blend else {}),
     )
     chosen, indices = ranking.indices, query.indices_of(ranking.indices).tolist()
-    sent, places = (
-        (query.scores.tolist(), chosen.tolist())
-        if fields.has_query and query.scores is not None
-        else (fields.scores or (), indices)
-    )
+    scores, places = (query.scores, chosen.tolist()) if fields.has_query else (fields.scores, indices)
+    sent = () if scores is None else scores
     n_sent = len(sent)  # Items that were added after the candidates have no score.
     results = [
-        {"index": index, "id": id_, "score": sent[place] if place < n_sent else None, "novelty": novelty}
+        {"index": index, "id": id_, "score": float(sent[place]) if place < n_sent else None, "novelty": novelty}
         for index, id_, place, novelty in zip(
             indices, query.ids_of(chosen), places, ranking.novelty.tolist(), strict=True
         )
