@@ -10,8 +10,8 @@ from dppserve.runtime.compiling import inlined, intrinsic
 
 @inlined
 def native_dot(x: Floats, y: Floats) -> float:
-    """x · y, summed in the precision of y."""
-    total = y.dtype.type(0)
+    """x · y, summed in their own precision."""
+    total = x.dtype.type(0)
     for k in range(len(x)):
         total += x[k] * y[k]
     return float(total)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from dppserve.kernels.entries import HUGE, TINY, dot
-from dppserve.linalg.dots import add_rows, four_dots, native_dot
+from dppserve.linalg.dots import add_rows, four_dots
 from dppserve.reranking.pairs import blended, by_kernel, card_of, length_of
 from dppserve.reranking.state import Basis, Pairs, Record
 from dppserve.runtime.arrays import Floats
@@ -49,7 +49,7 @@ def residual(pairs: Pairs, basis: Basis, card: Record, floor: float) -> float:
         elif count > 1:
             products = four_dots(pairs.single[card.row], basis.directions, depth, size)
         else:
-            products = native_dot(pairs.single[card.row], basis.directions[depth]), 0.0, 0.0, 0.0
+            products = dot(pairs.single[card.row], basis.directions[depth]), 0.0, 0.0, 0.0
         for k in range(count):
             entry = products[k] * scale
             if len(pairs.blends):
