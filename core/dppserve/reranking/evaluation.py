@@ -240,9 +240,8 @@ def _beat_chance(differences: Floats, *, allowing_for_all: bool) -> NDArray[np.b
     """
     lengths = np.linalg.norm(differences, axis=0)
     scaled, rng = differences / np.where(lengths > 1e-9, lengths, np.inf), np.random.default_rng(0)
-    sums = np.concatenate(
-        [np.sign(rng.random((_SIGN_FLIPS // 4, len(scaled)), np.float32) - 0.5) @ scaled for _ in range(4)]
-    )
+    signs = (np.sign(rng.random((100, len(scaled)), np.float32) - 0.5) for _ in range(_SIGN_FLIPS // 100))
+    sums = np.concatenate([block @ scaled for block in signs])
     by_chance = sums.max(axis=1, keepdims=True) if allowing_for_all else sums
     return np.asarray((by_chance >= scaled.sum(axis=0) - 1e-9).mean(axis=0) < _LEVEL)
 
