@@ -96,10 +96,9 @@ def run(data: Path) -> Iterator[Table]:
     tracemalloc.stop()
     yield Table(
         "Coresets: a million items",
-        f"{N_ITEMS:,} x {DIMENSION} float32 in ten well separated clusters, size {SIZE:,}, 10 clusters. One "
-        f"`KMeans(10)` fit on all cores takes {duration(fit)} ({model.n_iter_} iterations, its best case). Medians of "
-        f"three. A later library draw takes 1/{alone / later:,.0f} of the first. A first coreset must beat the "
-        f"fit; 2x is the aim when it too has all cores. Its peak memory, data included, is {share:.2f} times the data.",
+        f"A coreset of {SIZE:,} from {N_ITEMS:,} x {DIMENSION} float32 items in ten well separated clusters. One "
+        f"`KMeans(10)` fit on all cores takes {duration(fit)} ({model.n_iter_} iterations, its best case). The "
+        f"coreset's peak memory, data included, is {share:.2f} times the data.",
         ["Work", "Time", "Times faster than the fit", "Target"],
         [*rows, ["First coreset of 50,000, library, no executor", duration(large), fit / large, ""]],
     )

@@ -53,10 +53,10 @@ def run(data: Path) -> Iterator[Table]:
             rows.append([title, clusters, *found, verdict(found[1], TARGETS.get(name, 2))])
     yield Table(
         "Coresets: variance of the k-means cost",
-        f"2,000 coresets of {SIZE} items a method. The error is the root mean square relative error of the cost over "
-        "50 sets of random items as centres. A gain is a method's variance over that of `projection`; the fitted one "
-        "is at 12 sets that scikit-learn fitted to samples. `m_dpp` has 300 coresets, at the best of five bandwidths. "
-        "The order was tuned on all the sets but the bunny.",
+        f"2,000 coresets of {SIZE} items a method (`m_dpp`: 300, at its best bandwidth). *Error* is the default "
+        "method's root mean square error in the cost, at random centres. A *gain* is another method's variance over "
+        "the default's. *Fitted* is the gain at centres that scikit-learn fitted. The default was tuned on all the "
+        "sets but the bunny.",
         [
             "Data",
             "Clusters",

@@ -24,10 +24,9 @@ def run(data: Path) -> Iterator[Table]:
     ]
     yield Table(
         "Dropping near copies",
-        f"Cosine above {THRESHOLD}. The peer builds a vicinity index with SemHash's settings (`usearch` is its "
-        "default, and `basic` is exhaustive), asks for 10 neighbours an item, and drops items in order. Blends are "
-        "sums of three Banking77 vectors, cut to 128 dimensions, and a fifth are noisy copies. Recall "
-        "is the number dropped over that in the exact answer.",
+        f"A copy has a cosine above {THRESHOLD}. The peer is a vicinity index with SemHash's settings: `usearch` is "
+        "its default, and `basic` is exhaustive. Blends are sums of three Banking77 vectors, and a fifth are noisy "
+        "copies. Recall is the number dropped, as a share of that in the exact answer.",
         ["data", "peer", "exact", "dppserve", "recall", "peer's time", "peer's recall", "ratio", "target"],
         rows,
     )

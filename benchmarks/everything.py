@@ -14,6 +14,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, redirect_stdout
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -33,14 +34,13 @@ MOST_SECONDS = 1.0
 SETTLING_SECONDS = 0.12
 
 METHOD = """\
-Each row runs on n / 40, n / 10 and n made-up items; samples have 12 items, and `ROWS=regex` picks rows. *Speed* \
-is the rival's median time over dppserve's at those three sizes. The target is 2 against a peer, and \
-0.33 against a floor (in italics: the bare NumPy calls in `benchmarks/survey/floors.py`). *Gap* is the target over \
-the lowest speed, so above 1 is a miss. *Cold* calls get new data each time. *Stored*, *JSON* and *base64* go over \
-HTTP, where the rival runs in process and is charged one FastAPI round trip that only parses the same request and \
-writes the same answer with orjson. *CLI* is a whole process on a CSV file, against a short script. *Time* is at \
-n, *MB* is the rise in resident memory over the first call at n, and *growth* is the exponent of time from n / 10 \
-to n."""
+Each call runs on n / 40, n / 10 and n made-up items. *Speed* is the rival's median time over ours at those sizes, \
+and *Time* is ours at n. The target is 2 against a peer, and 0.33 against bare NumPy calls (in italics). *Gap* is the \
+target over the lowest speed.
+
+*Cold* calls get new data each time. *Stored*, *JSON* and *base64* go over HTTP, and the rival is charged a FastAPI \
+round trip that only carries the same data. *CLI* is a whole process on a CSV file, against a short script."""
+SCALING = "*MB* is the rise in resident memory in the first call at n, and *Growth* the exponent of time from n / 10."
 
 
 def run(data: Path) -> Iterator[Table]:
@@ -57,10 +57,11 @@ def run(data: Path) -> Iterator[Table]:
     columns = ["Case", "n", "Time", "MB", "Growth", "Rival", "Speed", "Gap", "Why"]
     gap = columns.index("Gap")
     rows.sort(key=lambda row: -row[gap])
-    missed = [row for row in rows if row[gap] > 1]
-    print(Table("Rows that meet their target", "", columns, rows[len(missed) :]).markdown())
-    count = f" {len(rows) - len(missed)} of {len(rows)} rows meet their target; the command prints those too."
-    yield Table("Rows that miss their target, worst first", METHOD + count, columns, missed)
+    yield Table("Every row, worst first", SCALING, columns, rows)
+    brief = itemgetter(*(place for place, name in enumerate(columns) if name not in ("MB", "Growth")))
+    missed = [brief(row) for row in rows if row[gap] > 1]
+    count = f" {len(rows) - len(missed)} of {len(rows)} rows meet their target."
+    yield Table("Rows that miss their target, worst first", METHOD + count, brief(columns), missed)
 
 
 def _row(case: Case, interface: Library) -> list:

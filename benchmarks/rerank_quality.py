@@ -37,13 +37,13 @@ def run(data: Path) -> Iterator[Table]:
     ]
     yield Table(
         "Intents covered by a page of ten",
-        "α-nDCG@10 (α = 0.5, against the greedy ideal list) of the 200 best hits, or AMBIENT's 100. dppserve has its "
-        "default diversity. The best peer is picked for each row from pyversity 0.2.0's five strategies at diversities "
-        "0.1, 0.3, ... 0.9 and Dartboard at six widths; scores that are not cosines are mapped to 0 to 1 for the first "
-        "and 0.3 to 0.7 for the second. The lead has the standard error of the paired differences. `coverage` was "
-        "tuned on Banking77 (whole and thinned; by cosine, rank, BM25 and a cross-encoder), Debian's package "
-        "descriptions and AMBIENT's even-numbered queries. Nothing was fitted to CLINC150, but it is no clean "
-        "hold-out: the method was redesigned after earlier ones fell short on it.",
+        "α-nDCG@10 (α = 0.5) is near 1 when a page serves every meaning of its query early. Queries have 200 hits, "
+        "or AMBIENT's 100, and dppserve has its default diversity. Each row's best peer is picked from pyversity's "
+        "five strategies at five diversities and Dartboard at six widths. Scores that are not cosines are rescaled "
+        "to suit them. ± is the lead's standard error.\n\n"
+        "`coverage` was tuned on Banking77 (under every kind of score), Debian's package descriptions and AMBIENT's "
+        "even-numbered queries. Nothing was fitted to CLINC150, but it is no clean hold-out: the method was redesigned "
+        "after earlier ones fell short on it.",
         [
             "Queries",
             "Score order",

@@ -38,10 +38,9 @@ def run(data: Path) -> Iterator[Table]:
     search = banking77(data)
     yield Table(
         "Re-ranking in one process",
-        "Median time for ten of Banking77's best hits, 384 float32 numbers each, going round the 50 queries. Peers get "
-        "the hits gathered beforehand. *Arrays* is `rerank` on those very arrays, which it reads whole to refuse NaN. "
-        "*Checked* is `rerank` on a `Similarity`, as for a catalogue; the target is judged on it. Dartboard is the "
-        "NumPy version in `benchmarks/rerank_peer.py`.",
+        "The median time to pick ten of Banking77's best hits, of 384 float32 numbers each. *Arrays* gives `rerank` "
+        "the same arrays as the peer. *Checked* gives it a `Similarity`, as a catalogue would, and is held to the "
+        "target. Dartboard is the NumPy version in `benchmarks/rerank_peer.py`.",
         ["Strategy", "Hits", "Peer", "Its time", "Arrays", "Ratio", "Checked", "Ratio", "Target"],
         [
             row
@@ -55,10 +54,9 @@ def run(data: Path) -> Iterator[Table]:
         dataset = _store(search, to_ours, to_peer)
         yield Table(
             "Re-ranking over HTTP",
-            "The same queries from one keep-alive client on loopback, to one worker. The peer is pyversity behind an "
-            "`async def` route of FastAPI, its quickest form, and returns the same lists. *Inline* sends the vectors: "
-            "as base64 to dppserve, as JSON to the peer. *Every rule* adds a pin, a slot, two caps, a quota, a blend, "
-            "a filter, a boost, `max_similarity`, ten `shown` items, a `window` and a `temperature`.",
+            "One keep-alive client on loopback, and one worker. The peer is pyversity behind an `async` FastAPI route, "
+            "its quickest form, and returns the same lists. *Inline* sends the vectors: as base64 to dppserve, as JSON "
+            "to the peer. *Every rule* uses all the rules at once, with a filter, a boost and a `temperature`.",
             ["Request", "Hits", "Against", "Its median", "dppserve median", "p99", "Ratio", "Target"],
             [*_against_peer(search, dataset, to_ours, to_peer), *_with_every_rule(search, dataset, to_ours)],
         )

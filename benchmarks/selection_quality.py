@@ -92,10 +92,9 @@ def _first_batch(sets: dict[str, Labelled]) -> Table:
             rows.append([name, size, *(f"{mean:.1f}" for mean in means), lead])
     return Table(
         "Accuracy from the chosen rows",
-        f"Test accuracy in % of logistic regression (C = 10), over {N_SPLITS} splits. The pool has 3,000 rows "
-        "(CLINC150: 1,875), and tables are standardised. The peers use squared distances, and k-means gives the rows "
-        "nearest its centres. The lead is over the better of apricot's facility location and k-means, with its "
-        "standard error. Nothing was tuned on CLINC150 or Shuttle.",
+        "The test accuracy, in %, of a logistic regression trained on rows chosen from 3,000 (CLINC150: 1,875), over "
+        f"{N_SPLITS} splits. apricot runs facility location, and k-means gives the rows nearest its centres. The lead "
+        "is over the better of those two, with its standard error. Nothing was tuned on CLINC150 or Shuttle.",
         ["data", "size", "`select`", "apricot", "k-means", "FasterPAM", "uniform", "lead"],
         rows,
     )

@@ -43,10 +43,9 @@ def run(data: Path) -> Iterator[Table]:
     tracemalloc.stop()
     yield Table(
         "Choosing representative rows",
-        "The mixture is unit vectors round 200 centres of uneven weight. apricot runs its default lazy greedy facility "
-        "location, and the time of k-means leaves out finding the rows nearest its centres. The last column is our "
-        "mean squared distance to a chosen row over the peer's. On the million rows, which take "
-        f"{features.nbytes / 1e6:.0f} MB, `select` allocates at most {peak / 1e6:.0f} MB.",
+        "The mixture is unit vectors round 200 centres. apricot runs its default, lazy greedy facility location. The "
+        "last column is our mean squared distance to a chosen row over the peer's, so below 1 is better. On the "
+        f"million rows, which take {features.nbytes / 1e6:.0f} MB, `select` allocates at most {peak / 1e6:.0f} MB.",
         ["data", "size", "peer", "dppserve", "peer's time", "ratio", "target", "squared distance"],
         rows,
     )
