@@ -90,6 +90,25 @@ def test_a_worker_killed_in_the_middle_changes_nothing(cluster, workspaces):
     assert (victim.wait(), processes[-1], processes.count(os.getpid())) == (-9, survivor.pid, 1)
 
 
+def test_a_pass_stays_on_the_cluster_when_the_only_copy_of_its_arrays_is_lost(cluster, workspaces, caplog):
+    """Every few seconds Dask drops the copies that no task waits for."""
+
+    def only_holder():
+        cluster.client.amm.run_once()
+        (holders,) = (addresses for key, addresses in cluster.client.who_has().items() if "run_blocks" not in key)
+        return len(holders) == 1 and not any(cluster.client.processing().values()) and holders[0]
+
+    with workspaces.for_job(ignore).active():
+        processes = added(4000)
+        assert next(processes) == os.getpid() != next(processes)
+        address = wait_until(only_holder)
+        killed = cluster.client.run(os.getpid)[address]
+        (victim,) = (worker for worker in cluster.workers if worker.pid == killed)
+        victim.kill()
+        victim.wait()
+        assert os.getpid() not in list(processes), caplog.text
+
+
 @pytest.mark.parametrize(("length", "answer"), [(1000, True), (1001, None), (1001, True)])
 def test_a_pass_that_writes_runs_on_the_server(workspaces, caplog, length, answer):
     """Only the last looks like one that does not. It is sent, fails there and comes back."""

@@ -3,6 +3,7 @@
 A stored dataset does not travel with a task: the worker reads it from the store.
 """
 
+import asyncio
 import importlib.util
 import io
 import logging
@@ -10,6 +11,7 @@ import math
 import pickle
 import threading
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -37,6 +39,8 @@ _VERSION = version("dppserve")
 
 logger = logging.getLogger("dppserve")
 _opening = threading.Lock()
+# The time that sending takes has been weighed already, by `_sending_seconds`.
+warnings.filterwarnings("ignore", "Sending large graph")
 
 
 class _ClusterError(Exception):
@@ -87,16 +91,18 @@ class Cluster:
     ) -> Iterator[Any]:
         """Each range's result, in order. Raises _ClusterError when the cluster cannot go on."""
         with _failing_over():
-            n_threads = self._count_threads()
-            executor = self._client.get_executor(pure=False)
-            (arrays,) = self._client.scatter([parcel.arrays], broadcast=True, hash=False, timeout=_TIMEOUT_SECONDS)
+            n_threads, client = self._count_threads(), self._client
+            # As a task's result, which the scheduler can make again. Scattered data dies with its last holder.
+            arrays = client.submit(list, parcel.arrays, pure=False)
         step = max(1, min(_MOST_BLOCKS_A_TASK, 4 * BLOCK_BYTES // result_bytes, len(ranges) // (4 * n_threads)))
         batches = [ranges[start : start + step] for start in range(0, len(ranges), step)]
         checked = time.monotonic()
 
         def submit(batch: Sequence[Rows]) -> Any:
+            # Dask's own executor reports an error if a worker dies just after it has handed over a result.
             with _failing_over():
-                return executor.submit(_run_blocks, parcel.content, arrays, _VERSION, self._store_url, batch)
+                sent = client.submit(_run_blocks, parcel.content, arrays, _VERSION, self._store_url, batch, pure=False)
+                return asyncio.run_coroutine_threadsafe(_result_of(sent), client.loop.asyncio_loop)
 
         def watch() -> None:
             nonlocal checked
@@ -162,6 +168,10 @@ class _ClusterWorkspace(Workspace):
                     logger.warning("Dask is passed over, and %d blocks run here: %s.", len(ranges) - done, error)
                 CLUSTER_STAGES.labels("cluster" if done == len(ranges) else "server").inc()
         yield from super().results(task, ranges[done:], waiting)
+
+
+async def _result_of(future: Any) -> Any:
+    return await future
 
 
 def _sending_seconds(parcel: Parcel, n_blocks: int, result_bytes: int) -> float:
