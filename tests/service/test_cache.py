@@ -211,6 +211,24 @@ def test_a_damaged_file_is_computed_again_and_replaced(open_cache, tmp_path, siz
     assert tier(open_cache(), size=size) == "disk"
 
 
+def test_eviction_goes_on_when_another_worker_drops_a_dataset_during_the_scan(
+    open_cache, tmp_path, monkeypatch, caplog
+):
+    cache, other = (open_cache(memory_cache_bytes=0, disk_cache_bytes=500_000) for _ in range(2))
+    tier(other, dataset="doomed")
+    scandir, drops = os.scandir, ["doomed"]
+
+    def scandir_after_the_drop(folder):
+        if str(folder).rstrip("/").endswith("doomed") and drops:
+            other.drop(drops.pop())
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir_after_the_drop)
+    for key in "abcdefgh":
+        assert [tier(cache, key, 10_000), tier(cache, key, 10_000)] == ["computed", "disk"]
+    assert (drops, caplog.text) == ([], "")
+
+
 def test_an_unusable_folder_and_leftovers_do_no_harm(open_cache, tmp_path):
     (tmp_path / "file").touch()
     cache = open_cache("file")

@@ -37,7 +37,7 @@ class DiskTier:
             for path in list(folder.iterdir()):
                 if path.name != "usage" and not is_stored(path.name):
                     remove(path)
-            for abandoned in folder.glob("*/*.partial"):
+            for abandoned in self._files("*.partial"):
                 with suppress(BlockingIOError), _claimed(abandoned):
                     pass
 
@@ -79,8 +79,11 @@ class DiskTier:
 
     def _evict_for(self, n_bytes: int) -> int:
         """It leaves an eighth to spare, so that scans are rare."""
-        names = glob("*/*", root_dir=self.folder)  # noqa: PTH207  `Path.glob` raises if a folder vanishes under it.
-        return evict(map(self.folder.joinpath, names), self._charge, self._allowance.limit * 7 // 8 - n_bytes, _delete)
+        return evict(self._files("*"), self._charge, self._allowance.limit * 7 // 8 - n_bytes, _delete)
+
+    def _files(self, pattern: str) -> list[Path]:
+        """Of all datasets. Unlike `Path.glob`, it goes on if another process removes a folder meanwhile."""
+        return [self.folder / name for name in glob(f"*/{pattern}", root_dir=self.folder)]  # noqa: PTH207
 
 
 @contextmanager
