@@ -22,6 +22,14 @@ def test_cosines_hold_at_any_scale():
     np.testing.assert_allclose(found[2:], COSINES[2:], atol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_rows_cosine_does_not_depend_on_its_place(dtype):
+    features = frozen(FEATURES.astype(dtype))
+    alone = np.array([cosines(features, VECTOR, np.array([row]))[0] for row in range(23)])
+    for count in range(24):
+        assert cosines(features[:count], VECTOR).tolist() == alone[:count].tolist()
+
+
 @pytest.mark.parametrize("count", [1, 7, 200, 5000, 9000])
 def test_the_best_come_first_and_ties_in_order(count):
     scores = np.random.default_rng(count).integers(300, size=5000).astype(float)

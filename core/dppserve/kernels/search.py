@@ -10,10 +10,9 @@ from dppserve.errors import InvalidInputError
 from dppserve.kernels import entries
 from dppserve.kernels.labels import Filter
 from dppserve.kernels.scores import ScoreType
-from dppserve.linalg.dots import prefetch
 from dppserve.runtime.arrays import Floats, Indices, as_vector, frozen, require_finite
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks
-from dppserve.runtime.compiling import lean_vectorised
+from dppserve.runtime.compiling import inlined, lean_vectorised
 from dppserve.runtime.cost import Cost, announce
 
 DEFAULT_FETCH = 200
@@ -24,7 +23,7 @@ _BLOCKS_AT_ONCE = 8
 
 def cosines_cost(n_items: int, dimension: int) -> Cost:
     """What `cosines` and `best` cost."""
-    return Cost(n_items * (1e-8 + 4e-10 * dimension), 24 * n_items)
+    return Cost(n_items * (1e-8 + 2e-10 * dimension), 24 * n_items)
 
 
 def cosines(features: Floats, query: ArrayLike, rows: Indices | None = None) -> Floats:
@@ -91,30 +90,37 @@ def _direction(vector: Floats) -> Floats:
 
 def _cosine_block(start: int, stop: int, features: Floats, rows: Indices | None, direction: Floats) -> Floats:
     own, result = np.arange(start, stop) if rows is None else rows[start:stop], np.empty(stop - start)
-    if _fill_cosines(features, frozen(own), direction, result):
-        for place in np.flatnonzero(np.isnan(result)).tolist():
-            require_finite(features[own[place]][None], "features", int(own[place]))
-            result[place] = _direction(features[own[place]].astype(np.float64)) @ direction
+    _fill_cosines(features, frozen(own), direction, result)
+    for place in np.isnan(result).nonzero()[0].tolist():
+        require_finite(features[own[place]][None], "features", int(own[place]))
+        result[place] = _direction(features[own[place]].astype(np.float64)) @ direction
     return result
 
 
 @lean_vectorised
-def _fill_cosines(features: Floats, rows: Indices, direction: Floats, result: Floats) -> bool:
-    """Leaves NaN for a row whose squared length is out of a float's range, and says whether there was one."""
-    any_left = False
-    for i in range(len(rows)):
-        row, along, square = features[rows[i]], 0.0, 0.0
-        prefetch(features, rows[min(i + 2, len(rows) - 1)])
+def _fill_cosines(features: Floats, rows: Indices, direction: Floats, result: Floats) -> None:
+    """It reads the four quarters of `rows` side by side: memory serves four streams nearly twice as fast as one."""
+    quarter, last = (len(rows) + 3) // 4, len(rows) - 1
+    for first in range(quarter):
+        places = first, min(first + quarter, last), min(first + 2 * quarter, last), min(first + 3 * quarter, last)
+        p, q = features[rows[places[0]]], features[rows[places[1]]]
+        r, s = features[rows[places[2]]], features[rows[places[3]]]
+        along_p = along_q = along_r = along_s = square_p = square_q = square_r = square_s = 0.0
         for k in range(len(direction)):
-            value = np.float64(row[k])
-            along += value * direction[k]
-            square += value * value
-        if entries.TINY < square < entries.HUGE:
-            result[i] = min(max(along / math.sqrt(square), -1.0), 1.0)
-        else:
-            is_zero = True
-            for k in range(len(row)):
-                is_zero &= row[k] == 0
-            result[i] = 0.0 if is_zero else np.nan
-            any_left |= not is_zero
-    return any_left
+            along_p, square_p = along_p + p[k] * direction[k], square_p + np.float64(p[k]) * p[k]
+            along_q, square_q = along_q + q[k] * direction[k], square_q + np.float64(q[k]) * q[k]
+            along_r, square_r = along_r + r[k] * direction[k], square_r + np.float64(r[k]) * r[k]
+            along_s, square_s = along_s + s[k] * direction[k], square_s + np.float64(s[k]) * s[k]
+        result[places[0]], result[places[1]] = _cosine(p, along_p, square_p), _cosine(q, along_q, square_q)
+        result[places[2]], result[places[3]] = _cosine(r, along_r, square_r), _cosine(s, along_s, square_s)
+
+
+@inlined
+def _cosine(row: Floats, along: float, square: float) -> float:
+    """0 for a row of zeros, and NaN for any other whose squared length is out of a float's range."""
+    if entries.TINY < square < entries.HUGE:
+        return min(max(along / math.sqrt(square), -1.0), 1.0)
+    for k in range(len(row)):
+        if row[k] != 0:
+            return np.nan
+    return 0.0
