@@ -82,6 +82,25 @@ def test_many_texts_are_priced_before_any_is_embedded(client):
     assert client.post("/v1/m-dpp/sample", json={"texts": texts, "size": 2}).json()["code"] == "needs_job"
 
 
+def test_the_texts_of_a_file_and_of_rows_are_priced_before_any_is_embedded(start_server):
+    def table(texts):
+        return "id,review\n" + "".join(f'item-{number},"{text}"\n' for number, text in enumerate(texts))
+
+    client = start_server(max_job_seconds=20, max_request_seconds=20).client
+    upload = "/v1/datasets/upload?format=csv&text_column=review&name=reviews"
+    stored = client.post(upload, content=table(TEXTS))
+    assert stored.status_code == 201
+    assert stored.headers["x-estimate"].endswith(f"bytes={TextModel().cost(TEXTS).bytes:.0f}")
+
+    many = [f"{number} " + "long text " * 80 for number in range(1000)]
+    rows = [{"id": text[:5], "review": text} for text in many]
+    for refused in (
+        client.post(upload, content=table(many)),
+        client.post("/v1/names/reviews/changes", json={"rows": rows}),
+    ):
+        assert refused.json()["detail"].startswith("Embedding the texts takes longer than is allowed.")
+
+
 def test_another_model_is_refused_and_a_missing_one_stops_only_text(start_server, model, tmp_path):
     model.embed(["fetch the files"])
     files, folder = Path(snapshot_download(DEFAULT_MODEL, allow_patterns="tokenizer.json")), tmp_path / "model"

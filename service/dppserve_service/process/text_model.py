@@ -1,12 +1,25 @@
 """The one text model of this process."""
 
+from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from dppserve.errors import InvalidInputError
+from dppserve.runtime import Floats, announce
 from dppserve.text import DEFAULT_MODEL, TextModel
 from dppserve_service.base.settings import Settings
 
-_model_named = cache(TextModel)
+
+class _PricedModel(TextModel):
+    """Tells the workspace what texts will cost. Those in a file, or in a change's rows, show only as they are read."""
+
+    def embed(self, texts: Iterable[str], **options: Any) -> Floats:
+        texts = list(texts)
+        announce("Embedding the texts", self.cost(texts), "Send fewer or shorter texts at a time, or their vectors.")
+        return super().embed(texts, **options)
+
+
+_model_named = cache(_PricedModel)
 
 
 def text_model(settings: Settings) -> TextModel:

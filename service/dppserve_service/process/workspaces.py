@@ -79,6 +79,10 @@ class Workspaces:
         """A workspace with a job's limits. `report` hears of its progress, and may raise to stop it."""
         return self._workspace(self._heavy, report, self._settings.max_job_seconds, None, far=True)
 
+    def for_upload(self, admit: Admit) -> Workspace:
+        """A workspace with a job's limits and threads, since an upload has no deadline. It uses no cluster."""
+        return self._workspace(self._heavy, None, self._settings.max_job_seconds, admit, far=False)
+
     def close(self) -> None:
         for executor in (self._quick, self._heavy):
             executor.shutdown(wait=False)
@@ -86,7 +90,7 @@ class Workspaces:
             self._cluster.close()
 
     def _workspace(
-        self, executor: Executor, report: Listener, seconds: float, admit: Admit | None, *, far: bool
+        self, executor: Executor, report: Listener | None, seconds: float, admit: Admit | None, *, far: bool
     ) -> Workspace:
         threads = executor if self._threads > 1 else None
         limits = seconds, self._settings.memory_budget_bytes, 2 * self._threads, admit

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
@@ -18,15 +19,14 @@ from dppserve_service.process.workspaces import Workspaces
 from dppserve_service.schemas.parsing import parse, parsing_cost
 from dppserve_service.web.bodies import GZIP_START, read_body, unpacked
 from dppserve_service.web.exchange import SMALL_BYTES, Exchange
-from dppserve_service.web.lanes import Allowance, Lanes, Memory
+from dppserve_service.web.lanes import Allowance, Lanes, Memory, Result
 
 JSON = b"content-type: application/json\r\n"
 
 # Below this, handing work to a thread and back costs a good part of the work itself.
 _LOOP_SECONDS = 0.002
 _TURN_SECONDS = 0.01
-# Until the server is ready, a request may have to compile its loops. This sends it to the heavy lane.
-_COMPILING = Cost(1.0)
+_HEAVY = Cost(1.0)
 
 
 class Call(Exchange):
@@ -74,8 +74,8 @@ class Dispatcher:
                     pieces = self.try_on_loop(call)
                     self.note_turn(pieces is not None)
             await self.serving.wait()
-            if not self.ready:
-                call.cost += _COMPILING
+            if not self.ready:  # The request may have to compile its loops.
+                call.cost += _HEAVY
             while pieces is None:
                 pieces = await self._lanes.run(call, call.cost, partial(self._try_in_thread, call), call.for_storage)
         finally:
@@ -83,6 +83,13 @@ class Dispatcher:
         call.request = call.plan = None  # A slow reader must not keep the request's data in memory too.
         with self._lanes.holding(sum(map(len, pieces))) if len(pieces) > 1 else nullcontext():
             await call.reply(call.operation.status, JSON, pieces)
+
+    def run_upload(self, exchange: Exchange, work: Callable[[], Result]) -> Result:
+        """`work()` in the calling thread. It has no plan, so its price is that of the dearest step it announces."""
+        with self._lanes.holding(0) as allowance, self._workspaces.for_upload(allowance.admit).active():
+            result = work()
+        exchange.estimate = allowance.announced if any(allowance.announced) else None
+        return result
 
     def try_on_loop(self, call: Call) -> list[bytes] | None:
         """The answer, unless it needs a lane. Call `note_turn` afterwards."""
@@ -104,7 +111,9 @@ class Dispatcher:
     def _try_in_thread(self, call: Call, allowance: Allowance) -> list[bytes] | None:
         call.finish_stage(b"queue")
         deadline = call.start + self._settings.max_request_seconds
-        with self._workspaces.for_request(deadline, call.cost, allowance.report, allowance.admit).active():
+        # A write cannot start again on heavy threads if it proves dear, so it has them from the first.
+        cost = _HEAVY if call.operation.writes else call.cost
+        with self._workspaces.for_request(deadline, cost, allowance.report, allowance.admit).active():
             return self._attempt(call, allowance)
 
     def _attempt(self, call: Call, allowance: Allowance) -> list[bytes] | None:

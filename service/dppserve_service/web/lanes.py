@@ -166,13 +166,13 @@ class Lanes:
                 self._release(allowance)
 
     @contextmanager
-    def holding(self, n_bytes: int) -> Iterator[None]:
-        """Count memory that is in use already, such as an answer that its client has yet to read."""
-        self.memory.take(holder := object(), n_bytes, must=True)
+    def holding(self, n_bytes: int) -> Iterator[Allowance]:
+        """Count memory whose use cannot be put off, such as that of an upload or of an answer that is still unread."""
+        self.memory.take(allowance := Allowance(self.memory, restartable=False), n_bytes, must=True)
         try:
-            yield
+            yield allowance
         finally:
-            self._release(holder)
+            self._release(allowance)
 
     def close(self) -> None:
         for lane in self._lanes:

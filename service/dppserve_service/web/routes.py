@@ -53,8 +53,9 @@ _VERSION = version("dppserve")
     openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": _FILE}}},
 )
 async def upload(context: ContextDep, request: Request, options: Annotated[UploadOptions, Query()]) -> dict[str, Any]:
-    body, length = upload_stream(request.scope["exchange"], context.settings)
-    return await run_in_threadpool(datasets.upload, context, body, length, options)
+    exchange = request.scope["exchange"]
+    work = partial(datasets.upload, context, *upload_stream(exchange, context.settings), options)
+    return await run_in_threadpool(request.app.state.dispatcher.run_upload, exchange, work)
 
 
 @router.get("/v1/datasets", operation_id="listDatasets", summary="List datasets", response_model=DatasetPage)
