@@ -128,7 +128,7 @@ class Oracle:
 
     def weigh_coverage(self, relevance):
         hits = [i for i in np.argsort(-relevance, kind="stable") if i not in (*self.exclude, *self.missing)]
-        hits = [i for i in hits if self.bands[i] == 0 and self.S[i, i] > 0 and relevance[i] > -1e3][:200]
+        hits = [i for i in [i for i in hits if self.bands[i] == 0 and relevance[i] > -1e3][:200] if self.S[i, i] > 0]
         self.unit, merits, self.mean_weight = coverage_terms(self.C[np.ix_(hits, hits)], relevance[hits])
         own = standardised(relevance, relevance[hits[: len(merits)]])
         is_main, lowest = self.bands == 0, relevance[hits[len(merits) - 1]] if hits else -np.inf

@@ -13,7 +13,7 @@ from dppserve.reranking import coverage
 from dppserve.reranking.hits import Hits
 from dppserve.reranking.ledger import allows
 from dppserve.reranking.novelty import THRESHOLD, residual
-from dppserve.reranking.pairs import card_of, start_tally, tally
+from dppserve.reranking.pairs import add_blank, card_of, fill_blanks, start_tally, tally
 from dppserve.reranking.state import COVERAGE, DPP, MMR, OPEN, Basis, Gains, Ledger, Pairs, Record
 from dppserve.runtime.arrays import Floats
 from dppserve.runtime.compiling import compiled, inlined_strictly, lean
@@ -44,18 +44,17 @@ def new_gains(pairs: Pairs, ledger: Ledger, hits: Hits, scores: Floats, relevanc
     if run.strategy != MMR:
         for item in range(n):
             band = ledger.bands[item]  # The lower bands stand twice as far apart, to leave room for their copies.
-            bases[item] = min(max(bases[item], -_REACH), _REACH) + BAND_STEP * (band + min(band, 0))
+            bases[item] = min(max(bases[item], -_REACH), _REACH) + BAND_STEP * np.int32(band + min(band, 0))
     if run.strategy == DPP and diversity > 0 and log_scale(pairs, 2.0):
         for item in range(n):
             if pairs.rows[item] >= 0:
                 bases[item] += diversity * _on_grid(max(log_scale(pairs, card_of(pairs, item).length), -_REACH))
-    most_gained = diversity if run.strategy == MMR else 0.0  # From a similarity of -1.
     for item in range(n):
         can_be_chosen = (ledger.states[item] == OPEN) & (pairs.rows[item] >= 0)
-        bounds[item] = bases[item] + most_gained if can_be_chosen else -np.inf
+        bounds[item] = bases[item] if can_be_chosen else -np.inf
     ceilings = np.empty((n + _BLOCK - 1) // _BLOCK)
     _set_ceilings(ceilings, bounds)
-    return Gains(scores, bases, bounds, ceilings, np.empty(n if run.temperature else 0))
+    return Gains(scores, bases, bounds, ceilings, np.empty(_BLOCK, np.int64), np.empty(n if run.temperature else 0))
 
 
 @inlined_strictly
@@ -137,12 +136,15 @@ def best_item(pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains) -> int:
             continue
         start = favourite if block < 0 else block * _BLOCK
         stop = start + 1 if block < 0 else min(start + _BLOCK, len(bounds))
-        for item in range(start, stop):
-            bound = bounds[np.uint64(item)]
-            if bound < bar or item == best or (bound == top and not (run.temperature or wins_tie(gains, item, best))):
+        count = 0
+        for item in range(start, stop):  # Apart from the measuring, this needs no branch.
+            gains.rivals[np.uint64(count)] = item
+            count += _may_win(run, gains, item, best, bar)
+        for item in gains.rivals[:count]:
+            if not _may_win(run, gains, item, best, bar):
                 continue
             if not allows(pairs, ledger, item):
-                bounds[item] = bound if ledger.states[item] == OPEN else -np.inf
+                bounds[item] = bounds[item] if ledger.states[item] == OPEN else -np.inf
                 continue
             gain = _measure(pairs, basis, ledger, gains, item, bar)
             if gain > top or (gain == top and best >= 0 and wins_tie(gains, item, best)):
@@ -153,6 +155,12 @@ def best_item(pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains) -> int:
         if block >= 0:
             ceilings[block] = _highest(bounds[start:stop])
     return best
+
+
+@inlined_strictly
+def _may_win(run: Record, gains: Gains, item: int, best: int, bar: float) -> bool:
+    bound = gains.bounds[np.uint64(item)]
+    return bound > bar if bound != bar else run.temperature > 0 or wins_tie(gains, item, best)
 
 
 @inlined_strictly
@@ -186,11 +194,14 @@ def draw(run: Record, gains: Gains, best: int, uniform: float) -> tuple[int, flo
 
 @lean
 def meet_first_place(pairs: Pairs, ledger: Ledger, gains: Gains) -> None:
-    """Under `mmr`, make at once the cards that the second place would make one by one, which is slower."""
-    least = _highest(gains.ceilings) - 2 * pairs.run.diversity
+    """Under `mmr`, raise the bounds once the list has an item, and make at once the cards that the next place needs."""
+    run, least = pairs.run, _highest(gains.ceilings) - pairs.run.diversity
+    first = run.n_cards
     for item in range(len(gains.bounds)):
-        if gains.bounds[item] >= least and gains.bounds[item] > -np.inf:
-            card_of(pairs, item)
+        gains.bounds[item] += run.diversity  # What a similarity of -1 would gain.
+        if gains.bounds[item] >= least and gains.bounds[item] > -np.inf and pairs.card_numbers[item] < 0:
+            add_blank(pairs, item)
+    fill_blanks(pairs, first)
     raise_bounds(pairs, ledger, gains)
     _set_ceilings(gains.ceilings, gains.bounds)
 
@@ -208,6 +219,7 @@ def raise_bounds(pairs: Pairs, ledger: Ledger, gains: Gains) -> None:
         item = np.uint64(card.item)
         if card.item < len(gains.bounds) and ledger.states[item] == OPEN and pairs.rows[item] >= 0:
             start_tally(pairs, card)
-            gains.bounds[item] = _gain_so_far(pairs.run, gains.bases[item], card, card.residual)
+            left = 1.0 if pairs.run.temperature else card.residual  # A draw will measure it anyway.
+            gains.bounds[item] = _gain_so_far(pairs.run, gains.bases[item], card, left)
             if gains.bounds[item] > gains.ceilings[card.item // _BLOCK]:
                 gains.ceilings[card.item // _BLOCK] = gains.bounds[item]

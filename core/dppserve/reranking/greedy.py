@@ -104,6 +104,7 @@ def fill_places(
     blends, cards, run.kernel_weight = rules[:n_blends], np.empty(n_items, CARD), 1.0
     for blend in blends:
         run.kernel_weight -= blend.weight
+    run.bits_are_labels = n_blends == 1 and (rules[1].first_code if len(rules) > 1 else n_codes) <= 64
     pairs = Pairs(
         run, kind, single, double, rows, parameter, blends, offsets, codes, holders, card_numbers, cards, placed
     )
@@ -125,9 +126,8 @@ def fill_places(
     )
 
     dimension = single.shape[1] + double.shape[1] if kind <= LINEAR else 0
-    basis = new_basis(
-        n_items, rank, min(rank, window, n_places, n_items), dimension, window >= n_places and not n_blends
-    )
+    is_orthonormal = strategy == DPP and window >= n_places and not n_blends
+    basis = new_basis(n_items, rank, min(rank, window, n_places, n_items), dimension, is_orthonormal)
     hits = best_hits(pairs, ledger, relevance, N_READ if strategy == COVERAGE and diversity > 0 else 0)
     gains = new_gains(pairs, ledger, hits, scores, relevance, boosts)
     stream = new_stream(key, 0)

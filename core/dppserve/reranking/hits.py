@@ -11,8 +11,9 @@ from dppserve.linalg.dots import add_rows, four_dots
 from dppserve.reranking.pairs import (
     LONGEST,
     SHORTEST,
+    add_blank,
     alike,
-    card_of,
+    fill_blanks,
     labels_of,
     overlap_of,
     roughly_alike,
@@ -36,9 +37,9 @@ class Hits(NamedTuple):
 
 @compiled
 def best_hits(pairs: Pairs, ledger: Ledger, relevance: Floats, most: int) -> Hits:
-    """The `most` relevant candidates, but none that is excluded, boosted, masked or without a vector."""
+    """The `most` relevant candidates, that are not excluded, boosted, masked or missing, less any zero vectors."""
     items = np.empty(most + 1, np.int64)
-    n, are_vectors = _rank(pairs, ledger, relevance, items)
+    n, are_vectors = _drop_zero_vectors(pairs, items[: _rank(pairs, ledger, relevance, items)])
     width = pairs.single.shape[1] + pairs.double.shape[1] if are_vectors and n else 0
     room, numbers = np.empty((n + 1) * (width + n) + 16, np.float32), np.zeros(3 * n + len(pairs.holders))
     first = (-room.ctypes.data & 63) // 4  # Rows are read a third faster if they start a cache line.
@@ -50,23 +51,33 @@ def best_hits(pairs: Pairs, ledger: Ledger, relevance: Floats, most: int) -> Hit
 
 
 @inlined_strictly
-def _rank(pairs: Pairs, ledger: Ledger, relevance: Floats, items: Indices) -> tuple[int, bool]:
-    """Sort the best into all but the last of `items`. Returns how many, and whether they can be unit vectors."""
-    n, most, are_vectors = 0, len(items) - 1, pairs.kind <= LINEAR
+def _rank(pairs: Pairs, ledger: Ledger, relevance: Floats, items: Indices) -> int:
+    """Sort the best into all but the last of `items`, and count them."""
+    n, most = 0, len(items) - 1
     for item in range(len(relevance) if most else 0):
         if n == most and relevance[item] <= relevance[items[n - 1]]:
             continue
         if ledger.states[item] == EXCLUDED or ledger.bands[item] or pairs.rows[item] < 0 or relevance[item] < -1e3:
             continue
-        card = card_of(pairs, item)
-        if card.length == 0:
-            continue
-        are_vectors &= card.rough_scale > 0 or SHORTEST < card.length < LONGEST
         rank = n
         while rank and relevance[items[rank - 1]] < relevance[item]:
             items[rank] = items[rank - 1]
             rank -= 1
         items[rank], n = item, min(n + 1, most)
+    return n
+
+
+@inlined_strictly
+def _drop_zero_vectors(pairs: Pairs, items: Indices) -> tuple[int, bool]:
+    """Make the first cards, for these items. Returns how many items are left, and whether they can be unit vectors."""
+    for item in items:
+        add_blank(pairs, item)
+    fill_blanks(pairs, 0)
+    n, are_vectors = 0, pairs.kind <= LINEAR
+    for card in pairs.cards[: len(items)]:
+        if card.length:
+            items[n], n = card.item, n + 1
+            are_vectors &= card.rough_scale > 0 or SHORTEST < card.length < LONGEST
     return n, are_vectors
 
 

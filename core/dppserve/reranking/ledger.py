@@ -145,22 +145,24 @@ def _are_too_alike(pairs: Pairs, card: Record, item: int) -> bool:
 @inlined_strictly
 def allows(pairs: Pairs, ledger: Ledger, item: int) -> bool:
     """Whether the item may take the present place, and leave the quotas within reach."""
-    if ledger.states[item] != OPEN:
-        return False
-    return (not len(ledger.rules) and pairs.run.max_similarity >= 1) or _keeps_rules(pairs, ledger, item)
+    run = pairs.run
+    if ledger.states[item] != OPEN or (not len(ledger.rules) and run.max_similarity >= 1):
+        return ledger.states[item] == OPEN
+    if run.n_planned != NO_PLAN and excess(pairs, ledger, item, run.place) <= run.slack:
+        return True
+    return run.n_planned != NO_QUOTAS and _fits_another_plan(pairs, ledger, item)
 
 
 @lean
-def _keeps_rules(pairs: Pairs, ledger: Ledger, item: int) -> bool:
+def _fits_another_plan(pairs: Pairs, ledger: Ledger, item: int) -> bool:
+    """For an item that clashes with the present plan for the quotas, or where there is none."""
     run, n_planned = pairs.run, pairs.run.n_planned
-    if n_planned != NO_PLAN and excess(pairs, ledger, item, run.place) <= run.slack:
-        return True
-    if n_planned == NO_QUOTAS or (n_planned == NO_PLAN and not _n_quotas_served(ledger, item)):
+    if n_planned == NO_PLAN and not _n_quotas_served(ledger, item):
         return False
     for cap in range(ledger.n_caps):  # A short cut for the many items that a cap stops whatever the plan.
         if over_cap(pairs, ledger, cap, item, run.place, run.plan_start) > run.slack * ledger.rules[cap].soft:
             return False
-    erase_plan(pairs, ledger)  # The item clashes with that plan, but it may leave room for another.
+    erase_plan(pairs, ledger)
     allowed = excess(pairs, ledger, item, run.place) <= run.slack
     if allowed:
         enter(pairs, ledger, item, run.place)

@@ -1,13 +1,14 @@
 """How alike two items are, on the unit-diagonal kernel with labels blended in."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from dppserve.kernels.entries import LINEAR, Form, correlation, length
 from dppserve.linalg.dots import native_dot, prefetch, two_dots
 from dppserve.reranking.state import DPP, MMR, Pairs, Record
-from dppserve.runtime.compiling import inlined_strictly, lean
+from dppserve.runtime.compiling import inlined_strictly, intrinsic, lean
 
 # Between these lengths, sums in float32 neither overflow nor lose digits to underflow.
 SHORTEST, LONGEST = 1e-12, 1e12
@@ -16,39 +17,50 @@ SHORTEST, LONGEST = 1e-12, 1e12
 @inlined_strictly
 def card_of(pairs: Pairs, item: int) -> Record:
     """The card of an item that has a vector. It is made on first use."""
-    number = pairs.card_numbers[np.uint64(item)]
-    if number < 0:
-        number = pairs.card_numbers[item] = pairs.run.n_cards
-        pairs.run.n_cards += 1
-        _fill_in(pairs, pairs.cards[number], item)
-    return pairs.cards[np.uint64(number)]
+    if pairs.card_numbers[np.uint64(item)] < 0:
+        add_blank(pairs, item)
+        fill_blanks(pairs, pairs.run.n_cards - 1)
+    return pairs.cards[np.uint64(pairs.card_numbers[np.uint64(item)])]
+
+
+@inlined_strictly
+def add_blank(pairs: Pairs, item: int) -> None:
+    """Give an item that has no card a blank one."""
+    number = pairs.card_numbers[np.uint64(item)] = pairs.run.n_cards
+    card = pairs.cards[np.uint64(number)]
+    card.item, card.row, pairs.run.n_cards = item, pairs.rows[np.uint64(item)], number + 1
 
 
 @lean
-def _fill_in(pairs: Pairs, card: Record, item: int) -> None:
-    card.item, card.row, card.length, card.rough_scale = item, pairs.rows[item], -1.0, 0.0
-    card.rank, card.tally_start, card.n_cleared, card.cleared_key = -1, -1, 0, 0
-    run, single, size = pairs.run, pairs.single, 0.0
+def fill_blanks(pairs: Pairs, first: int) -> None:
+    """Fill in the cards from the `first` on. The rows are read in a loop of their own, so that no read waits."""
+    run, single, blanks = pairs.run, pairs.single, pairs.cards[first : pairs.run.n_cards]
     can_be_rough = pairs.kind <= LINEAR and len(single) > 0
-    if can_be_rough and item + 1 < len(pairs.rows):  # Hits come best first, so the next one is likely to be next.
-        prefetch(single, pairs.rows[item + 1])
-    if can_be_rough and run.strategy != DPP:  # The others seldom need the exact length.
-        # Under `mmr` every item is compared with the first place, which costs nothing more while its row is read.
-        first = pairs.placed[run.window_start] if run.strategy == MMR and run.place > run.window_start else -1
-        other = card if first < 0 or len(pairs.blends) else pairs.cards[first]
-        square, product = two_dots(single[card.row], single[other.row])
-        size = math.sqrt(square)
-        if other.rough_scale and SHORTEST < size < LONGEST:
+    is_rough = can_be_rough and run.strategy != DPP  # The others seldom need the exact length.
+    # Under `mmr` every item is compared with the first place, which costs nothing more while its row is read.
+    has_rival = run.strategy == MMR and run.place > run.window_start and not len(pairs.blends)
+    rival = pairs.placed[run.window_start] if has_rival else -1
+    rival_scale = pairs.cards[rival].rough_scale if rival >= 0 else 0.0
+    for number, card in enumerate(blanks):
+        following = blanks[number + 1].item if number + 1 < len(blanks) else card.item + 1  # Hits come best first.
+        if can_be_rough and following < len(pairs.rows):
+            prefetch(single, pairs.rows[following])
+        if is_rough:
+            other = pairs.cards[np.uint64(rival)].row if rival_scale else card.row
+            card.total, card.nearest = two_dots(single[card.row], single[other])
+    for card in blanks:
+        size = math.sqrt(card.total) if is_rough else 0.0
+        card.length, card.rank, card.tally_start, card.n_cleared, card.cleared_key = -1.0, -1, -1, 0, 0
+        if not SHORTEST < size < LONGEST:
+            size = length_of(pairs, card)
+        elif rival_scale:
             card.tally_start, card.tally_stop = run.window_start, run.window_start + 1
-            card.nearest, card.total = product * (other.rough_scale / size), 0.0
-    if not SHORTEST < size < LONGEST:
-        size = length_of(pairs, card)
-    if can_be_rough and SHORTEST < size < LONGEST:
-        card.rough_scale = 1 / size
-    card.depth, card.residual, card.label_bits = 0, 1.0 if size else 0.0, 0
-    for blend in range(len(pairs.blends)):
-        for k in labels_of(pairs, blend, item):
-            card.label_bits |= 1 << (pairs.codes[k] & 63)
+        card.rough_scale = 1 / size if can_be_rough and SHORTEST < size < LONGEST else 0.0
+        card.nearest, card.total = card.nearest * (rival_scale * card.rough_scale), 0.0
+        card.depth, card.residual, card.label_bits = 0, 1.0 if size else 0.0, 0
+        for blend in range(len(pairs.blends)):
+            for k in labels_of(pairs, blend, card.item):
+                card.label_bits |= 1 << (pairs.codes[k] & 63)
 
 
 @inlined_strictly
@@ -90,7 +102,23 @@ def blended(pairs: Pairs, a: Record, b: Record, value: float) -> float:
     """(1 - Σ weight) value + Σ weight · (the cosine of the items' sets of labels)."""
     if a.length == 0 or b.length == 0 or a.item == b.item:
         return value
-    return pairs.run.kernel_weight * value + (_by_labels(pairs, a, b) if a.label_bits & b.label_bits else 0.0)
+    shared = a.label_bits & b.label_bits
+    if pairs.run.bits_are_labels:
+        sizes = _count_bits(a.label_bits) * _count_bits(b.label_bits)
+        by_labels = _weighted_cosine(pairs.blends[0], _count_bits(shared), sizes)
+    else:
+        by_labels = _by_labels(pairs, a, b) if shared else 0.0
+    return pairs.run.kernel_weight * value + by_labels
+
+
+@intrinsic
+def _count_bits(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda _context, builder, _signature, arguments: builder.ctpop(*arguments)
+
+
+@inlined_strictly
+def _weighted_cosine(blend: Record, n_shared: int, product_of_sizes: int) -> float:
+    return blend.weight * n_shared / math.sqrt(max(product_of_sizes, 1))
 
 
 @lean
@@ -102,7 +130,7 @@ def _by_labels(pairs: Pairs, a: Record, b: Record) -> float:
             pairs.holders[pairs.codes[k]] = a.item
         for k in others:
             n_shared += pairs.holders[pairs.codes[k]] == a.item
-        result += pairs.blends[blend].weight * n_shared / math.sqrt(max(len(own) * len(others), 1))
+        result += _weighted_cosine(pairs.blends[blend], n_shared, len(own) * len(others))
     return result
 
 

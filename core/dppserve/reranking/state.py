@@ -26,6 +26,7 @@ RUN = np.dtype(
         ("temperature", "f8"),
         ("max_similarity", "f8"),
         ("kernel_weight", "f8"),  # What the blends leave of the similarity.
+        ("bits_are_labels", "i8"),  # Whether there is one blend, with so few values that no two share a bit.
         ("n_shown", "i8"),
         ("place", "i8"),  # The place being filled.
         ("window_start", "i8"),  # The first place that still counts for variety.
@@ -142,4 +143,5 @@ class Gains(NamedTuple):
     bases: Floats
     bounds: Floats  # -inf for an item that cannot be chosen now.
     ceilings: Floats  # For each block of candidates, no less than any of their bounds.
+    rivals: Indices  # Room for those of one block that come into question.
     weights: Floats  # Room for a draw. Empty at temperature 0.
