@@ -1,6 +1,7 @@
 """Columns of strings as flat arrays that can be mapped from a file and read by compiled loops."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,8 @@ class Texts(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Texts"]) -> "Texts":
         """The rows of all `parts`, one after another."""
-        starts = np.concatenate([[0], *(part.starts[1:] - part.starts[:-1] for part in parts)]).cumsum()
+        firsts = accumulate((len(part.text) for part in parts), initial=0)
+        starts = np.concatenate([[0], *(part.starts[1:] + first for part, first in zip(parts, firsts, strict=False))])
         return cls(frozen(np.concatenate([part.text for part in parts])), frozen(starts))
 
     def grouped(self, counts: NDArray[np.integer]) -> "Texts":
@@ -82,6 +84,7 @@ def _take(text: Bytes, starts: Indices, rows: Indices) -> tuple[Bytes, Indices]:
         taken_starts[i + 1] = taken_starts[i] + (starts[row + 1] - starts[row] if row >= 0 else 0)
     taken = np.empty(taken_starts[-1], np.uint8)
     for i, row in enumerate(rows):
-        for step in range(taken_starts[i + 1] - taken_starts[i]):
-            taken[taken_starts[i] + step] = text[starts[row] + step]
+        source, target = starts[row], taken_starts[i]
+        for step in range(taken_starts[i + 1] - target):
+            taken[np.uint64(target + step)] = text[np.uint64(source + step)]
     return taken, taken_starts

@@ -8,23 +8,23 @@ than the request's own length.
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import best, higher_is_better, log_factors_of, order_notes, require_query_alone
-from dppserve.runtime import Floats, Indices, compiled, frozen
+from dppserve.runtime import Cost, Floats, Indices, announce, frozen
 from dppserve_service.base.metrics import MISSING_IDS
 from dppserve_service.base.waiting import leave_event_loop
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.matching import Matcher, cosines_with
+from dppserve_service.operations.row_table import first_places
 from dppserve_service.schemas.query import BoostSpec, FilterSpec, ScoredFields
 
 _NONE: Indices = frozen(np.empty(0, np.int64))
 _IDS_NAMED = 3
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(slots=True)
@@ -37,13 +37,11 @@ class Query:
     exclude: Indices  # Skipped candidates too: they are never chosen, but their scores were sent.
     shown: Indices  # -1 for a place that an unknown item took.
     rows: Indices | None = None  # Each item's row, or -1 if the dataset lacks it. None: all rows, in order.
-    ids: list[str] | None = None  # None unless the candidates came as ids or from a `query`; `rows` then rise.
     indices: Indices | None = None  # Each item's place in what was sent. None: its own position.
     sent: list[str] | None = None  # The request's `candidates`, and then any other id that it added.
     scores: Floats | None = None  # Of the first `n_candidates` items; higher is better.
     boosts: Floats | None = None  # Of the same items.
     notes: list[str] = field(default_factory=list)
-    _positions: dict[str, int] = field(default_factory=dict)  # Of `ids`; without those, of the added items alone.
 
     @property
     def n_items(self) -> int:
@@ -59,22 +57,21 @@ class Query:
         return positions if self.indices is None else self.indices[positions]
 
     def ids_of(self, positions: Indices) -> list[str]:
-        if (ids := self.ids) is None:
-            return self.dataset.ids_of(self.indices_of(positions))
-        return [ids[position] for position in positions.tolist()]
+        indices, sent = self.indices_of(positions), self.sent
+        return self.dataset.ids_of(indices) if sent is None else [sent[index] for index in indices.tolist()]
 
     def positions_of(self, ids: Sequence[str]) -> Indices:
         """Each id's position among the items, or -1."""
+        rows = self.dataset.rows_of(ids)
         if self.rows is None:
-            return self.dataset.rows_of(list(ids))
-        if self.ids is not None and len(self._positions) != len(self.ids):
-            self._positions = dict(zip(self.ids, range(len(self.ids)), strict=True))
-        listed = np.array([self._positions.get(id_, -1) for id_ in ids], np.int64)
-        if self.ids is not None or not self.n_candidates:
-            return listed
-        rising, rows = self.rows[: self.n_candidates], self.dataset.rows_of(list(ids))
-        places = np.minimum(np.searchsorted(rising, rows), self.n_candidates - 1)
-        return np.where(rising[places] == rows, places, listed)
+            return rows
+        announce("Looking up ids", Cost(3e-9 * len(self.rows)))
+        positions, are_all_known = first_places(frozen(rows), frozen(self.rows))
+        if not are_all_known:  # Items that the dataset lacks have no rows to tell them apart.
+            kept, unknown = (self.rows < 0).nonzero()[0][::-1], (rows < 0).nonzero()[0]
+            by_id = dict(zip(self.ids_of(kept), kept.tolist(), strict=True))
+            positions[unknown] = [by_id.get(ids[index], -1) for index in unknown.tolist()]
+        return positions
 
     def log_factors(self, diversity: float) -> Floats | None:
         """What the scores and boosts add to each item's log quality, if there are any."""
@@ -84,22 +81,22 @@ class Query:
     def keep(self, positions: Indices) -> None:
         """Narrow the candidates to these."""
         self.rows = positions if self.rows is None else self.rows[positions]
-        self.ids = None if self.ids is None else self.ids_of(positions)
         self.scores = None if self.scores is None else self.scores[positions]
-        self.indices, self.n_candidates, self._positions = self.indices_of(positions), len(positions), {}
+        self.indices, self.n_candidates = self.indices_of(positions), len(positions)
 
     def add(self, ids: list[str], rows: Indices) -> None:
         """Append items that are not candidates. One that was not sent either is numbered after those that were."""
         assert self.rows is not None
         indices = rows
         if self.sent is not None:
-            places = {} if self.indices is None else _first_places(self.sent)
-            self.sent = self.sent + (new := [id_ for id_ in ids if id_ not in places])
-            places |= zip(new, range(len(self.sent) - len(new), len(self.sent)), strict=True)
-            indices = np.array([places[id_] for id_ in ids], np.int64)
-        self._positions |= zip(ids, range(self.n_items, self.n_items + len(ids)), strict=True)
+            indices = np.full(len(ids), -1)
+            if self.indices is not None:  # It may have been sent, and dropped by the filter.
+                indices = _sent_items(self.dataset, self.sent).positions_of(ids)
+            n_sent, is_new = len(self.sent), indices < 0
+            self.sent = self.sent + list(compress(ids, is_new.tolist()))
+            indices[is_new] = range(n_sent, len(self.sent))
         self.indices = None if self.indices is None else np.concatenate([self.indices, indices])
-        self.ids, self.rows = None if self.ids is None else self.ids + ids, np.concatenate([self.rows, rows])
+        self.rows = np.concatenate([self.rows, rows])
 
 
 def resolve_query(
@@ -180,7 +177,7 @@ def present_rows(dataset: Dataset, ids: Sequence[str], name: str, notes: list[st
     """The rows of the ids in the request's field `name`. Those that the dataset lacks are skipped, with a note."""
     rows = dataset.rows_of(ids)
     if unknown := _not_found(ids, rows):
-        notes.append(f"{name} holds {name_ids(unknown)}, which the dataset lacks: skipped.")
+        _report_missing(notes, name, unknown, "skip")
     return rows[rows >= 0]
 
 
@@ -223,9 +220,7 @@ def _check_score_count(n_scores: int, candidates: list[str] | None, dataset: Dat
 def _sent_items(dataset: Dataset, candidates: list[str] | None) -> Query:
     if candidates is None:
         return Query(dataset, dataset.n_items, _NONE, _NONE, _NONE)
-    return Query(
-        dataset, len(candidates), _NONE, _NONE, _NONE, dataset.rows_of(candidates), candidates, None, candidates
-    )
+    return Query(dataset, len(candidates), _NONE, _NONE, _NONE, dataset.rows_of(candidates), None, candidates)
 
 
 def _take_filter(query: Query, filter: list[FilterSpec], own_labels: Mapping[str, list[str]]) -> None:
@@ -238,10 +233,11 @@ def _take_filter(query: Query, filter: list[FilterSpec], own_labels: Mapping[str
 
 def _check_candidates(query: Query, on_missing: str, *, can_keep: bool) -> None:
     """Drop repeats, and see to ids that the dataset lacks. Those are dropped too unless the call `can_keep` them."""
-    assert query.rows is not None and query.ids is not None
-    if _are_known_and_distinct(query.rows):
+    assert query.rows is not None
+    if first_places(frozen(query.rows), _NONE)[1]:
         return
-    ids, firsts = query.ids, _first_places(query.ids)
+    ids = query.ids_of(np.arange(query.n_candidates))
+    firsts = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
     if len(firsts) < len(ids):
         repeated = list(dict.fromkeys(id_ for index, id_ in enumerate(ids) if firsts[id_] != index))
         query.notes.append(f"candidates repeats {name_ids(repeated)}; the first of each counts.")
@@ -255,24 +251,18 @@ def _check_candidates(query: Query, on_missing: str, *, can_keep: bool) -> None:
         )
     if not len(missing):
         return
-    _report_missing(
-        query, "candidates", query.ids_of(missing), on_missing if can_keep or on_missing == "error" else "skip"
-    )
+    fate = on_missing if can_keep or on_missing == "error" else "skip"
+    _report_missing(query.notes, "candidates", query.ids_of(missing), fate)
     if not can_keep:
         query.keep(np.flatnonzero(query.rows >= 0))
     elif on_missing == "skip":
         query.exclude = missing
 
 
-def _first_places(ids: list[str]) -> dict[str, int]:
-    return dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
-
-
 def _take_query(query: Query, vector: list[float], fetch: int) -> None:
     query.scores = cosines_with(vector, query.dataset, query.rows)
     if query.sent is None:
         query.keep(best(query.scores, fetch))
-        query.ids = query.ids_of(np.arange(query.n_candidates))
 
 
 def _take_boosts(query: Query, boosts: list[BoostSpec], own_labels: Mapping[str, list[str]]) -> None:
@@ -282,22 +272,6 @@ def _take_boosts(query: Query, boosts: list[BoostSpec], own_labels: Mapping[str,
             query.boosts[_positions_or_note(query, boost.ids, f"boosts[{number}]", "lifts")] += boost.by
         elif boost.attribute is not None and boost.value is not None:
             query.boosts[matcher.having(boost.attribute, [boost.value])] += boost.by
-
-
-@compiled
-def _are_known_and_distinct(rows: Indices) -> bool:
-    bits = 1
-    while 1 << bits < 4 * len(rows):
-        bits += 1
-    seen = np.zeros(1 << bits, np.int64)
-    for row in rows:
-        slot = np.int64(np.uint64(row) * _GOLDEN_RATIO >> np.uint64(64 - bits))
-        while seen[slot] and seen[slot] != row + 1:
-            slot = (slot + 1) & (len(seen) - 1)
-        if row < 0 or seen[slot]:
-            return False
-        seen[slot] = row + 1
-    return True
 
 
 def _take_excluded(query: Query, ids: list[str]) -> None:
@@ -329,7 +303,7 @@ def place_items(query: Query, request: ScoredFields, name: str, sent: Sequence[s
     if len(query.exclude):
         positions[np.isin(positions, query.exclude)] = -1
     if unknown := _not_found(ids, positions):
-        _report_missing(query, name, unknown, "skip" if request.on_missing == "skip" else "error")
+        _report_missing(query.notes, name, unknown, "skip" if request.on_missing == "skip" else "error")
     return positions
 
 
@@ -337,7 +311,7 @@ def take_shown(query: Query, ids: Sequence[str], on_missing: str) -> None:
     """Set the query's `shown`, adding the items that it lacks."""
     positions, _ = _find_or_add(query, ids)
     if unknown := _not_found(ids, positions):
-        _report_missing(query, "shown", unknown, on_missing)
+        _report_missing(query.notes, "shown", unknown, on_missing)
     query.shown = positions[positions >= 0] if on_missing == "skip" else positions
 
 
@@ -350,14 +324,15 @@ def _find_or_add(query: Query, ids: Sequence[str], kept_for: str | None = None) 
     kept = (rows >= 0) | (kept_for is not None)
     added = list(compress(outside, kept.tolist()))
     if kept_for and (unknown := _not_found(outside, rows)):
-        _report_missing(query, kept_for, unknown, "keep")
+        _report_missing(query.notes, kept_for, unknown, "keep")
+    numbers = dict(zip(added, count(query.n_items)))
     query.add(added, rows[kept])
-    return query.positions_of(ids), added
+    return np.array([numbers.get(id_, at) for id_, at in zip(ids, positions.tolist(), strict=True)], np.int64), added
 
 
-def _report_missing(query: Query, name: str, ids: list[str], on_missing: str) -> None:
+def _report_missing(notes: list[str], name: str, ids: list[str], on_missing: str) -> None:
     MISSING_IDS.inc(len(ids))
     lack = f"{name} holds {name_ids(ids)}, which the dataset lacks"
     if on_missing == "error":
         raise InvalidInputError(f"{lack}; send ids that it holds, or set on_missing to skip.")
-    query.notes.append(f"{lack}: {'skipped' if on_missing == 'skip' else 'kept, though it cannot be compared'}.")
+    notes.append(f"{lack}: {'skipped' if on_missing == 'skip' else 'kept, though it cannot be compared'}.")
