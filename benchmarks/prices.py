@@ -257,6 +257,9 @@ def _lists(rng: np.random.Generator) -> Iterator[Request]:
             {"size": 100, "diversity": 0.9},
             {"min_relevance": 0.9},
             {"strategy": "coverage"},
+            {"strategy": "coverage", "boosts": [{"by": 0.5, "ids": hits["candidates"]}]},
+            {"strategy": "coverage", "temperature": 5, "window": 5},
+            {"temperature": 0.2, "max_similarity": 0.5},
             {"strategy": "mmr"},
             {"shown": _ids(data, 500, rng)},
         ):

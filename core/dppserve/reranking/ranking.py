@@ -14,7 +14,7 @@ from dppserve.kernels.frames import read_frame
 from dppserve.kernels.scores import ScoreType, Standardised, higher_is_better, in_bands, order_notes
 from dppserve.kernels.search import DEFAULT_FETCH
 from dppserve.reranking import state
-from dppserve.reranking.cost import DIVERSITY_STEPS, search_cost
+from dppserve.reranking.cost import DEFAULT_DIVERSITY, DIVERSITY_STEPS, search_cost
 from dppserve.reranking.greedy import fill_places
 from dppserve.reranking.ledger import MOST_TRIES
 from dppserve.reranking.metrics import Metrics, measure, relevance_kept, worth_of
@@ -26,8 +26,6 @@ from dppserve.runtime.cost import announce
 from dppserve.runtime.streams import key_of
 
 Strategy = Literal["dpp", "coverage", "mmr"]
-
-DEFAULT_DIVERSITY = 0.5
 
 _STRATEGIES = {"dpp": state.DPP, "coverage": state.COVERAGE, "mmr": state.MMR}
 _NONE: Indices = frozen(np.empty(0, np.int64))

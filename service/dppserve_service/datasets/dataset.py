@@ -112,7 +112,7 @@ class Dataset:
 
         Codes count from 0 without gaps and hold for this call only. No row has a code twice, and row -1 has none.
         """
-        return self.texts(self.label_key(name), np.arange(self.n_items) if rows is None else rows).coded()
+        return self.texts(self.label_key(name), np.arange(self.n_items) if rows is None else rows).coded()[:2]
 
     def label_index(self, key: str) -> LabelIndex:
         """The index of a whole column of labels, which is built once. Ask it of each part, by `for_each_item`."""

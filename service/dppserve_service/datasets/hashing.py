@@ -103,8 +103,11 @@ def find_numbers(n_items: int, wanted: Bytes, rows: Indices, work: Work) -> None
 
 
 @compiled
-def code_words(text: Bytes, starts: Indices, slots: Slots, salt: int) -> tuple[Indices, Indices]:
-    """Number the distinct words in order of appearance, and list each row's distinct numbers: (offsets, codes)."""
+def code_words(text: Bytes, starts: Indices, slots: Slots, salt: int) -> tuple[Indices, Indices, Indices]:
+    """Number the distinct words in order of appearance.
+
+    Returns each row's distinct numbers, as offsets and codes; and for each number, where its word first starts.
+    """
     offsets, codes = np.zeros(len(starts), np.int64), np.zeros(len(slots) // 2, np.int64)
     first_start, last_row = np.zeros(len(codes), np.int64), np.zeros(len(codes), np.int64)
     n_codes, n_found, start = 0, 0, uint64(0)
@@ -121,7 +124,7 @@ def code_words(text: Bytes, starts: Indices, slots: Slots, salt: int) -> tuple[I
                 n_found += 1
             start = stop
         offsets[row] = n_found
-    return offsets, codes[:n_found]
+    return offsets, codes[:n_found], first_start[:n_codes]
 
 
 @inlined_strictly

@@ -1,6 +1,6 @@
 """Columns of strings as flat arrays that can be mapped from a file and read by compiled loops."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -54,10 +54,16 @@ class Texts(NamedTuple):
         """Every word, in order."""
         return self.text.tobytes().decode().split("\0")[:-1]
 
-    def coded(self) -> tuple[Indices, Indices]:
-        """(offsets, codes): row i has the distinct `codes[offsets[i] : offsets[i + 1]]`, equal for equal words."""
+    def coded(self, named: Sequence[str] = ()) -> tuple[Indices, Indices, dict[Hashable, int]]:
+        """(offsets, codes, code_of): row i has the distinct `codes[offsets[i] : offsets[i + 1]]`.
+
+        Equal words have equal codes, and `code_of` holds those of the `named` words that some row has.
+        """
         slots = np.zeros(slot_count(len(self.text) - int(np.count_nonzero(self.text))), np.int32)
-        return code_words(self.text, self.starts, slots, new_salt())
+        offsets, codes, first_starts = code_words(self.text, self.starts, slots, new_salt())
+        text = b"\0" + self.text.tobytes() if named else b""
+        found = {word: text.find(f"\0{word}\0".encode()) for word in named if "\0" not in word}
+        return offsets, codes, {word: int(first_starts.searchsorted(at)) for word, at in found.items() if at >= 0}
 
 
 def _require_zeros(text: Bytes, n_words: int, name: str) -> None:

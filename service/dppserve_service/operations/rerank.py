@@ -37,7 +37,7 @@ def plan(context: Context, request: RerankRequest) -> Plan:
     def run() -> dict[str, Any]:
         return _described(*_ranked_list(dataset, items, request))
 
-    return Plan(_cost(dataset, items, request), run, _ADVICE)
+    return Plan(items.similarity_cost(0) + _cost(dataset, items, request), run, _ADVICE)
 
 
 def plan_batch(context: Context, request: RerankBatchRequest) -> Plan:
@@ -55,15 +55,14 @@ def plan_batch(context: Context, request: RerankBatchRequest) -> Plan:
         return _described({"lists": lists, "notes": shared.notes}, shared)
 
     # Queries run in turn, so their times add up, but of their memory only the answers do.
-    shared = items.similarity_cost(0)
-    costs = [shared, *(_cost(dataset, items, fields) for fields in request.queries)]
-    seconds = sum(cost.seconds for cost in costs) - shared.seconds * len(request.queries)
+    costs = [Cost(), *(_cost(dataset, items, fields) for fields in request.queries)]
     n_results = sum(min(fields.size, len(fields.candidates or ()) or dataset.n_items) for fields in request.queries)
     n_bytes = max(cost.bytes for cost in costs) + answer_cost(n_results, dataset.id_bytes + 100).bytes
-    return Plan(Cost(seconds, n_bytes), run, _ADVICE)
+    return Plan(items.similarity_cost(0) + Cost(sum(cost.seconds for cost in costs), n_bytes), run, _ADVICE)
 
 
 def _cost(dataset: Dataset, items: Items, fields: RerankQuery) -> Cost:
+    """Of one query, beyond what all queries share."""
     n = n_scored = dataset.n_items if fields.candidates is None else len(fields.candidates)
     has_query, rules = fields.has_query, None
     if has_query and fields.candidates is None:
@@ -74,13 +73,13 @@ def _cost(dataset: Dataset, items: Items, fields: RerankQuery) -> Cost:
         n_promised = min(len(fields.slots or ()) + sum(quota.min for quota in fields.quotas or ()), size)
         limited = fields.max_similarity is not None
         rules = RuleLoad(len(label_bytes), sum(label_bytes), bool(fields.blend), n_promised, limited)
-    diversity = fields.diversity if fields.diversity is not None or fields.min_relevance is not None else 0.5
-    if fields.temperature or not (fields.scores is not None or has_query or fields.score_type == "rank"):
-        diversity = diversity and 1.0
-    controls = fields.strategy, diversity, len(fields.shown or ()), fields.window, rules, fields.with_metrics
-    cost = rerank_cost(items.kernel, dataset.dimension, n, size, *controls) + answer_cost(size, dataset.id_bytes + 100)
-    # Each query approximates its own candidates, if the kernel asks for that.
-    cost += items.similarity_cost(n if items.kernel is not None and items.kernel.rank is not None else 0)
+    weighs_all = fields.temperature > 0 or not (fields.scores is not None or has_query or fields.score_type == "rank")
+    shape = items.kernel, dataset.dimension, n, size
+    controls = fields.strategy, fields.diversity, len(fields.shown or ()), fields.window, rules, fields.with_metrics
+    cost = rerank_cost(*shape, *controls, weighs_all, fields.min_relevance is not None)
+    cost += answer_cost(size, dataset.id_bytes + 100)
+    if items.kernel is not None and items.kernel.rank is not None:  # Each query approximates its own candidates.
+        cost += items.similarity_cost(n)
     return cost + cosines_cost(n_scored, dataset.dimension) if has_query else cost
 
 
@@ -172,8 +171,8 @@ def _labelled_rules(query: Query, fields: RerankQuery) -> dict[str, Any]:
     """The caps, quotas and blends, with each attribute's labels read once."""
     named: dict[str, list[str]] = {}
     for rule in _rules_of(fields):
-        value = getattr(rule, "value", None)
-        named.setdefault(rule.attribute, []).extend([] if value is None else [value])
+        values = named.setdefault(rule.attribute, [])
+        values += [] if isinstance(rule, BlendSpec) or rule.value is None else [rule.value]
     labels = {name: _labels(query, name, values, fields.candidate_attributes or {}) for name, values in named.items()}
     return {
         "caps": [Cap(labels[cap.attribute], cap.max, cap.window, cap.value, cap.soft) for cap in fields.caps or ()],
@@ -192,10 +191,7 @@ def _labels(query: Query, name: str, values: list[str], own: dict[str, list[str]
         )
     else:
         texts = dataset.texts(dataset.label_key(name), np.arange(n) if query.rows is None else query.rows)
-    if not values:
-        return Labels(*texts.coded())
-    offsets, codes = Texts.joined([texts, Texts.of(values, "A rule's value")]).coded()  # As if they were more items.
-    return Labels(offsets[: n + 1], codes[: offsets[n]], dict(zip(values, codes[offsets[n] :].tolist(), strict=True)))
+    return Labels(*texts.coded(values))
 
 
 def _described(answer: dict[str, Any], similarity: Similarity) -> dict[str, Any]:
