@@ -120,10 +120,8 @@ def evaluate(
     if left_out := len(measured) - len(figures):
         notes.append(f"{left_out} of the queries have no judgment with a gain above 0, and were left out.")
 
-    settings = [
-        Setting(*setting, *(_figure(figures[:, number, k], figures[:, 0, k]) for k in range(figures.shape[2])))
-        for number, setting in enumerate(tried)
-    ]
+    by_figure = [_summaries(figures[:, :, k]) for k in range(figures.shape[2])]
+    settings = [Setting(*setting, *own) for setting, *own in zip(tried, *by_figure, strict=True)]
     has_intents = ~np.isnan(figures[:, 0, 1])
     metric, values = ("alpha_ndcg", figures[has_intents, :, 1]) if has_intents.any() else ("ndcg", figures[:, :, 0])
     if not has_intents.any():
@@ -223,13 +221,17 @@ def _greedy_order(serves: np.ndarray, size: int) -> list[int]:
     return order
 
 
-def _figure(values: Floats, baseline: Floats) -> Figure | None:
-    known = ~np.isnan(values - baseline)
-    if not known.any():
-        return None
-    differences = (values - baseline)[known]
-    error = float(differences.std(ddof=1) / math.sqrt(len(differences))) if len(differences) > 1 else None
-    return Figure(float(values[known].mean()), float(differences.mean()), error)
+def _summaries(values: Floats) -> list[Figure | None]:
+    """One figure for each setting, from `values` (queries, settings). A NaN, or one for score order, is left out."""
+    differences = values - values[:, :1]
+    known = ~np.isnan(differences)
+    counts = known.sum(axis=0)
+    means, gaps = (own.sum(axis=0, where=known) / counts.clip(1) for own in (values, differences))
+    errors = np.sqrt(np.square(differences - gaps).sum(axis=0, where=known) / (counts * (counts - 1)).clip(1))
+    return [
+        Figure(mean, gap, error if count > 1 else None) if count else None
+        for count, mean, gap, error in zip(*(own.tolist() for own in (counts, means, gaps, errors)), strict=True)
+    ]
 
 
 def _beat_chance(differences: Floats, *, allowing_for_all: bool) -> NDArray[np.bool_]:

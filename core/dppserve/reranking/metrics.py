@@ -67,7 +67,8 @@ def pair_distances(similarity: Similarity, chosen: Indices) -> tuple[float | Non
         rows = chosen if k <= _ROWS_AT_ONCE else chosen[start : start + _ROWS_AT_ONCE]
         block = similarity.correlations(rows, chosen)
         own = block.reshape(-1)[start :: k + 1]  # Each item's entry with itself.
-        total += float(block.sum() - own.sum())
+        own[:] = 0
+        total += float(block.sum())
         own[:] = -1
-        closest = max(closest, float(block.max()))
+        closest = max(closest, block.item(block.argmax()))
     return max(1 - total / (k * (k - 1)), 0.0), max(1 - closest, 0.0)
