@@ -1,10 +1,11 @@
 """`filter`, `query` and `boosts` in the library, each against the plainer call that it stands for."""
 
 import numpy as np
+import pandas
 import pytest
 
-from dppserve import DPP, Cap, Filter, InvalidInputError, RankError, Similarity, rerank
-from dppserve.kernels import Labels, best, cosines
+from dppserve import DPP, Cap, Filter, InvalidInputError, RankError, Similarity, encode, rerank
+from dppserve.kernels import Labels, TableRow, best, query_scores
 from dppserve.runtime.arrays import frozen
 
 RNG = np.random.default_rng(0)
@@ -17,7 +18,7 @@ PASSES = np.array([bool(genres & {0, 1}) and 2 not in genres for genres in GENRE
 
 def test_cosines_hold_at_any_scale():
     scales = np.append([0, 1e-320, 1e-200, 1e200, 1e307], np.ones(295))[:, None]
-    found = cosines(frozen(FEATURES * scales), VECTOR * 1e-300)
+    found = query_scores(frozen(FEATURES * scales), VECTOR * 1e-300)
     assert found[0] == 0 and found[1] == pytest.approx(COSINES[1], abs=1e-3)
     np.testing.assert_allclose(found[2:], COSINES[2:], atol=1e-14)
 
@@ -25,9 +26,21 @@ def test_cosines_hold_at_any_scale():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_rows_cosine_does_not_depend_on_its_place(dtype):
     features = frozen(FEATURES.astype(dtype))
-    alone = np.array([cosines(features, VECTOR, np.array([row]))[0] for row in range(23)])
+    alone = np.array([query_scores(features, VECTOR, np.array([row]))[0] for row in range(23)])
     for count in range(24):
-        assert cosines(features[:count], VECTOR).tolist() == alone[:count].tolist()
+        assert query_scores(features[:count], VECTOR).tolist() == alone[:count].tolist()
+
+
+def test_a_tables_row_finds_the_nearest_rows_and_not_those_in_its_direction():
+    frame = pandas.DataFrame({"age": RNG.uniform(18, 80, 300), "pay": RNG.uniform(1e4, 9e4, 300)})
+    encoded = encode(frame)
+    for row in ({"age": 55, "pay": 6e4}, frame.mean().to_dict()):
+        distances = np.linalg.norm(encoded.features - encoded.encode([row]), axis=1)
+        np.testing.assert_allclose(
+            query_scores(encoded.features, TableRow(encoded.encode([row])[0])), 1 / (1 + distances)
+        )
+        for query in (row, list(row.values())):
+            assert rerank(frame, query=query, diversity=0).indices.tolist() == distances.argsort()[:10].tolist()
 
 
 @pytest.mark.parametrize("count", [1, 7, 200, 5000, 9000])

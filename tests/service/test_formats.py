@@ -278,6 +278,9 @@ def test_an_upload_is_named_described_and_gives_its_rows_back(client):
     for query in ({"query_row": {"pay": 1e4, "age": 60}}, {"query": [60, 1e4]}):
         [best] = client.post("/v1/rerank", json={"dataset": "staff", "size": 1} | query).json()["results"]
         assert (best["id"], best["score"]) == ("cake", pytest.approx(1))
+    age, pay = (column for column in answer["reading"] if column["role"] == "number")
+    asked = {"dataset": "staff", "size": 1, "query_row": {"pay": 1e4 - 3 * pay["scale"], "age": 60 + 4 * age["scale"]}}
+    assert client.post("/v1/rerank", json=asked).json()["results"][0]["score"] == pytest.approx(1 / (1 + 5))
     refused = client.post("/v1/datasets/upload?format=hdf5", content=text)
     assert (refused.status_code, "'hdf5' cannot be read" in refused.text) == (422, True)
 

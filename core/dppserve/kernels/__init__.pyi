@@ -1,9 +1,9 @@
 from .conditions import Conditions
-from .frames import kernel_for_table
+from .frames import kernel_for_table, query_of_numbers
 from .kernel import AUTO, Kernel
 from .labels import Filter, Labels
 from .scores import higher_is_better, log_factors_of, order_notes
-from .search import best, cosines, cosines_cost, require_query_alone
+from .search import TableRow, best, query_scores, require_query_alone, scoring_cost
 from .similarity import Similarity
 
 __all__ = [
@@ -13,12 +13,14 @@ __all__ = [
     "Kernel",
     "Labels",
     "Similarity",
+    "TableRow",
     "best",
-    "cosines",
-    "cosines_cost",
     "higher_is_better",
     "kernel_for_table",
     "log_factors_of",
     "order_notes",
+    "query_of_numbers",
+    "query_scores",
     "require_query_alone",
+    "scoring_cost",
 ]

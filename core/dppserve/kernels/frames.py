@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from numpy.typing import ArrayLike
+
 from dppserve import tables
 from dppserve.kernels.kernel import AUTO, Kernel
-from dppserve.runtime.arrays import as_vector
+from dppserve.kernels.search import TableRow
+from dppserve.runtime.arrays import Floats, as_vector
 
 
 class ReadFrame(NamedTuple):
@@ -26,13 +29,20 @@ def kernel_for_table(kernel: Kernel, reading: Sequence[Mapping[str, Any]]) -> Ke
     return replace(kernel, type="gaussian") if has_categories and kernel.type == "auto" else kernel
 
 
+def query_of_numbers(encoding: "tables.Encoding", numbers: ArrayLike) -> Floats | TableRow:
+    """Numbers that must be scaled as the table's columns were are a row of it. Any others are a vector."""
+    sent = as_vector(numbers, "query")[None]
+    features = encoding.read_numbers(sent)
+    return sent[0] if features is sent else TableRow(features[0])
+
+
 def read_frame(features: Any, kernel: Kernel | None = None, query: Any = None) -> ReadFrame:
     """A frame's features, with a `query` (a record, or numbers) in the same terms. Anything else stays as it is."""
     if not hasattr(features, "columns"):
         return ReadFrame(features, kernel, query, [])
     encoded = tables.encode(features)
     if isinstance(query, Mapping):
-        query = encoded.encode([query])[0]
+        query = TableRow(encoded.encode([query])[0])
     elif query is not None:
-        query = encoded.encoding.read_numbers(as_vector(query, "query")[None])[0]
+        query = query_of_numbers(encoded.encoding, query)
     return ReadFrame(encoded.features, kernel_for_table(kernel or AUTO, encoded.reading), query, encoded.notes)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,25 +22,36 @@ DEFAULT_FETCH = 200
 _BLOCKS_AT_ONCE = 8
 
 
-def cosines_cost(n_items: int, dimension: int) -> Cost:
-    """What `cosines` and `best` cost."""
-    return Cost(n_items * (1e-8 + 2e-10 * dimension), 24 * n_items)
+class TableRow(NamedTuple):
+    """A query that is the `features` (d,) of a table's row. Its direction from the columns' means says little."""
+
+    features: Floats
 
 
-def cosines(features: Floats, query: ArrayLike, rows: Indices | None = None) -> Floats:
-    """The cosine of `query` (d,) with each of the `rows` (default: all) of `features` (n, d); 0 with a zero vector.
+def scoring_cost(n_items: int, dimension: int, *, is_row: bool = False) -> Cost:
+    """What `query_scores` and `best` cost."""
+    return Cost(n_items * (1e-8 + (2e-9 if is_row else 2e-10) * dimension), 24 * n_items + is_row * 2 * BLOCK_BYTES)
 
+
+def query_scores(features: Floats, query: ArrayLike | TableRow, rows: Indices | None = None) -> Floats:
+    """How like the `query` each of the `rows` (default: all) of `features` (n, d) is.
+
+    For a vector (d,) that is the cosine, or 0 with a zero vector; for a `TableRow`, 1 / (1 + their distance).
     One pass over the rows, summed in float64, which also refuses any that is not finite.
     """
-    vector, dimension = as_vector(query, "query"), features.shape[1]
+    is_row, dimension = isinstance(query, TableRow), features.shape[1]
+    vector = as_vector(query.features if isinstance(query, TableRow) else query, "query")
     if len(vector) != dimension:
         raise InvalidInputError(f"query has {len(vector)} numbers, but each item has {dimension}; embed both alike.")
-    if not vector.any():
+    if not (is_row or vector.any()):
         raise InvalidInputError("query is all zeros, so it has no cosine with any item.")
     count = len(features) if rows is None else len(rows)
-    announce("Scoring the items", cosines_cost(count, dimension), "Send candidates, or a filter.")
-    row_bytes = min(features.itemsize * dimension // _BLOCKS_AT_ONCE, BLOCK_BYTES)
-    blocks = map_blocks("query", _cosine_block, count, row_bytes, features, rows, frozen(_direction(vector)))
+    announce("Scoring the items", scoring_cost(count, dimension, is_row=is_row), "Send candidates, or a filter.")
+    if is_row:
+        blocks = map_blocks("query", _nearness_block, count, 8 * dimension, features, rows, vector)
+    else:
+        row_bytes = min(features.itemsize * dimension // _BLOCKS_AT_ONCE, BLOCK_BYTES)
+        blocks = map_blocks("query", _cosine_block, count, row_bytes, features, rows, frozen(_direction(vector)))
     return np.concatenate([np.zeros(0), *blocks])
 
 
@@ -56,7 +68,7 @@ def shortlist(
     scores: ArrayLike | None,
     score_type: ScoreType,
     filter: Sequence[Filter],
-    query: ArrayLike | None,
+    query: ArrayLike | TableRow | None,
     fetch: int,
 ) -> tuple[Indices, Floats | None]:
     """The positions of the candidates, and their scores. `features` is None for items that have no vectors."""
@@ -69,7 +81,7 @@ def shortlist(
     if not isinstance(fetch, int | np.integer) or fetch < 1:
         raise InvalidInputError(f"fetch must be a whole number, 1 or more; got {fetch!r}.")
     assert features is not None
-    found = cosines(features, query)
+    found = query_scores(features, query)
     kept = np.flatnonzero(passes)[best(found[passes], fetch)] if filter else best(found, fetch)
     return kept, found[kept]
 
@@ -77,7 +89,7 @@ def shortlist(
 def require_query_alone(has_scores: bool, score_type: ScoreType, *, has_vectors: bool) -> None:
     """Refuse what cannot go with a `query`."""
     if has_scores or score_type != "similarity":
-        raise InvalidInputError("query gives the scores, as cosines; leave scores and score_type out.")
+        raise InvalidInputError("query gives the scores; leave scores and score_type out.")
     if not has_vectors:
         raise InvalidInputError("query needs the items' features; with a matrix, send scores.")
 
@@ -86,6 +98,14 @@ def _direction(vector: Floats) -> Floats:
     """At length 1, from any scale; a zero vector stays as it is."""
     scaled = vector / (np.abs(vector).max() or 1.0)
     return np.asarray(scaled / (np.linalg.norm(scaled) or 1.0))
+
+
+def _nearness_block(start: int, stop: int, features: Floats, rows: Indices | None, point: Floats) -> Floats:
+    own = features[start:stop] if rows is None else features[rows[start:stop]]
+    require_finite(own, "features", start)
+    with np.errstate(over="ignore"):
+        gaps = own - point
+        return np.asarray(1 / (1 + np.sqrt(np.einsum("ij,ij->i", gaps, gaps))))
 
 
 def _cosine_block(start: int, stop: int, features: Floats, rows: Indices | None, direction: Floats) -> Floats:

@@ -93,6 +93,7 @@ def rerank(
     `features` is (n, d), or a `Similarity`, whose numbers need no second check. The other controls hold positions:
 
     - Only items that pass the `filter` are candidates; with a `query` (d,), the `fetch` whose cosine with it is best.
+      For a data frame, a record is a query too, and the score is 1 / (1 + distance).
     - `include` is pinned first, `slots` stand at their positions, and `exclude` is never returned.
     - `shown` is what came before, oldest first, with -1 for an unknown item: part of Y, and never returned.
     - `window` keeps only the items of that many places in Y.

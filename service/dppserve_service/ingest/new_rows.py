@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
+from dppserve.kernels import TableRow, query_of_numbers
 from dppserve.runtime import Floats
 from dppserve.tables import Encoding, Feature, batch_of, listed
 from dppserve.text import TextModel
@@ -36,22 +37,22 @@ def content_of_rows(dataset: Dataset, rows: list[dict[str, Any]], ids: list[str]
 def content_of_numbers(dataset: Dataset, sent: Content) -> Content:
     """Items that came with features rather than as rows: in the dataset's units, and with blanks for its kept cells."""
     blanks = {CELL + name: Texts.of([""] * sent.n_items, name) for name in dataset.names(CELL)}
-    values = narrowed(_in_stored_units(dataset, sent.numbers["values"]))
+    values = sent.numbers["values"]
+    values = narrowed(_encoding(dataset).read_numbers(values) if _was_changed(dataset) else values)
     return replace(sent, numbers=sent.numbers | {"values": values}, texts=sent.texts | blanks)
 
 
-def query_vector(dataset: Dataset, numbers: list[float] | None, row: dict[str, Any] | None) -> list[float]:
+def read_query(dataset: Dataset, numbers: list[float] | None, row: dict[str, Any] | None) -> Floats | TableRow:
     """A query's `numbers` or `row` as features. A text is not embedded here, where its time has not been priced."""
     if row is None:
-        return _in_stored_units(dataset, np.array([numbers], np.float64))[0].tolist()
+        return query_of_numbers(_encoding(dataset), numbers or ()) if _was_changed(dataset) else np.array(numbers)
     if numbers is not None or "text_model" in (dataset.encoding or {}):
         raise InvalidInputError("query_row goes in place of query. For a dataset of texts, send query_text.")
-    return _encoding(dataset).read(batch_of([row])[0], TextModel())[0].tolist()
+    return TableRow(_encoding(dataset).read(batch_of([row])[0], TextModel())[0])
 
 
-def _in_stored_units(dataset: Dataset, values: Floats) -> Floats:
-    was_changed = "table" in (dataset.encoding or {}) and (dataset.reading or {}).get("rows")
-    return _encoding(dataset).read_numbers(values) if was_changed else values
+def _was_changed(dataset: Dataset) -> bool:
+    return "table" in (dataset.encoding or {}) and bool((dataset.reading or {}).get("rows"))
 
 
 def _encoding(dataset: Dataset) -> Encoding:

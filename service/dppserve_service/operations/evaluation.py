@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import cosines_cost
+from dppserve.kernels import scoring_cost
 from dppserve.laws import Items
 from dppserve.reranking import DIVERSITIES, STRATEGIES, JudgedQuery, Judgment, evaluate, evaluation_cost
 from dppserve.runtime import Cost
@@ -45,7 +45,7 @@ def plan(context: Context, request: schemas.EvaluateRequest) -> Plan:
     seconds, most_bytes = 0.0, 0.0
     for query in request.queries:
         n = dataset.n_items if query.candidates is None else len(query.candidates)
-        cost = cosines_cost(n, dataset.dimension) if query.has_query else Cost()
+        cost = scoring_cost(n, dataset.dimension) if query.has_query else Cost()
         n = min(n, query.fetch) if query.has_query and query.candidates is None else n
         cost += evaluation_cost(items.kernel, dataset.dimension, n, request.size, strategies, diversities)
         seconds, most_bytes = seconds + cost.seconds, max(most_bytes, cost.bytes)

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from dppserve.kernels import cosines
+from dppserve.kernels import TableRow, query_scores
 from dppserve.runtime import Cost, Floats, Indices, announce
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.ids import LabelIndex
@@ -59,13 +59,13 @@ class Matcher:
         return np.flatnonzero(passes)
 
 
-def cosines_with(query: Sequence[float], dataset: Dataset, rows: Indices | None) -> Floats:
-    """The cosine of `query` with each of the `rows` (None: all), none of which may be -1."""
+def scores_for(query: ArrayLike | TableRow, dataset: Dataset, rows: Indices | None) -> Floats:
+    """How like the `query` each of the `rows` (None: all) is. None of them may be -1."""
     if rows is None or (len(dataset.parts) > 1 and _are_many(dataset, rows)):
-        found = dataset.for_each_item(lambda part: cosines(part.values, query))
+        found = dataset.for_each_item(lambda part: query_scores(part.values, query))
         return found if rows is None else found[rows]
     values, places = dataset.gather(rows)
-    return cosines(values, query, places)
+    return query_scores(values, query, places)
 
 
 def _are_many(dataset: Dataset, rows: Indices) -> bool:

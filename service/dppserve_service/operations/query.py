@@ -12,14 +12,15 @@ from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import best, higher_is_better, log_factors_of, order_notes, require_query_alone
+from dppserve.kernels import TableRow, best, higher_is_better, log_factors_of, order_notes, require_query_alone
 from dppserve.runtime import Cost, Floats, Indices, announce, frozen
 from dppserve_service.base.metrics import MISSING_IDS
 from dppserve_service.base.waiting import leave_event_loop
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.operations.matching import Matcher, cosines_with
+from dppserve_service.operations.matching import Matcher, scores_for
 from dppserve_service.operations.row_table import first_places
 from dppserve_service.schemas.query import BoostSpec, FilterSpec, ScoredFields
 
@@ -108,13 +109,14 @@ def resolve_query(
 
     Costs O(ids sent), and a pass over the dataset for a `filter` or `query` that has no `candidates`.
     """
+    sought: ArrayLike | TableRow | None = request.query
     if request.query_row is not None or (request.query is not None and "table" in (dataset.encoding or {})):
         leave_event_loop()
-        from dppserve_service.ingest.new_rows import query_vector  # Arrow is slow to load.
+        from dppserve_service.ingest.new_rows import read_query  # Arrow is slow to load.
 
-        request = request.model_copy(update={"query": query_vector(dataset, request.query, request.query_row)})
+        sought = read_query(dataset, request.query, request.query_row)
     query = _sent_items(dataset, request.candidates)
-    if request.query is not None:
+    if sought is not None:
         require_query_alone(request.scores is not None, request.score_type, has_vectors=dataset.kind == "features")
     if request.scores is not None:
         _check_score_count(len(request.scores), request.candidates, dataset)
@@ -124,9 +126,9 @@ def resolve_query(
     if request.score_type != "similarity":
         query.scores = higher_is_better(query.scores, request.score_type, query.n_candidates)
     if request.candidates is not None:
-        _check_candidates(query, request.on_missing, can_keep=request.query is None)
-    if request.query is not None:
-        _take_query(query, request.query, request.fetch)
+        _check_candidates(query, request.on_missing, can_keep=sought is None)
+    if sought is not None:
+        _take_query(query, sought, request.fetch)
     if request.boosts:
         _take_boosts(query, request.boosts, own_labels or {})
     if request.exclude:
@@ -183,7 +185,7 @@ def present_rows(dataset: Dataset, ids: Sequence[str], name: str, notes: list[st
 
 def score_notes(query: Query, request: ScoredFields) -> list[str]:
     """Notes on scores that may not say what their sender meant."""
-    if request.query is not None:
+    if request.has_query:
         return []
     if query.scores is not None:
         return order_notes(query.scores, request.score_type)
@@ -259,8 +261,8 @@ def _check_candidates(query: Query, on_missing: str, *, can_keep: bool) -> None:
         query.exclude = missing
 
 
-def _take_query(query: Query, vector: list[float], fetch: int) -> None:
-    query.scores = cosines_with(vector, query.dataset, query.rows)
+def _take_query(query: Query, sought: ArrayLike | TableRow, fetch: int) -> None:
+    query.scores = scores_for(sought, query.dataset, query.rows)
     if query.sent is None:
         query.keep(best(query.scores, fetch))
 
@@ -298,7 +300,7 @@ def place_items(query: Query, request: ScoredFields, name: str, sent: Sequence[s
     keeps_unknown = request.on_missing == "keep" and query.sent is not None
     positions, added = _find_or_add(query, ids, name if keeps_unknown else None)
     if added:
-        where = "which candidates lacks" if request.query is None and not request.filter else "which is no candidate"
+        where = "which is no candidate" if request.has_query or request.filter else "which candidates lacks"
         query.notes.append(f"{name} holds {name_ids(added)}, {where}: added without a score.")
     if len(query.exclude):
         positions[np.isin(positions, query.exclude)] = -1

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Similarity, cosines_cost
+from dppserve.kernels import Similarity, scoring_cost
 from dppserve.laws import Items
 from dppserve.reranking import Blend, Cap, Labels, Quota, RuleLoad, Slot, rerank, rerank_cost
 from dppserve.runtime import Cost, Floats, report
@@ -80,7 +80,7 @@ def _cost(dataset: Dataset, items: Items, fields: RerankQuery) -> Cost:
     cost += answer_cost(size, dataset.id_bytes + 100)
     if items.kernel is not None and items.kernel.rank is not None:  # Each query approximates its own candidates.
         cost += items.similarity_cost(n)
-    return cost + cosines_cost(n_scored, dataset.dimension) if has_query else cost
+    return cost + scoring_cost(n_scored, dataset.dimension) if has_query else cost
 
 
 def _label_bytes(dataset: Dataset, name: str) -> float:

@@ -73,7 +73,9 @@ class ScoredFields(Candidates):
         None, description="In place of `scores`: a vector, whose cosine with each item is that item's score."
     )
     query_row: Row | None = Field(
-        None, description="In place of `query`: an item with the columns of the file that the dataset came from."
+        None,
+        description="In place of `query`: an item with the columns of the file that the dataset came from. "
+        "An item's score is 1 / (1 + its distance from that).",
     )
     query_text: str | None = Field(None, description="In place of `query`: a text, for the server to embed.")
     fetch: Positive = Field(

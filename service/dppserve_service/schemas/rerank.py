@@ -139,7 +139,7 @@ class RerankBatchRequest(KernelFields):
 class RankedItem(Model):
     index: Count = Field(description="The item's place in `candidates` if that was sent, otherwise its row.")
     id: str = Field(description="The item's id.")
-    score: Double | None = Field(description="The score that was sent for it, or its cosine with `query`, if any.")
+    score: Double | None = Field(description="The score that was sent for it, or that the query gave it, if any.")
     novelty: Double = Field(description="det S of the items before it and this one, over det S of those before it.")
     probability: Double | None = Field(
         None, description="Only with `temperature`: the chance that it had of this place, given the places before it."
