@@ -14,7 +14,7 @@ serve: $(VENV)/.for-serving
 
 test: $(VENV)/.for-developing
 	$(BIN)/dppserve warm
-	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.for-developing
 	$(BIN)/ruff check .

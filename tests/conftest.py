@@ -5,6 +5,8 @@ from itertools import count
 
 import pytest
 
+from dppserve.runtime import one_blas_thread
+from dppserve_service.base.limits import cores
 from tests.servers import RedisServer, Server
 
 
@@ -13,12 +15,39 @@ def pytest_addoption(parser):
     parser.addoption("--repin", action="store_true", help="write down the seeded answers in place of checking them")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since tests of timeouts and of durable writes mostly wait."""
+    return cores() + 1
+
+
+def pytest_collection_modifyitems(items):
+    """Files that start servers take the longest, so they go first, and no process is left to finish one alone."""
+    items.sort(key=lambda item: item.path.parent.name not in ("service", "tests"))
+
+
 def pytest_sessionfinish(session):
     if session.config.getoption("--no-skips"):
         reporter = session.config.pluginmanager.get_plugin("terminalreporter")
         if reporter.stats.get("skipped"):
             reporter.write_line("\nTests were skipped, and --no-skips allows none.", red=True)
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def _share_the_cores(request, monkeypatch):
+    """While tests run side by side, BLAS gets one thread: more would spin as they wait for a core.
+
+    Blocks still run on several threads, and a server that tests share keeps all of its own.
+    """
+    if "PYTEST_XDIST_WORKER" not in os.environ or request.node.get_closest_marker("blas_threads"):
+        yield
+        return
+    import scipy.linalg  # noqa: F401  It has a BLAS of its own, which reads the variable as it is loaded.
+
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    with one_blas_thread():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -102,12 +102,14 @@ def two_blas_threads():
     set_to(before)
 
 
+@pytest.mark.blas_threads
 def test_blocks_get_one_blas_thread_and_a_lone_call_gets_all(pool, two_blas_threads):
     with Workspace(pool).active():
         assert list(map_blocks("many", blas_threads, 20, BLOCK_BYTES)) == [{1}] * 20
         assert list(map_blocks("lone", blas_threads, 1, BLOCK_BYTES)) == [{2}]
 
 
+@pytest.mark.blas_threads
 def test_sums_do_not_depend_on_the_threads(pool):
     values = np.random.default_rng(0).normal(size=(5000, 8))
 

@@ -131,6 +131,7 @@ def test_many_items_are_ordered_cell_by_cell_with_the_same_result_on_threads():
 
 
 @pytest.mark.parametrize("objective", ["kmeans", "linear_regression", "logistic_regression"])
+@pytest.mark.blas_threads
 def test_the_scheme_depends_on_neither_blas_threads_nor_precision(objective):
     grid = np.indices((3,) * 7).reshape(7, -1).T.astype(np.float32)
     grid = np.vstack([grid, np.random.default_rng(0).normal(size=(9000, 7)).astype(np.float32)])

@@ -206,6 +206,7 @@ def test_an_unmeasured_component_is_reported():
 
 @pytest.mark.parametrize("sampler", [Band.of_graph, Band.of_filtered_signals])
 @pytest.mark.parametrize("edges", [graphs.grid(40, 40), graphs.grid(12, 12, wrap=True), graphs.star(300)])
+@pytest.mark.blas_threads
 def test_seeds_repeat_on_tied_eigenvalues_whatever_the_threads(edges, sampler):
     drawn = []
     for threads in (1, 2):

@@ -234,12 +234,14 @@ def test_sigterm_lets_running_and_queued_requests_finish(start_server, pool, gat
     server.process.wait(20)
 
 
+@pytest.mark.blas_threads
 def test_only_heavy_work_uses_more_than_one_blas_thread(probe):
     usual = max(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
     counts = [max(work(probe, waits=True, seconds=seconds).json()["blas_threads"]) for seconds in (0.01, 1, 0.01)]
     assert counts == [1, min(usual, limits.cores()), 1]
 
 
+@pytest.mark.blas_threads
 def test_workers_share_cores_memory_and_metrics(start_server):
     server = start_server(module="tests.probe", workers=2)
     answers = []
