@@ -26,6 +26,8 @@ JSON = b"content-type: application/json\r\n"
 # Below this, handing work to a thread and back costs a good part of the work itself.
 _LOOP_SECONDS = 0.002
 _TURN_SECONDS = 0.01
+# Learning when a turn ends takes another turn, so it is done only after this much work.
+_UNWATCHED_SECONDS = 0.002
 _HEAVY = Cost(1.0)
 
 
@@ -59,6 +61,7 @@ class Dispatcher:
             self._on_loop = contextvars.copy_context()
         self._on_loop.run(PLACE.set, "event loop")
         self._turn_end: float | None = None
+        self._unwatched = 0.0
 
     async def answer(self, call: Call) -> None:
         try:
@@ -105,8 +108,10 @@ class Dispatcher:
         if answered:
             self._workspaces.spare_a_core()
         if self._turn_end is None:
-            self._turn_end = perf_counter() + _TURN_SECONDS
-            asyncio.get_running_loop().call_soon(setattr, self, "_turn_end", None)
+            self._unwatched += (now := perf_counter()) - self._allowance.start
+            if self._unwatched > _UNWATCHED_SECONDS:
+                self._turn_end, self._unwatched = now + _TURN_SECONDS - _UNWATCHED_SECONDS, 0.0
+                asyncio.get_running_loop().call_soon(setattr, self, "_turn_end", None)
 
     def _try_in_thread(self, call: Call, allowance: Allowance) -> list[bytes] | None:
         call.finish_stage(b"queue")
