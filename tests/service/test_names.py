@@ -11,7 +11,9 @@ import pytest
 
 from dppserve.errors import InvalidInputError
 from dppserve_service.base.errors import ConflictError, NotFoundError
+from dppserve_service.base.waiting import AT_ONCE
 from dppserve_service.datasets import changes
+from dppserve_service.disk.sealed import hash_of
 from dppserve_service.operations import datasets, jobs, names
 from dppserve_service.operations.context import open_context
 from dppserve_service.operations.prepare import plan_prepare
@@ -98,6 +100,14 @@ def test_a_large_version_is_assembled_whole(context):
     change(context, "shop", ids=["new", "7"], features=[[1, 2, 3, 4], [5, 6, 7, 8]], remove=["0"])
     values[7] = 5, 6, 7, 8
     np.testing.assert_array_equal(context.store.open("shop").values, np.vstack([values[1:], [1, 2, 3, 4]]))
+
+
+def test_a_list_of_ids_that_is_read_in_slices_counts_as_a_whole(context):
+    ids = [f"né-{number}" for number in np.random.default_rng(0).permutation(2 * AT_ONCE + 7)]
+    point(context, "shop", parent := store(context, features=np.ones((len(ids), 1)).tolist(), ids=ids))
+    assert context.store.open("shop").rows_of([*ids, "a\0b"]).tolist() == [*range(len(ids)), -1]
+    answer = change(context, "shop", remove=ids[2:] + ids[5:9])
+    assert (answer["n_removed"], answer["id"]) == (len(ids) - 2, hash_of(["change", parent, None, sorted(ids[2:])]))
 
 
 def test_a_catalogue_can_be_emptied_and_filled_again(context):

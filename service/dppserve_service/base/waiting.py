@@ -1,12 +1,18 @@
-"""The request being served, and how its work leaves a place that does not suit it, such as the event loop."""
+"""The request being served, and how its work keeps from holding up others: by moving, or by short steps."""
 
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from typing import Literal
+from itertools import chain
+from typing import Literal, TypeVar
 
 from dppserve.runtime import Cost
 
 # Work priced above this is heavy: it has threads of its own, at a lower priority.
 QUICK_SECONDS = 0.25
+#: The most members of a list that one call into C may go through, since it keeps the GIL meanwhile.
+AT_ONCE = 20_000
+
+Member = TypeVar("Member")
 
 REQUEST_ID: ContextVar[bytes] = ContextVar("request_id", default=b"")
 #: Where a request's work is, if that is a place that it must not hold up.
@@ -34,3 +40,12 @@ def wait_for_storage() -> None:
     """Call before waiting on the network. A request moves to the storage lane; elsewhere it does nothing."""
     if PLACE.get():
         raise MustWait(for_storage=True)
+
+
+def slices(values: Sequence[Member]) -> Iterator[Sequence[Member]]:
+    return (values[start : start + AT_ONCE] for start in range(0, len(values), AT_ONCE))
+
+
+def paced(values: Sequence[Member]) -> Iterator[Member]:
+    """`iter(values)`, but other threads get turns even while C code, such as `list` or `zip`, reads it."""
+    return chain.from_iterable(slices(values))

@@ -6,12 +6,15 @@ new base once they reach an eighth of it. A version so has O(log n) layers, and 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from heapq import merge
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import Indices, frozen
+from dppserve_service.base.waiting import slices
 from dppserve_service.datasets.changed import PLACES, REMOVED, ChangedDataset
 from dppserve_service.datasets.content import Content
 from dppserve_service.datasets.dataset import Dataset
@@ -56,7 +59,8 @@ def version_after(parent: Dataset, change: Change, spill: Path) -> Version:
     upserted = before.rows_of(upserts.ids_of(np.arange(upserts.n_items)))
     if "values" not in upserts.content.numbers:
         upserts = _completed(upserts, before, upserted)
-    removals = sorted(set(change.removals))
+    # This is `sorted(set(...))`, in steps between which other threads can run.
+    removals = [id_ for id_, _ in groupby(merge(*map(sorted, slices(change.removals))))]
     _require_fit(parent, upserts, removals)
 
     rows = before.rows_of(removals)

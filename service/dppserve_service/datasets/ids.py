@@ -10,7 +10,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.runtime import Cost, Indices, announce, frozen
 from dppserve_service.datasets import hashing
 from dppserve_service.datasets.hashing import Bytes, Slots, Work, find_numbers, find_words
-from dppserve_service.datasets.texts import Texts
+from dppserve_service.datasets.texts import Texts, terminated
 
 
 class DuplicateIdError(InvalidInputError):
@@ -43,7 +43,7 @@ def find(index: IdIndex | None, n_items: int, ids: Sequence[str]) -> tuple[Indic
 
     Without an `index` the ids are "0", "1", ..., which need no table.
     """
-    found = _find(index, n_items, np.frombuffer("\0".join(ids).encode() + b"\0", np.uint8), len(ids))
+    found = _find(index, n_items, np.frombuffer(terminated(ids), np.uint8), len(ids))
     if found[2].item(0, -1) == len(found[1]):
         return found
     # An id holds a zero byte. No stored id does, and none holds 0xFF, which is not UTF-8: both leave it unknown.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import Indices, compiled, frozen
+from dppserve_service.base.waiting import AT_ONCE, slices
 from dppserve_service.datasets.hashing import Bytes, code_words, new_salt, slot_count
 
 
@@ -21,7 +22,7 @@ class Texts(NamedTuple):
     @classmethod
     def of(cls, words: Sequence[str], name: str) -> "Texts":
         """One word a row. `name` is what an error calls the column."""
-        text = np.frombuffer(("\0".join(words) + "\0" if words else "").encode(), np.uint8)
+        text = np.frombuffer(terminated(words), np.uint8)
         _require_zeros(text, len(words), name)
         starts = np.zeros(len(words) + 1, np.int64)
         np.add((text == 0).nonzero()[0], 1, out=starts[1:])
@@ -64,6 +65,13 @@ class Texts(NamedTuple):
         text = b"\0" + self.text.tobytes() if named else b""
         found = {word: text.find(f"\0{word}\0".encode()) for word in named if "\0" not in word}
         return offsets, codes, {word: int(first_starts.searchsorted(at)) for word, at in found.items() if at >= 0}
+
+
+def terminated(words: Sequence[str]) -> bytes:
+    """In UTF-8, with a zero byte after each."""
+    if len(words) > AT_ONCE:
+        return b"".join(map(terminated, slices(words)))
+    return "\0".join(words).encode() + b"\0" if words else b""
 
 
 def _require_zeros(text: Bytes, n_words: int, name: str) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import Cost
 from dppserve_service.base.errors import DamagedDataError, NotFoundError
+from dppserve_service.base.waiting import paced
 from dppserve_service.datasets.content import ATTRIBUTE, CELL, TAG, TARGET, Content
 from dppserve_service.datasets.mapped import Manifest, no_such_dataset
 from dppserve_service.datasets.names import key_of
@@ -81,7 +82,8 @@ def plan_rows(context: Context, request: RowsRequest) -> Plan:
             columns += [(name, words(sort + name)) for sort in (ATTRIBUTE, TAG) for name in dataset.names(sort)]
             keys = [TARGET + name for name in dataset.names(TARGET)] + ["quality"] * dataset.has_quality
             columns += [(key.removeprefix(TARGET), list(map(str, dataset.numbers(key, rows).tolist()))) for key in keys]
-        return {"columns": [name for name, _ in columns], "rows": list(zip(*(own for _, own in columns), strict=True))}
+        cells = zip(*(paced(own) for _, own in columns), strict=True)
+        return {"columns": [name for name, _ in columns], "rows": list(cells)}
 
     texts = [column for part in dataset.parts or [dataset] for column in part.content.texts.values()]
     n_cells = len(rows) * (len(dataset.content.texts) + len(dataset.content.numbers))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import Floats, as_matrix, as_vector, frozen
+from dppserve_service.base.waiting import paced
 from dppserve_service.datasets.content import (
     ATTRIBUTE,
     TAG,
@@ -156,15 +157,14 @@ def _texts(request: ItemFields, n_items: int) -> dict[str, Texts]:
         texts[ATTRIBUTE + name] = Texts.of(words, f"attributes[{name!r}]")
     for name, lists in tags.items():
         _require_length(lists, f"tags[{name!r}]", n_items)
-        counts = np.fromiter(map(len, lists), np.int64, n_items)
-        texts[TAG + name] = Texts.of(list(chain.from_iterable(lists)), f"tags[{name!r}]").grouped(counts)
+        counts = np.fromiter(map(len, paced(lists)), np.int64, n_items)
+        texts[TAG + name] = Texts.of(list(chain.from_iterable(paced(lists))), f"tags[{name!r}]").grouped(counts)
     return texts
 
 
 def _array(numbers: list[Any], dtype: type = np.float64) -> NDArray[Any]:
     """`np.array`, in steps between which other threads can run."""
-    steps = (numbers[start : start + 50_000] for start in range(0, len(numbers), 50_000))
-    return frozen(np.fromiter(chain.from_iterable(steps), dtype, len(numbers)))
+    return frozen(np.fromiter(paced(numbers), dtype, len(numbers)))
 
 
 def _require_length(column: list[Any], name: str, n_items: int) -> None:
