@@ -138,11 +138,14 @@ class Calls:
         return self._server.ask("DELETE", f"/v1/jobs/{segment(job)}")
 
     @call
-    def upload(
-        self, features: ArrayLike | None = None, **fields: Unpack[fields.InlineFields]
-    ) -> Call[answers.DatasetInfo]:
-        """Store data. Features or a matrix that the server has already are not sent."""
-        return uploads.upload(self._server, features, fields)
+    async def upload(
+        self, features: ArrayLike | None = None, *, name: str | None = None, **fields: Unpack[fields.InlineFields]
+    ) -> answers.DatasetInfo:
+        """Store data, and point `name` at it. Features or a matrix that the server has already are not sent."""
+        stored = await uploads.upload(self._server, features, fields)
+        if name is not None:
+            await self._server.ask("PUT", f"/v1/names/{segment(name)}", body_of(stored["id"], {}))
+        return stored
 
     @call
     def upload_file(self, path: str | PathLike[str], **options: Any) -> Call[answers.UploadedDataset]:

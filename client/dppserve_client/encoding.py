@@ -31,7 +31,10 @@ def as_rows(data: Any) -> NDArray[Any]:
     """`data` as a 2-D array of numbers, without a copy if it is one."""
     rows = np.asarray(data)
     if rows.ndim != 2 or rows.dtype.kind not in "fiub":
-        raise ValueError(f"The data must be 2-D numbers, one row an item, not {rows.dtype} of shape {rows.shape}.")
+        raise ValueError(
+            f"The data must be 2-D numbers, one row an item, not {rows.dtype} of shape {rows.shape}. "
+            "Send strings as texts=, and any other table by upload_file."
+        )
     return rows
 
 
@@ -65,6 +68,8 @@ def _plain(value: Any) -> Any:
     if not hasattr(value, "__array__"):
         return list(value)
     array = np.asarray(value)
+    if array.dtype.kind == "b" and array.ndim:  # No field takes a list of booleans.
+        array = array.astype(np.uint8)
     if array.dtype.kind != "f" or not array.ndim:
         return array.tolist()
     # The shortest digits of a float32 would be read as another float64.

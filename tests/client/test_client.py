@@ -292,3 +292,9 @@ def test_what_a_proxy_may_answer(monkeypatch):
 
 def test_the_types_are_those_of_the_service():
     assert [path.name for path, text in modules().items() if path.read_text() != text] == [], "Run: make generate"
+
+
+def test_booleans_count_as_0_and_1(server):
+    with Client(server.url, trust_env=False) as client:
+        scores = POINTS[:, 0] > 0
+        assert client.rerank(POINTS, scores=scores) == client.rerank(POINTS, scores=scores.astype(float))
