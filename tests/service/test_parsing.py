@@ -47,6 +47,22 @@ def test_a_fault_in_a_large_matrix_is_named_by_its_place(row, words):
         parse({"features": [*ROWS[:1500], row, *ROWS[1500:]]})
 
 
+@pytest.mark.parametrize(
+    ("body", "ending"),
+    [
+        ({"quality": [[1, 2]]}, "quality[0]: Input should be a valid number, not a list."),
+        ({"quality": [None]}, "number, not null."),
+        ({"quality": {"a": 1}}, "array, not an object."),
+        ({"graph": "ring"}, "graph: Input should be an object, not a string; /docs lists its fields."),
+        ({"features": [*ROWS, [True]]}, "number, not a boolean."),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_called_what_it_is(body, ending):
+    with pytest.raises(DppError) as refusal:
+        parse(body)
+    assert str(refusal.value).endswith(ending)
+
+
 def test_numbers_of_every_form_are_rounded_as_python_rounds_them():
     doubles = np.random.default_rng(1).integers(2**63 - 2**52, size=20_000).view(np.float64)
     words = [*map(repr, doubles.tolist()), "1e-400", "4.9e-324", "0.1" + "0" * 30 + "1", "1E2"]
@@ -99,7 +115,7 @@ def test_a_tag_may_be_called_features():
 
 def test_a_million_faults_give_one_sentence_and_too_many_values_a_413():
     body = b'{"quality": [%b null]}' % (b"null," * 1_000_000)
-    with pytest.raises(DppError, match=r"^quality\[0\]: Input should be a valid number.$"):
+    with pytest.raises(DppError, match=r"^quality\[0\]: Input should be a valid number, not null.$"):
         parse(body)
     with pytest.raises(TooLargeError, match="memory_budget_bytes"):
         parse(body, budget=50_000_000)

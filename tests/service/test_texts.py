@@ -42,7 +42,7 @@ def test_texts_give_the_answer_of_their_vectors(api, model, path):
 
 
 def test_a_stored_catalogue_of_texts_takes_queries_and_upserts(api):
-    api.set_name("of-texts", api.upload(texts=TEXTS, ids=IDS)["id"])
+    api.upload(texts=TEXTS, ids=IDS, name="of-texts")
     api.post("/v1/names/of-texts/changes", ids=["tea"], texts=["Green tea is brewed at 80 degrees."])
     queries = [{"query_text": text, "size": 1} for text in ("a hot drink", "baking")] + [{"size": 0}]
     answer = api.post("/v1/rerank/batch", "of-texts", queries=queries)
@@ -80,6 +80,8 @@ def test_bad_input_is_refused_by_name(client, fields, words):
 def test_many_texts_are_priced_before_any_is_embedded(client):
     texts = [f"{number} " + "long text " * 60 for number in range(20_000)]
     assert client.post("/v1/m-dpp/sample", json={"texts": texts, "size": 2}).json()["code"] == "needs_job"
+    refusal = client.post("/v1/datasets", json={"texts": texts}).json()
+    assert (refusal["code"], "job" in refusal["detail"], "file" in refusal["detail"]) == ("beyond_limits", False, True)
 
 
 def test_the_texts_of_a_file_and_of_rows_are_priced_before_any_is_embedded(start_server):

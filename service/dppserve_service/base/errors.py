@@ -142,6 +142,7 @@ STATUSES: dict[type[DppError], int] = {
 #: Where a field's type is a union of ways to read the same thing, these label them. Only the long way's faults count.
 SHORTCUT, LONG_WAY = "\0shortcut", "\0long way"
 
+_KINDS = {type(None): "null", bool: "a boolean", str: "a string", list: "a list", dict: "an object"}
 _FAULTS_SHOWN = 5
 _LONGEST_DETAIL = 2000
 
@@ -187,6 +188,8 @@ def _sentence(fault: Mapping[str, Any]) -> str:
     if fault["type"] == "missing":
         return f"{place} is required."
     message = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    if fault["type"].endswith("_type") and (kind := _KINDS.get(type(fault["input"]))):
+        message += f", not {kind}" + "; /docs lists its fields" * (fault["type"] == "model_type")
     if not place:
         return f"{message}." if fault["type"] == "value_error" else f"The body: {message}."
     return f"{place}: {message}."

@@ -116,15 +116,20 @@ def require_memory(settings: Settings, plan: Plan) -> None:
         )
 
 
-def require_limits(settings: Settings, plan: Plan) -> None:
-    """Refuse a plan that is too large or too long for a plain request."""
+def require_limits(settings: Settings, plan: Plan, writes: bool = False) -> None:
+    """Refuse a plan that is too large or too long for a plain request. One that `writes` cannot be a job."""
     require_memory(settings, plan)
     if plan.cost.seconds > settings.max_request_seconds:
-        raise NeedsJobError(
+        cause = (
             f"This needs about {_rounded(plan.cost.seconds)} seconds, but a plain request may take "
-            f"{settings.max_request_seconds:g} (max_request_seconds). Submit it as a job, under /v1/jobs. "
-            f"{plan.advice}".strip()
+            f"{settings.max_request_seconds:g} (max_request_seconds)."
         )
+        if writes:
+            raise BeyondLimitsError(
+                f"{cause} Send the items as a file to /v1/datasets/upload; or store some, give them a name, and add "
+                "the others in batches through /v1/names/{name}/changes."
+            )
+        raise NeedsJobError(f"{cause} Submit it as a job, under /v1/jobs. {plan.advice}".strip())
 
 
 def require_samples(settings: Settings, n_samples: int) -> None:

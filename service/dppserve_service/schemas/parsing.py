@@ -56,7 +56,7 @@ def parse(model: type[Request], body: bytes, memory_budget: int) -> Request:
     except ValidationError as error:
         if error.error_count() > _MOST_FAULTS_LISTED:
             raise InvalidInputError(f"The body has {error.error_count():,} unknown or unusable fields.") from None
-        raise invalid_input(error.errors(include_input=False, include_url=False)) from None
+        raise invalid_input(error.errors(include_url=False)) from None
 
 
 def compile_parsing() -> None:
@@ -120,7 +120,7 @@ class _Reader:
             try:
                 lengths, values = (depth == 1 and _plain_rows(parser, piece)) or _checked_rows(_loaded(piece, start))
             except ValidationError as error:
-                fault: dict[str, Any] = dict(error.errors(include_input=False)[0])
+                fault: dict[str, Any] = dict(error.errors()[0])
                 raise invalid_input([fault | {"loc": (field, n_rows + fault["loc"][0], *fault["loc"][1:])}]) from None
             if not lengths and (n_rows or self._body.startswith(b",", cut)):
                 raise _malformed("expected a row", start)

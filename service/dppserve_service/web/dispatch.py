@@ -155,5 +155,5 @@ class Dispatcher:
             call.finish_stage(b"parse")
             require_samples(settings, vars(call.request).get("n_samples", 1))
         plan = call.operation.plan(self._context, call.request, **call.parameters)
-        require_limits(settings, plan)
+        require_limits(settings, plan, call.operation.writes)
         return plan
