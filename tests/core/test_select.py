@@ -12,6 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from dppserve import InvalidInputError, Kernel, Similarity, Workspace
 from dppserve.selection import representative, select, spread
 from dppserve.selection.representative import greedy_medoids, swapped_medoids
+from dppserve.selection.subset import Subset
 
 GOALS = ["representative", "spread"]
 KERNELS = ["cosine", "linear", "gaussian", "matern32", "laplacian", "jaccard", "polynomial"]
@@ -147,6 +148,42 @@ def test_spread_is_the_most_probable_subset(seed):
     assert sorted(found.indices) == best[len(have) :]
     found = select(Similarity.of_matrix(matrix), 4, goal="spread", have=have, rng=0)
     assert sorted(found.indices) == best[len(have) :]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kernel", ["cosine", "linear"])
+@pytest.mark.parametrize(("noise", "scale"), [(1, 1), (1, 1e25), (1, 1e-25), (3e-4, 1)])
+def test_no_one_swap_improves_a_spread(dtype, kernel, noise, scale):
+    """With little noise, the last places are decided by gains that float32 cannot tell apart."""
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((450, 5)) @ rng.standard_normal((5, 24)) + noise * rng.standard_normal((450, 24))
+    features, weights, have = (scale * rows).astype(dtype), 0.5 + rng.random(450), [3, 4]
+    found = select(features, 10, goal="spread", have=have, weights=weights, kernel=Kernel(kernel)).indices
+    rows = features.astype(np.float64) / scale
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) if kernel == "cosine" else 1
+    rows *= np.sqrt(weights)[:, None]
+    for slot in range(10):
+        basis = np.linalg.qr(rows[[*have, *np.delete(found, slot)]].T)[0]
+        gains = np.square(rows - rows @ basis @ basis.T).sum(axis=1)
+        assert gains[found[slot]] > (0.999 if noise == 1 else 0.98) * gains.max()
+
+
+@pytest.mark.parametrize("size", [6, 20])
+def test_any_swap_keeps_account_of_the_determinant_and_of_every_other_swap(size):
+    rng, items = np.random.default_rng(0), np.arange(40)
+    similarity = Similarity.of_features(features := rng.standard_normal((40, 8)), Kernel("linear"))
+    subset = Subset(similarity, similarity.log_diagonal(), items, items[:0], size)
+
+    def log_det(chosen):
+        return 2 * np.log(np.linalg.svd(features[chosen], compute_uv=False)).sum()
+
+    subset.prepare_swaps(40)
+    for _ in range(30):
+        before, others = log_det(subset.chosen), np.setdiff1d(items, subset.chosen)
+        rises = [[log_det([*np.delete(subset.chosen, slot), item]) - before for item in others] for slot in range(size)]
+        np.testing.assert_allclose(subset.promise[others], np.exp(rises).max(axis=0), rtol=1e-4)
+        slot, place = int(rng.integers(size)), rng.integers(len(others))
+        assert subset.swap(slot, int(others[place])) == pytest.approx(rises[slot][place], abs=1e-4)
 
 
 def test_spread_beyond_the_rank_is_the_d_optimal_design():

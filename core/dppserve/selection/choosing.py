@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from dppserve.coresets.problem import require_count
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Filter, Kernel, Similarity
+from dppserve.kernels import Filter, Kernel, Similarity, entries
 from dppserve.kernels.entries import Form
-from dppserve.runtime.arrays import Floats, Indices, Seed, as_vector
+from dppserve.runtime.arrays import Floats, Indices, Seed, as_vector, frozen
 from dppserve.runtime.blocks import map_blocks
 from dppserve.runtime.cost import Cost
 from dppserve.runtime.streams import key_of
@@ -113,12 +113,20 @@ def selection_cost(n_items: int, n_have: int, size: int, goal: Goal, kernel: Ker
 
 
 def _merged_copies(form: Form, items: Indices, masses: Floats) -> np.ndarray:
-    """`masses`, with those of `items` that have the same features added up on the first. It goes by a 64-bit hash."""
-    rows, row_bytes = form.rows[items], form.data[:1].nbytes
-    factors = np.random.default_rng(0).integers(2**64, size=row_bytes // 2, dtype=np.uint64)
-    hashes = map_blocks("hashing", _hashes, len(rows), 4 * row_bytes, form.data, rows, factors)
-    _, firsts, groups = np.unique(np.concatenate([factors[:0], *hashes]), return_index=True, return_inverse=True)
-    return np.bincount(items[firsts[groups]], masses[items], len(masses))
+    """`masses`, with those of `items` that have the same features added up on the first. It goes by a 64-bit hash.
+
+    Only rows that are exactly as long as another are hashed.
+    """
+    norms = entries.lengths(Form(entries.LINEAR, form.data, frozen(form.rows[items]), 0.0))
+    ordered, owners = np.sort(norms), items.copy()
+    if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        is_suspect = np.isin(norms, repeated)
+        suspects, row_bytes = items[is_suspect], form.data[:1].nbytes
+        factors = np.random.default_rng(0).integers(2**64, size=row_bytes // 2, dtype=np.uint64)
+        hashes = map_blocks("hashing", _hashes, len(suspects), 4 * row_bytes, form.data, form.rows[suspects], factors)
+        _, firsts, groups = np.unique(np.concatenate(list(hashes)), return_index=True, return_inverse=True)
+        owners[is_suspect] = suspects[firsts[groups]]
+    return np.bincount(owners, masses[items], len(masses))
 
 
 def _hashes(start: int, stop: int, data: Floats, rows: Indices, factors: np.ndarray) -> np.ndarray:
@@ -150,7 +158,7 @@ def _measured(
 def _filled(selection: Selection, among: Candidates, weights: Floats, size: int) -> Selection:
     """`selection` as rows of the data, and made up to `size`: with copies first, then items that count for nothing."""
     available = np.arange(among.n_have, len(among.rows))
-    rest = np.setdiff1d(available, selection.indices, assume_unique=True)
+    rest = np.setdiff1d(available, selection.indices) if len(selection.indices) < size else available[:0]
     added, notes = rest[np.argsort(weights[rest] == 0, kind="stable")][: size - len(selection.indices)], selection.notes
     if len(added):
         notes += (f"The last {len(added):,} items add nothing: they are copies, zero vectors or of weight 0.",)

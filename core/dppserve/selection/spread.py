@@ -8,23 +8,22 @@ import math
 
 import numpy as np
 
-from dppserve.coresets.centres import squared_lengths
 from dppserve.kernels import Kernel, Similarity, entries
-from dppserve.linalg.cholesky import pivoted_triangle, solve_rows
+from dppserve.linalg.cholesky import pivoted_triangle
 from dppserve.runtime.arrays import Floats, Indices, fixed_sample
 from dppserve.runtime.blocks import BLOCK_BYTES, map_blocks, report
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
 from dppserve.selection.representative import shares
 from dppserve.selection.space import Space, distance_seconds, halved
+from dppserve.selection.subset import Subset
 
 # One determinant takes at most so many new items, so many with those chosen before, and so many coordinates.
 _MOST_NEW, _MOST_JOINT, _MOST_COORDINATES = 2048, 4096, 1 << 24
 _SHORTLIST, _CELL_ITEMS = 4096, 1024
-_RIDGE = 1e-9
 _LEAST_GAIN = 1e-4
 # Swaps stop after this many multiply-adds. Python's own work on one swap counts as `_SWAP_OVERHEAD` of them.
-_SWAP_WORK, _SWAP_OVERHEAD = 4e8, 1e5
-_SHAKEN_SLOTS = 4
+_SWAP_WORK, _SWAP_OVERHEAD = 4e8, 7e4
+_SHAKEN_SLOTS, _LEAST_SHAKEN_RATIO = 10, 0.01
 # Shaking makes a design up to 2% more efficient, which saves runs. Other subsets gain too little for ten times the
 # work, unless they are small: they stop once the shakes in a row that gained nothing, times the items, reach this.
 _PATIENCE = 400
@@ -46,15 +45,15 @@ def most_spread(
     if (shortlist := _shortlist_size(len(items), len(have), size)) < len(items):
         items = np.concatenate([best for _, best in _best_by_cell(similarity, log_diagonal, items, have, shortlist)])
     if size <= _MOST_NEW and size + len(have) <= _MOST_JOINT:
-        subset = _Subset(similarity, log_diagonal, items, have, size)
-        if not (is_design := _is_design(similarity.kernel, similarity.form.data.shape[1], size + len(have))):
-            subset.keep_promising(max(_SWAPPED_ITEMS, 4 * size))
-        return _improved(subset, math.inf if is_design else _PATIENCE // len(items), rng), similarity.notes
+        subset = Subset(similarity, log_diagonal, items, have, size)
+        if _is_design(similarity.kernel, similarity.form.data.shape[1], size + len(have)):
+            return _improved(subset, len(items), math.inf, rng), similarity.notes
+        return _improved(subset, max(_SWAPPED_ITEMS, 4 * size), _PATIENCE // len(items), rng), similarity.notes
     space, taken = Space.of(similarity), have
     for cell, best in _best_by_cell(similarity, log_diagonal, items, have, size):
         if len(best):
             nearby = taken[np.argsort(space.nearest(taken, cell)[1])[:_CELL_ITEMS]]
-            taken = np.append(taken, cell[_Subset(similarity, log_diagonal, cell, nearby, len(best)).chosen])
+            taken = np.append(taken, cell[Subset(similarity, log_diagonal, cell, nearby, len(best)).chosen])
     note = (
         f"One determinant takes {_MOST_NEW:,} new items, and {_MOST_JOINT:,} with those in have, so items were chosen "
         f"greedily in cells of {_CELL_ITEMS:,} neighbours, given as many chosen items nearby."
@@ -64,7 +63,7 @@ def most_spread(
 
 def spread_cost(n_items: int, n_have: int, size: int, kernel: Kernel | None, dimension: int) -> Cost:
     """What `narrowed` and `most_spread` cost."""
-    entry = max(distance_seconds(kernel, dimension), 2e-8 + 4e-10 * dimension)  # Columns come entry by entry.
+    entry = max(distance_seconds(kernel, dimension), 2e-8 + 4e-10 * dimension)  # Columns may come entry by entry.
     shortlist = _shortlist_size(n_items, n_have, size)
 
     def greedy(count: float, known: float, steps: float) -> Cost:
@@ -128,118 +127,28 @@ def _in_coded_units(similarity: Similarity, size: int) -> Similarity:
     return Similarity.of_features((2 * factors - low - high) / np.where(high > low, high - low, 1.0), kernel)
 
 
-class _Subset:
-    """`size` of `items`, at first the greedy choice, in O(n (size + h) (size + h + d)) for h items in `have`.
-
-    `chosen` are positions in `items`. `coordinates` (size, n) are every item's in an orthonormal basis of the chosen
-    items' span, and `residuals` (n,) what is left of L_ii + ε outside it: the factor that the item would add to the
-    determinant. The span of `have` is taken out of both. `gains` are the greedy choice's factors.
-    """
-
-    def __init__(self, similarity: Similarity, log_diagonal: Floats, items: Indices, have: Indices, size: int) -> None:
-        self.items, self._form, self._lengths = items, similarity.form, np.exp(log_diagonal[items] / 2)
-        self._columns: dict[int, Floats] = {}
-        self._known: Floats = np.zeros((len(items), 0))
-        if len(have):
-            diagonal = np.exp(log_diagonal[have])
-            block = similarity.correlations(have, have) + np.diag(_ridge(diagonal) / diagonal)
-            self._known = solve_rows(np.linalg.cholesky(block), similarity.correlations(items, have))
-        ridges = _ridge(self._lengths**2)
-        self.residuals = self._lengths**2 * (1 - squared_lengths(self._known)) + ridges
-        self.chosen, self.gains, self.coordinates = (
-            np.empty(size, np.int64),
-            np.empty(size),
-            np.zeros((size, len(items))),
-        )
-        for slot, row in enumerate(self.coordinates):
-            report("choosing", slot, size)
-            item = self.chosen[slot] = self.residuals.argmax()
-            gain = self.gains[slot] = max(self.residuals[item], ridges[item])
-            row[:] = (self._column(item) - self.coordinates[:slot, item] @ self.coordinates[:slot]) / math.sqrt(gain)
-            self.residuals -= row * row
-            self.residuals[item] = -np.inf
-
-    def _column(self, item: int) -> Floats:
-        """Column `item` of L + εI, given `have`. Those of a small problem are kept."""
-        if (column := self._columns.get(item)) is None:
-            column = entries.correlations(self._form, self.items[item : item + 1], self.items)[0]
-            if self._known.size:
-                column -= self._known @ self._known[item]
-            column *= self._lengths * self._lengths[item]
-            column[item] += _ridge(self._lengths[item] ** 2)
-            if len(self._columns) * column.nbytes < 4 * BLOCK_BYTES:
-                self._columns[item] = column
-        return column
-
-    def ratios(self) -> tuple[Floats, Floats]:
-        """The factor (size, n) by which each item in each slot would change the determinant; and the duals.
-
-        Row j of the duals (size, size) is orthogonal to the coordinates of every chosen item but that in slot j.
-        """
-        duals = np.linalg.inv(self.coordinates[:, self.chosen])
-        ratios = duals @ self.coordinates
-        ratios *= ratios
-        ratios += squared_lengths(duals)[:, None] * self.residuals
-        return ratios, duals
-
-    def keep_promising(self, count: int) -> None:
-        """Forget all items but the chosen, and the `count` that come nearest to replacing one."""
-        if len(self.items) > count + len(self.chosen):
-            kept = np.append(self.chosen, np.argpartition(-self.ratios()[0].max(axis=0), count)[:count])
-            self.items, self._lengths, self._known = self.items[kept], self._lengths[kept], self._known[kept]
-            self.coordinates, self.residuals = self.coordinates.take(kept, axis=1), self.residuals[kept]
-            self.chosen, self._columns = np.arange(len(self.chosen)), {}
-
-    def swap(self, slot: int, duals: Floats, handicaps: Floats | None = None) -> float:
-        """Put the best other item in `slot` if it is better, update `duals`, and return the rise in log det.
-
-        With `handicaps` (n,), the best after multiplying by them goes there, better or not.
-        """
-        direction = duals[slot] / math.sqrt(duals[slot] @ duals[slot])
-        freed = direction @ self.coordinates
-        residuals, old = self.residuals + freed * freed, self.chosen[slot]
-        item = int((residuals if handicaps is None else residuals * handicaps).argmax())
-        ratio = residuals[item] / freed[old] ** 2
-        if ratio < (1 + _LEAST_GAIN if handicaps is None else 0.01):
-            return 0.0
-        column = self._column(item) - self.coordinates[:, item] @ self.coordinates + freed[item] * freed
-        row = column / math.sqrt(residuals[item])
-        self.coordinates += direction[:, None] * (row - freed)
-        residuals[old], residuals[item] = freed[old] ** 2, -np.inf
-        self.residuals, self.chosen[slot] = residuals - row * row, item
-        mixture = duals @ self.coordinates[:, item]
-        dual = duals[slot] / mixture[slot]
-        duals -= mixture[:, None] * dual
-        duals[slot] = dual
-        return math.log(ratio)
-
-
-def _ridge(diagonal: Floats) -> Floats:
-    """ε for items with this L_ii: more for a very long one, whose rounding errors would exceed it."""
-    return _RIDGE * np.maximum(1, 0.01 * diagonal)
-
-
-def _improved(subset: _Subset, patience: float, rng: np.random.Generator) -> Indices:
+def _improved(subset: Subset, among: int, patience: float, rng: np.random.Generator) -> Indices:
     """The best items that swaps reach. When none helps, a few random ones shake the subset, while `patience` lasts."""
+    subset.prepare_swaps(among)
     size, n_items = subset.coordinates.shape
-    swaps_left = _most_swaps(size, n_items)
     best, rise, best_rise, n_vain = subset.chosen.copy(), 0.0, 0.0, 0
+    swaps_left = _most_swaps(size, n_items)
     while swaps_left > 0:
-        (ratios, duals), before = subset.ratios(), rise
-        promise = ratios.max(axis=1)
-        slots = np.argsort(-promise)[: min(np.count_nonzero(promise > 1 + _LEAST_GAIN), math.ceil(swaps_left))]
-        for slot in slots:
-            report("swapping", 0, 1)
-            rise += subset.swap(slot, duals)
-        if rise > best_rise + _LEAST_GAIN:
-            best, best_rise, n_vain = subset.chosen.copy(), rise, 0
-        swaps_left -= len(slots) + 1 + size / 16
-        if rise == before:
-            if (n_vain := n_vain + 1) > patience:
-                break
-            for slot in rng.permutation(size)[:_SHAKEN_SLOTS]:
-                rise += subset.swap(slot, duals, 1 - rng.random(n_items))
-                swaps_left -= 1
+        report("swapping", 0, 1)
+        swaps_left -= 1
+        if subset.promise[item := int(subset.promise.argmax())] > 1 + _LEAST_GAIN:
+            rise += subset.swap(int(subset.ratios(slice(None), item).argmax()), item)
+            if rise > best_rise + _LEAST_GAIN:
+                best, best_rise, n_vain = subset.chosen.copy(), rise, 0
+            continue
+        if (n_vain := n_vain + 1) > patience:
+            break
+        subset.prepare_swaps(among)  # Rounding errors would add up over thousands of swaps.
+        swaps_left -= _SHAKEN_SLOTS + size / 16
+        for slot in rng.permutation(size)[:_SHAKEN_SLOTS].tolist():
+            ratios = subset.ratios(slot, slice(None))
+            if ratios[item := int((ratios * (1 - rng.random(n_items))).argmax())] > _LEAST_SHAKEN_RATIO:
+                rise += subset.swap(slot, item)
     return subset.items[best]
 
 
@@ -265,5 +174,5 @@ def _greedy_in_cell(
     share: float,
 ) -> tuple[Indices, Floats]:
     items, have = parts[number]
-    subset = _Subset(similarity, log_diagonal, items, have, min(len(items), math.ceil(share * len(items))))
+    subset = Subset(similarity, log_diagonal, items, have, min(len(items), math.ceil(share * len(items))))
     return items[subset.chosen], subset.gains

@@ -18,6 +18,12 @@ class SelectRequest(Candidates, KernelFields):
             "examples": [
                 {"features": [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [6, 5]], "size": 2},
                 {"features": _POINTS, "size": 2, "goal": "spread", "have": ["0"], "seed": 1},
+                {
+                    "features": [[4, 0], [4, 1], [3, 3], [1, 4]],
+                    "size": 2,
+                    "goal": "spread",
+                    "kernel": {"type": "cosine"},
+                },
             ]
         }
     )
