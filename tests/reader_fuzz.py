@@ -75,6 +75,7 @@ def samples():
             {"format": "jsonl"},
         ),
         (b'{"v": [1.5, 2], "w": "[1, 2]"}\n{"v": [3, 4], "w": null}\n', {"format": "jsonl", "keep_rows": True}),
+        (b"1.5\n\n2\n", {"format": "lines"}),
         (b"2 2\na 0.5 1\nb -1 2e1\n", {"format": "word2vec"}),
         (b"% bip\n1 2 0.5 9\n2 1 1 9\n", {"filename": "a.txt"}),
         (b"a b {'weight': 2}\nb c {}\n", {"format": "edgelist"}),

@@ -111,7 +111,7 @@ def test_many_batches_make_the_same_dataset_as_one(context):
         ("id,x\na,1\nb,2\nTotal,3\n", {"id_column": "id"}, "row 4 .* a sum of the rows"),
         ("target,weight\na,1\n", {"kind": "graph"}, "source, target"),
         ("x,y", {}, "no rows"),
-        ("x;y\n1.234,5;2\n", {"decimal": ","}, "thousands"),
+        ("x;y\n1.234;2,5\n", {"decimal": ","}, "thousands"),
         ("x,y\n1,5,2,5\n", {}, "decimal comma"),
         ("Report\nx,y\n1,2\n", {}, "skip_rows"),
         ("Report\nx;y\na;2\nb;3\n", {}, "skip_rows"),

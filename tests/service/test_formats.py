@@ -14,7 +14,7 @@ import pytest
 from scipy import sparse
 from scipy.io import mmwrite
 
-from dppserve import BeyondLimitsError, InvalidInputError, encode
+from dppserve import BeyondLimitsError, InvalidInputError, deduplicate, encode
 from tests.service.stored import change, npy, parquet, point, store, upload, workbook
 from tests.tables import customers
 
@@ -186,6 +186,13 @@ def test_an_edge_list_goes_by_its_names(context, name):
         ("a.csv", b"\x89HDF\r\n", {}, "HDF5"),
         ("a.data", npy(np.eye(2)), {}, r"\.npy"),
         ("a.json", '[{"x": 1}]', {}, "line 1 is not one JSON object"),
+        *(
+            ("a.json", pd.DataFrame({"x": [1, 2], "y": [3, 5]}).to_json(orient=orient), {}, "holds a whole table")
+            for orient in ("columns", "index", "split", "table")
+        ),
+        ("a.jsonl", '{"messages": [{"content": "Hi"}]}\n' * 2, {}, "neither numbers nor labels: 'messages'"),
+        ("a.csv", "How do I pay?\nWhere is my card?\n", {}, "header=false"),
+        ("a.csv", "How do I pay?,money\nWhere is it?,card\nCan I pay later?,money\n", {}, "header=false"),
         ("a.jsonl", '{"x": 1}\n\n{"x": \n', {}, "line 3 is not one JSON object"),
         ("a.jsonl", '{"x": ' + "[" * 100_000, {}, "not one JSON object"),
         ("a.jsonl", '{"v": [1.5, 2]}\n{"v": [1.5]}', {}, "'v' at line 2 has 1 numbers"),
@@ -253,6 +260,58 @@ def test_a_table_of_text_is_embedded_and_so_are_its_later_rows(context):
     point(context, "reviews", dataset.id)
     values = context.store.open(change(context, "reviews", ids=["new"], rows=[{"review": texts[2]}])["id"]).values
     assert values[2] @ values[0] > 0.4 > values[2] @ values[1]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["How do I pay?", "How can I pay?", "Where is my card?"],
+        ["Hello, how do I pay?", '"Lost" it, sorry', "Refund", "Well, is it 5, or 6; or not"],
+        ["reset password", "change my address", "close account"],
+        ["我怎么付款？", "我的卡在哪里？"],
+    ],
+)
+def test_a_text_file_of_sentences_gives_every_line(context, lines):
+    as_table = pd.DataFrame({"text": lines}).to_csv(index=False)
+    assert read(context, "a.txt", "\r\n".join(lines))[0].id == read(context, "a.csv", as_table)[0].id
+
+
+@pytest.mark.parametrize("mark", [",", ", ", "\t", ";"])
+def test_a_table_with_words_in_a_text_file_is_still_a_table(context, mark):
+    rows = [
+        ["first name", "home town", "age"],
+        *([f"Ann {name}", "New York", str(age)] for age, name in enumerate("ABC")),
+    ]
+    file = "".join(mark.join(row) + "\n" for row in rows)
+    assert read(context, "a.txt", file)[0].id == read(context, "a.csv", file)[0].id
+
+
+def test_a_forms_question_above_its_answers_is_a_header(context):
+    for answers in (["1", "5", "3"], ["Good", "Bad", "Good", "Good"]):
+        assert read(context, "a.csv", "\n".join(["How did you like it?", *answers]))[0].n_items == len(answers)
+
+
+def test_a_text_that_is_mostly_blank_does_not_displace_the_other_columns(context):
+    comments = [f"The staff at desk {row} were very kind to me" * (row % 3 == 0) for row in range(36)]
+    form = pd.DataFrame({"stars": np.arange(36) % 5, "band": ["young", "old"] * 18, "comments": comments})
+    dataset, _ = read(context, "a.csv", form.to_csv(index=False))
+    assert dataset.id == read(context, "a.csv", form[["stars", "band"]].to_csv(index=False))[0].id
+
+
+def test_points_before_a_decimal_comma_mark_thousands(context):
+    dataset, _ = read(context, "a.csv", "Preis;Menge\n1.200,50;1\n2.300.000,25;2\n", standardize=False)
+    assert dataset.values.tolist() == [[1200.5, 1], [2300000.25, 2]]
+
+
+def test_rows_are_not_called_copies_while_their_names_are_passed_over(client):
+    people = "name,age\nAnn Lee,30\nBob Ray,30\nCy Doe,41\n"
+    asked = {"dataset": client.post("/v1/datasets/upload?format=csv", content=people).json()["id"]}
+    refused = client.post("/v1/deduplicate", json=asked)
+    assert (refused.status_code, "may differ in 'name'" in refused.text) == (422, True)
+    assert client.post("/v1/deduplicate", json=asked | {"kernel": {"type": "gaussian"}}).json()["ids"] == ["0", "2"]
+    with pytest.raises(InvalidInputError, match="may differ in 'name'"):
+        deduplicate(pd.read_csv(io.StringIO(people)))
+    assert len(deduplicate(pd.read_csv(io.StringIO(people.replace("y,30", "y,55")))).indices) == 3
 
 
 def test_tables_that_differ_only_in_scale_are_two_datasets(context):

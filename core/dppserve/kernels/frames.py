@@ -17,6 +17,7 @@ class ReadFrame(NamedTuple):
     kernel: Kernel | None
     query: Any
     notes: list[str]
+    reading: Sequence[Mapping[str, Any]] = ()
 
 
 def kernel_for_table(kernel: Kernel, reading: Sequence[Mapping[str, Any]]) -> Kernel:
@@ -45,4 +46,6 @@ def read_frame(features: Any, kernel: Kernel | None = None, query: Any = None) -
         query = TableRow(encoded.encode([query])[0])
     elif query is not None:
         query = query_of_numbers(encoded.encoding, query)
-    return ReadFrame(encoded.features, kernel_for_table(kernel or AUTO, encoded.reading), query, encoded.notes)
+    return ReadFrame(
+        encoded.features, kernel_for_table(kernel or AUTO, encoded.reading), query, encoded.notes, encoded.reading
+    )

@@ -61,7 +61,7 @@ class DPP:
         diversity: float = SAMPLING_DIVERSITY,
     ) -> "DPP":
         """S from `features` (n, d) and a `kernel`. Under cosine, linear and polynomial kernels it is never formed."""
-        features, kernel, query, notes = read_frame(features, kernel, query)
+        features, kernel, query, notes, _ = read_frame(features, kernel, query)
         values = as_features(features, checked_later=query is not None)
         data, kernel, memo = _Arrays(values, quality), kernel or AUTO, remembering()
         candidates, factors = _scored(values, scores, score_type, filter, query, fetch, boosts, diversity)

@@ -111,7 +111,7 @@ def rerank(
     short = None
     notes: list[str] = []
     if hasattr(features, "columns"):
-        features, kernel, query, notes = read_frame(features, kernel, query)
+        features, kernel, query, notes, _ = read_frame(features, kernel, query)
     if filter or query is not None:
         named = include, [item for item, _ in slots], shown
         short = Shortlist(features, scores, score_type, kernel, (filter, query, fetch), named)

@@ -98,7 +98,8 @@ def _as_floats(values: ArrayLike, name: str) -> Floats:
     if array.dtype in _AS_THEY_ARE:
         return array
     if array.dtype.kind not in "fiub":
-        raise InvalidInputError(f"{name} must hold real numbers, not {array.dtype}.")
+        advice = " Embed texts first, with TextModel." if array.dtype.kind == "U" and name == "features" else ""
+        raise InvalidInputError(f"{name} must hold real numbers, not {array.dtype}.{advice}")
     single = array.dtype.kind == "f" and array.dtype.itemsize <= 4
     return array.astype(np.float32 if single else np.float64, copy=False)
 

@@ -1,7 +1,8 @@
 """The items of one call: those chosen before, then the candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +17,7 @@ class Candidates:
     """Item i of `similarity` is row `rows[i]` of the data. The first `n_have` were chosen before.
 
     `places[i]` is its place among the `n_sent` candidates, or -1. `default_bandwidth` says that the kernel has a
-    bandwidth, and that the caller left it open.
+    bandwidth, and that the caller left it open. `reading` says how a data frame's columns were read.
     """
 
     similarity: Similarity
@@ -25,6 +26,7 @@ class Candidates:
     places: Indices
     n_sent: int
     default_bandwidth: bool
+    reading: Sequence[Mapping[str, Any]]
 
     @classmethod
     def of(
@@ -36,7 +38,7 @@ class Candidates:
         filter: Sequence[Filter],
     ) -> "Candidates":
         """A `Similarity` keeps its own bandwidth, unless `kernel` is the one that it was made from and names none."""
-        features, kernel, _, notes = read_frame(features, kernel)
+        features, kernel, _, notes, reading = read_frame(features, kernel)
         if not isinstance(features, Similarity):
             features, kernel = Similarity.of_features(features, kernel), kernel or AUTO
         n_items, used = features.n_items, features.kernel
@@ -51,4 +53,4 @@ class Candidates:
         rows = np.concatenate([had, new])
         is_open = kernel and used and used.bandwidth and not kernel.bandwidth and not used.approximation
         similarity = replace(features.take(rows), notes=(*notes, *features.notes))
-        return cls(similarity, rows, len(had), places[rows], len(sent), bool(is_open))
+        return cls(similarity, rows, len(had), places[rows], len(sent), bool(is_open), reading)

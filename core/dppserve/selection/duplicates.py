@@ -1,11 +1,13 @@
 """`deduplicate`: going down the items, drop each that is too like one that was kept."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dppserve import tables
 from dppserve.coresets.centres import least_columns
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Filter, Kernel, Similarity
@@ -27,6 +29,8 @@ _USUAL_WIDTH = 48
 _ADVICE = "Raise max_similarity, set exact to false, or send fewer items."
 # A default bandwidth is narrowed until few of some probed items have a neighbour that is nearly a copy.
 _PROBED_ITEMS, _PROBED_AMONG, _MOST_CROWDED, _MOST_HALVINGS = 256, 1 << 15, 25, 20
+# Different things agree by chance in so few of a table's numbers.
+_FEW_NUMBERS = 4
 # Rounding can leave an exact copy this far below a similarity of 1.
 _COPY = 1 - 1e-13
 
@@ -88,8 +92,23 @@ def deduplicate(
             recall, note = _measured_recall(screen, n_have, partners)
             notes += (note,)
     kept, dropped = np.flatnonzero(partners < 0)[n_have:], np.flatnonzero(partners >= 0)
+    if kernel is None:
+        require_telling_columns(among.reading, len(dropped))
     found = rows[dropped], rows[partners[dropped]], np.minimum(similarities[dropped], 1.0)
     return Deduplication(rows[kept], *found, recall, similarity.kernel, notes)
+
+
+def require_telling_columns(reading: Sequence[Mapping[str, Any]], n_duplicates: int) -> None:
+    """Refuse to call a table's rows copies for a few numbers and labels, if names or dates were passed over unasked."""
+    used = [column for column in reading if column["role"] in ("number", "boolean", "date", "category")]
+    unused = [column["name"] for column in reading if column.get("reason") in ("as text", "as dates")]
+    is_weak = sum(column["role"] == "number" for column in used) <= _FEW_NUMBERS
+    if n_duplicates and unused and is_weak and not any(column["role"] in ("vector", "text") for column in reading):
+        raise InvalidInputError(
+            f"{n_duplicates:,} row(s) are like others in {tables.listed([column['name'] for column in used])}, but "
+            f"may differ in {tables.listed(unused)}, which the features leave out. To compare the rows by a text, name "
+            "it in text_column. To go by the features all the same, choose a kernel, such as gaussian."
+        )
 
 
 def deduplication_cost(n_items: int, n_have: int, exact: bool | None, kernel: Kernel | None, dimension: int) -> Cost:

@@ -197,9 +197,15 @@ def fit(reader: RawReader, raw: Floats, standardize: bool | None) -> tuple[Encod
         notes.append(f"Read as categories, each value a feature whatever its case: {listed(varying)}.")
     if gappy := [f"{own.n_gaps:,} in {own.name[:60]!r}" for own in features if own.n_gaps]:
         done = " and flagged in a feature of its own" if reader.gaps == "flag" else ""
+        fates = {
+            "A missing label or text counts as an empty one."
+            if own.kind in ("category", "text")
+            else f"A missing number was filled with its column's mean{done}. See gaps."
+            for own in features
+            if own.n_gaps
+        }
         notes.append(
-            f"There are gaps: {', '.join(gappy[:12])}{' and more' * (len(gappy) > 12)}. A missing number was filled "
-            f"with its column's mean{done}, and a missing label or text counts as an empty one. See gaps."
+            f"There are gaps: {', '.join(gappy[:12])}{' and more' * (len(gappy) > 12)}. {' '.join(sorted(fates))}"
         )
     height = _LABEL_DISTANCE / math.sqrt(2) if standardize is not False else 1.0
     encoding = Encoding(features, height=height, standardize=standardize)

@@ -52,7 +52,7 @@ class Look:
     def __init__(self, column: Column) -> None:
         self.column, self.name, self._spoken = column, column.name, spoken(column.name)
         self.values: Floats = np.empty(0)
-        self.mean_length = 0.0
+        self.mean_length, self.is_mostly_blank = 0.0, False
         self.sort = self._sort()
 
     def is_named(self, pattern: str) -> bool:
@@ -151,7 +151,7 @@ class Look:
             with suppress(InvalidInputError):
                 return self._of_numbers(self.column.numbers())
             return "number"
-        self.mean_length = sum(map(len, filled)) / len(filled)
+        self.mean_length, self.is_mostly_blank = sum(map(len, filled)) / len(filled), 2 * len(filled) < len(texts)
         # Chinese and Japanese have no spaces, and about two characters a word.
         n_words = np.mean([len(start.split()) + len(re.findall("[\u3040-\u9fff]", start)) / 2 for start in starts])
         if (self.is_named(_PROSE_NAME) or n_words >= _PROSE_WORDS) and n_values > min(_FEW_VALUES, len(filled) / 2):

@@ -114,8 +114,10 @@ def roles_of(head: Batch, choices: Choices) -> Roles:
     roles.features |= {column: Feature(names[column], "category") for column in categories}
     roles.features |= {column: Feature(names[column], "text") for column in text}
     if not roles.features:
+        left_out = "".join(f" {note}" for note in _notes(roles, names, ids_are_guessed=False))
         raise InvalidInputError(
-            f"No column is left for the features, of {listed(names)}; name them in columns.{head.hint}"
+            f"No column is left for the features, of {listed(names)}.{left_out} A feature is a column of numbers, "
+            f"labels, vectors or text; to use one all the same, name it in columns.{head.hint}"
         )
     roles.features = dict(sorted(roles.features.items(), key=lambda entry: entry[1].kind == "category"))
     roles.labels = sorted([*roles.labels, *(() if named else categories)])
@@ -254,4 +256,5 @@ def _text(looks: _Looks, counting: _Looks, others_exist: bool) -> list[int]:
     few = len(counting) <= 4 and sum(look.sort == "number" and not look.few_valued for look in counting.values()) <= 1
     sorts = ["prose"] * few + ["text"] * (not counting and not others_exist)
     texts = [column for column, look in looks.items() if look.sort in sorts]
+    texts = [column for column in texts if not looks[column].is_mostly_blank] or ([] if counting else texts)
     return sorted(texts, key=lambda column: -looks[column].mean_length)[:1]

@@ -14,7 +14,10 @@ from dppserve_service.base.limits import MIB
 from dppserve_service.ingest.upload import ENCODING_ADVICE, NO_ROWS, Upload, require_columns
 
 TITLE_ADVICE = " If a title stands above the header, send skip_rows; if the columns are not told apart, send delimiter."
+# As in 1.200,50, where the comma shows that the points mark thousands.
+GROUPED_NUMBER = r"^\s*[-+]?\d{1,3}(\.\d{3})+,\d+\s*$"
 
+_MAY_BE_DATA = "so it may be data rather than a header. Send header=false if it is data, or header=true."
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?|\d*[.,]\d+)([eE][-+]?\d+)?")
 _TOP_BYTES = 4 * MIB
 _CELLS_SEEN = 2000
@@ -52,10 +55,21 @@ class Dialect:
         self.names = [str(column) if options.header is False else name.strip() for column, name in enumerate(first)]
         if any("\ufffd" in name for name in self.names):
             raise InvalidInputError(f"The header is not UTF-8 text. {ENCODING_ADVICE}")
+        if options.header is None and self._starts_with_a_text():
+            raise InvalidInputError(f"The first row is like those below it ({line.strip()[:100]!r}), {_MAY_BE_DATA}")
         # R's write.table gives the column of row names no place in the header.
         from_r = len(first) > 1 and self._first_rows and (self.delimiter in "\t " or line.startswith('"'))
         if from_r and all(len(row) == len(first) + 1 and row[-1] for row in self._first_rows):
             self.names.insert(0, "")
+
+    def _starts_with_a_text(self) -> bool:
+        """Whether the first row has a sentence, and either nothing else or a label that later rows have too."""
+        if not any(len(name.split()) > 3 for name in self.names):
+            return False
+        below = [{row[at] for row in self._first_rows if at < len(row)} for at in range(len(self.names))]
+        if len(self.names) == 1:  # A form's question may stand above numbers, or above a few answers.
+            return 2 * len(below[0]) > len(self._first_rows) and not any(map(is_number, below[0]))
+        return 0 < sum(name in cells for name, cells in zip(self.names, below, strict=True) if name) < len(below)
 
     def require_names(self, numbers: Collection[int]) -> None:
         """Refuse a header that has only numbers above the columns of `numbers`: it is more likely a row of data."""
@@ -64,10 +78,7 @@ class Dialect:
             return
         first = int(names[0]) if re.fullmatch("[0-9]{1,4}", names[0]) else 0
         if (len(names) <= 3 and self.names[0]) or names != [str(first + place) for place in range(len(names))]:
-            raise InvalidInputError(
-                f"The first row holds numbers ({', '.join(names[:3])[:100]}), so it may be data rather than a header. "
-                "Send header=false if it is data, or header=true."
-            )
+            raise InvalidInputError(f"The first row holds numbers ({', '.join(names[:3])[:100]}), {_MAY_BE_DATA}")
         self._upload.note(f"The first row, {first}, {first + 1}, ..., was read as the header; see header.")
 
     def has_decimal_commas(self, numbers: Collection[int]) -> bool:
@@ -76,6 +87,7 @@ class Dialect:
             return self._upload.options.decimal == ","
         cells = [row[column].strip() for row in self._first_rows for column in numbers if column < len(row)]
         marked = [cell for cell in cells if _NUMBER.fullmatch(cell[:100]) and ("." in cell or "," in cell)]
+        marked += [cell for cell in cells if re.match(GROUPED_NUMBER, cell[:100])]
         telling = next((cell for cell in marked if not _THOUSANDS.fullmatch(cell)), "")
         # Files with semicolons or tabs are often from places where 1.234 is a whole number.
         if marked and not telling and self.delimiter in ";\t":

@@ -15,7 +15,7 @@ from pyarrow import csv
 from dppserve.errors import InvalidInputError
 from dppserve.tables import Batch, Column, is_text
 from dppserve_service.base.limits import MIB
-from dppserve_service.ingest.csv_dialect import TITLE_ADVICE, Dialect, explain, is_number
+from dppserve_service.ingest.csv_dialect import GROUPED_NUMBER, TITLE_ADVICE, Dialect, explain, is_number
 from dppserve_service.ingest.table import Positions, Table
 from dppserve_service.ingest.upload import ENCODING_ADVICE, Upload
 
@@ -58,8 +58,12 @@ class CsvTable(Table):
             cells = {own: self._trimmed(batch[own], own in named_ids) for own in words}
             for own in numbers if has_commas else ():
                 fault = "is {}, but the decimal mark is a comma. Remove any marks for thousands, or send decimal=."
-                batch[own].refuse_first(pc.match_substring_regex(batch.columns[own], r"\d\.\d"), fault)
-                cells[own] = pc.replace_substring(batch.columns[own], ",", ".")
+                if pc.any(pc.match_substring(text := batch.columns[own], ".")).as_py():
+                    text = pc.if_else(
+                        pc.match_substring_regex(text, GROUPED_NUMBER), pc.replace_substring(text, ".", ""), text
+                    )
+                    batch[own].refuse_first(pc.match_substring_regex(text, r"\d\.\d"), fault)
+                cells[own] = pc.replace_substring(text, ",", ".")
             yield replace(batch, columns=batch.columns | cells)
 
     def require_header(self, numbers: Positions) -> None:

@@ -1,4 +1,4 @@
-"""Formats with one record a line: JSON Lines, word vectors, and edge lists divided by white space."""
+"""Formats with one record a line: texts, JSON Lines, word vectors, and edge lists divided by white space."""
 
 import json
 import re
@@ -22,6 +22,10 @@ from dppserve_service.ingest.upload import ENCODING_ADVICE, NO_ROWS, Upload, req
 _LONGEST_LINE = 64 * MIB
 _RECORDS_SEEN = 1000
 _CELLS_AT_ONCE = 1 << 18
+_JSON_ADVICE = (
+    "A .json file is read only as JSON Lines (jsonl), with one item a line, as pandas writes with orient='records', "
+    "lines=True."
+)
 
 
 def _lines(upload: Upload, comments: str = "", n_skipped: int = 0) -> Iterator[Batch]:
@@ -54,20 +58,34 @@ def _require_fields(lines: Batch, fields: pa.Array, count: int) -> None:
         raise InvalidInputError(f"The file's {line}, has {len(fields[row])} fields, but others have {count}.")
 
 
+class TextLinesTable(Table):
+    """One text a line, with no header."""
+
+    def __init__(self, upload: Upload) -> None:
+        super().__init__(upload)
+        self.names = ["text"]
+
+    def batches(self, wanted: Positions) -> Iterator[Batch]:
+        return (replace(lines, names=self.names) for lines in _lines(self.upload, "", self.upload.options.skip_rows))
+
+
 class JsonLinesTable(Table):
     """One JSON object a line. The first lines name the columns."""
 
     def __init__(self, upload: Upload) -> None:
         super().__init__(upload)
-        first = islice(chain.from_iterable(map(_records, _lines(upload))), _RECORDS_SEEN)
-        self.names = record_names([dict.fromkeys(record) for record in first])
+        records = islice(chain.from_iterable(map(_records, _lines(upload))), _RECORDS_SEEN)
+        first = list(islice(records, 2))
+        if len(first) == 1 and _holds_a_table(first[0]):
+            raise InvalidInputError(f"The file is one JSON object that holds a whole table. {_JSON_ADVICE}")
+        self.names = record_names([dict.fromkeys(flat_record(record)) for record in chain(first, records)])
         require_columns(len(self.names))
 
     def batches(self, wanted: Positions) -> Iterator[Batch]:
         step = max(1, _CELLS_AT_ONCE // max(len(wanted), 1))
         for lines in _lines(self.upload) if self.names else ():
             for start in range(0, len(lines), step):
-                records = list(_records(some := lines.only(slice(start, start + step))))
+                records = list(map(flat_record, _records(some := lines.only(slice(start, start + step)))))
                 if set().union(*records).difference(self.names):
                     self.upload.note(f"Fields that first appear after line {_RECORDS_SEEN:,} were not read.")
                 cells = {column: column_of([row.get(self.names[column]) for row in records]) for column in wanted}
@@ -85,11 +103,14 @@ def _records(lines: Batch) -> Iterator[Mapping[str, Any]]:
             record = error
         if not isinstance(record, dict):
             cause = f": {record.msg} at character {record.colno}" if isinstance(record, json.JSONDecodeError) else ""
-            raise InvalidInputError(
-                f"The file's line {number} is not one JSON object{cause}. A .json file is read only as JSON Lines "
-                "(jsonl), with one item a line, as pandas writes with orient='records', lines=True."
-            )
-        yield flat_record(record)
+            raise InvalidInputError(f"The file's line {number} is not one JSON object{cause}. {_JSON_ADVICE}")
+        yield record
+
+
+def _holds_a_table(record: Mapping[str, Any]) -> bool:
+    """As pandas writes one by columns or by index, and as an API lists its rows in one field."""
+    by_keys = {type(value) for value in record.values()} == {dict}
+    return by_keys or any(isinstance(own, list) and own and isinstance(own[0], dict | list) for own in record.values())
 
 
 class WordVectorTable(Table):

@@ -21,6 +21,7 @@ _TABLES = {
     "xlsx": "sheets:sheet_table",
     "parquet": "parquet_table:ParquetTable",
     "jsonl": "line_tables:JsonLinesTable",
+    "lines": "line_tables:TextLinesTable",
     "word2vec": "line_tables:WordVectorTable",
     "edgelist": "line_tables:EdgeListTable",
 }
@@ -48,6 +49,7 @@ _OWN_OPTIONS = {
     "xlsx": _FOR_TABLES | _FOR_SHEETS | {"sheet", "decimal"},
     "parquet": _FOR_TABLES,
     "jsonl": _FOR_TABLES | {"encoding"},
+    "lines": {"encoding", "skip_rows"},
     "word2vec": _FOR_TABLES | {"encoding"},
     "edgelist": _FOR_TABLES | {"encoding", "header", "skip_rows"},
 }
@@ -125,5 +127,18 @@ def _format_of_text(upload: Upload) -> Format:
         return "word2vec"
     if all(re.match(r"(?![-+]?\d*\.\d)\S+( -?\d\.\d[-\de]*){2}( |$)", line) for line in lines[:2]):
         return "word2vec"
+    if _are_sentences(lines[:20]) and not options.model_fields_set & (_OWN_OPTIONS["csv"] - _OWN_OPTIONS["lines"]):
+        return "lines"
     edge = r"\d+\s+\d+(\s+\S+){0,2}" if commented else r"\d+ \d+( \{.*)?"
     return "edgelist" if options.kind is None and all(re.fullmatch(edge, line) for line in data) else "csv"
+
+
+def _are_sentences(lines: list[str]) -> bool:
+    """Whether the lines are mostly words, from the first on, and no mark divides most of them alike."""
+    words = " ".join(line[:1000] for line in lines).split()
+    if not re.search(r"\w[ ?.!。？]", lines[0]) or 4 * sum(word[-1].isdigit() for word in words) > len(words):
+        return False
+    marks = "\t" if re.search(r"[?.!。？]$", lines[0]) else "\t,;|"
+    return not any(
+        3 * sum(0 < line.count(mark) == lines[-1].count(mark) for line in lines) > 2 * len(lines) for mark in marks
+    )

@@ -100,7 +100,7 @@ class Upload:
         except UnicodeError:
             raise InvalidInputError(f"The file is not {encoding} text. {ENCODING_ADVICE}") from None
         if b"\0" in _start_of(path):
-            raise InvalidInputError(f"The file is not UTF-8 text. If it is text, and not binary: {ENCODING_ADVICE}")
+            raise InvalidInputError(f"The file is binary, or text that is not UTF-8. {ENCODING_ADVICE}")
         return path
 
     def spool(self, read: Callable[[int], bytes], check: Callable[[int], None] = lambda _: None) -> Path:

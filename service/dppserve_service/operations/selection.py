@@ -6,7 +6,15 @@ import numpy as np
 
 from dppserve.errors import InvalidInputError
 from dppserve.runtime import Floats, Indices
-from dppserve.selection import Deduplication, Selection, deduplicate, deduplication_cost, select, selection_cost
+from dppserve.selection import (
+    Deduplication,
+    Selection,
+    deduplicate,
+    deduplication_cost,
+    require_telling_columns,
+    select,
+    selection_cost,
+)
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
@@ -62,6 +70,8 @@ def plan_deduplicate(context: Context, request: DeduplicateRequest) -> Plan:
             exact=request.exact,
             kernel=items.kernel,
         )
+        if request.kernel is None:
+            require_telling_columns((dataset.reading or {}).get("columns") or (), len(found.duplicates))
         pairs = dataset.ids_of(found.duplicates), dataset.ids_of(found.duplicate_of), found.similarities.tolist()
         answer = _answer(dataset, allowed, found, notes)
         return answer | {

@@ -7,7 +7,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from dppserve_service.schemas.base import Count, Double, Model
 
-Format = Literal["npy", "csv", "parquet", "jsonl", "xlsx", "edgelist", "mtx", "word2vec"]
+Format = Literal["npy", "csv", "parquet", "jsonl", "xlsx", "edgelist", "mtx", "word2vec", "lines"]
 FORMATS = get_args(Format)
 
 # Left out of the schema, so that generated clients keep plain types for these options.
