@@ -18,7 +18,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.kernels import TableRow, best, higher_is_better, log_factors_of, order_notes, require_query_alone
 from dppserve.runtime import Cost, Floats, Indices, announce, frozen
 from dppserve_service.base.metrics import MISSING_IDS
-from dppserve_service.base.waiting import leave_event_loop
+from dppserve_service.base.waiting import AT_ONCE, leave_event_loop, paced, slices
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.matching import Matcher, scores_for
 from dppserve_service.operations.row_table import first_places
@@ -59,7 +59,7 @@ class Query:
 
     def ids_of(self, positions: Indices) -> list[str]:
         indices, sent = self.indices_of(positions), self.sent
-        return self.dataset.ids_of(indices) if sent is None else [sent[index] for index in indices.tolist()]
+        return self.dataset.ids_of(indices) if sent is None else _picked(sent, indices)
 
     def positions_of(self, ids: Sequence[str]) -> Indices:
         """Each id's position among the items, or -1."""
@@ -120,7 +120,8 @@ def resolve_query(
         require_query_alone(request.scores is not None, request.score_type, has_vectors=dataset.kind == "features")
     if request.scores is not None:
         _check_score_count(len(request.scores), request.candidates, dataset)
-        query.scores = np.frombuffer(struct.pack(f"{len(request.scores)}d", *request.scores))  # Twice np.array's speed.
+        packed = [struct.pack(f"{len(part)}d", *part) for part in slices(request.scores)]  # Twice np.array's speed.
+        query.scores = np.frombuffer(b"".join(packed))
     if request.filter:
         _take_filter(query, request.filter, own_labels or {})
     if request.score_type != "similarity":
@@ -204,7 +205,17 @@ def name_ids(ids: Sequence[str]) -> str:
 
 def _not_found(ids: Sequence[str], found: Indices) -> list[str]:
     """Those of `ids` for which -1 was `found`."""
-    return [ids[index] for index in (found < 0).nonzero()[0].tolist()]
+    return _picked(ids, (found < 0).nonzero()[0])
+
+
+def _picked(ids: Sequence[str], indices: Indices) -> list[str]:
+    return [
+        ids[index] for start in range(0, len(indices), AT_ONCE) for index in indices[start : start + AT_ONCE].tolist()
+    ]
+
+
+def _distinct(ids: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(paced(ids)))
 
 
 def _check_score_count(n_scores: int, candidates: list[str] | None, dataset: Dataset) -> None:
@@ -236,19 +247,20 @@ def _take_filter(query: Query, filter: list[FilterSpec], own_labels: Mapping[str
 def _check_candidates(query: Query, on_missing: str, *, can_keep: bool) -> None:
     """Drop repeats, and see to ids that the dataset lacks. Those are dropped too unless the call `can_keep` them."""
     assert query.rows is not None
-    if first_places(frozen(query.rows), _NONE)[1]:
+    if first_places(rows := frozen(query.rows), _NONE)[1]:
         return
-    ids = query.ids_of(np.arange(query.n_candidates))
-    firsts = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
-    if len(firsts) < len(ids):
-        repeated = list(dict.fromkeys(id_ for index, id_ in enumerate(ids) if firsts[id_] != index))
-        query.notes.append(f"candidates repeats {name_ids(repeated)}; the first of each counts.")
-        query.keep(np.array(sorted(firsts.values()), np.int64))
+    firsts, unknown = first_places(rows, rows)[0], np.flatnonzero(rows < 0)
+    firsts[unknown] = query.positions_of(query.ids_of(unknown))
+    if (is_repeat := firsts != np.arange(len(firsts))).any():
+        query.notes.append(
+            f"candidates repeats {name_ids(_distinct(query.ids_of(firsts[is_repeat])))}; the first of each counts."
+        )
+        query.keep(np.flatnonzero(~is_repeat))
     missing = np.flatnonzero(query.rows < 0)
     if len(missing) == query.n_candidates and on_missing == "keep":
         MISSING_IDS.inc(len(missing))
         raise InvalidInputError(
-            f"The dataset has none of the candidates ({name_ids(ids)}); send ids that it holds. "
+            f"The dataset has none of the candidates ({name_ids(query.ids_of(missing))}); send ids that it holds. "
             'Data sent without ids has the ids "0", "1", ...'
         )
     if not len(missing):
@@ -277,26 +289,26 @@ def _take_boosts(query: Query, boosts: list[BoostSpec], own_labels: Mapping[str,
 
 
 def _take_excluded(query: Query, ids: list[str]) -> None:
-    query.exclude = np.union1d(query.exclude, _positions_or_note(query, ids, "exclude", "excludes"))
+    both = np.sort(np.append(query.exclude, _positions_or_note(query, ids, "exclude", "excludes")))
+    query.exclude = both[np.diff(both, prepend=-1) > 0]  # `np.unique` would hold the GIL.
 
 
 def _positions_or_note(query: Query, ids: list[str], name: str, verb: str) -> Indices:
     """The positions of those `ids` that are among the items. Those that are no item's at all get a note."""
     positions = query.positions_of(ids)
-    outside = list(dict.fromkeys(_not_found(ids, positions)))
-    if outside and (unknown := _not_found(outside, query.dataset.rows_of(outside))):
+    outside = _not_found(ids, positions)
+    if outside and (unknown := _distinct(_not_found(outside, query.dataset.rows_of(outside)))):
         query.notes.append(f"{name} holds {name_ids(unknown)}, but no item has such an id, so it {verb} nothing.")
     return positions[positions >= 0]
 
 
 def place_items(query: Query, request: ScoredFields, name: str, sent: Sequence[str]) -> Indices:
     """The positions of the distinct ids that the field `name` puts in the answer, added if need be; -1 if skipped."""
-    ids = list(dict.fromkeys(sent))
+    ids = _distinct(sent)
     if len(ids) < len(sent):
         query.notes.append(f"{name} repeats an id; the first counts.")
-    excluded = set(request.exclude or ())
-    if both := [id_ for id_ in ids if id_ in excluded]:
-        raise InvalidInputError(f"{name} and exclude both hold {name_ids(both)}; take each out of one of them.")
+    if request.exclude and (both := set(ids).intersection(paced(request.exclude))):
+        raise InvalidInputError(f"{name} and exclude both hold {name_ids(sorted(both))}; take each out of one of them.")
     keeps_unknown = request.on_missing == "keep" and query.sent is not None
     positions, added = _find_or_add(query, ids, name if keeps_unknown else None)
     if added:
@@ -320,9 +332,9 @@ def take_shown(query: Query, ids: Sequence[str], on_missing: str) -> None:
 def _find_or_add(query: Query, ids: Sequence[str], kept_for: str | None = None) -> tuple[Indices, list[str]]:
     """Each id's position or -1, and the ids that were appended for it: unknown ones only if `kept_for` a field."""
     positions = query.positions_of(ids)
-    if query.rows is None or not (outside := list(dict.fromkeys(_not_found(ids, positions)))):
+    if query.rows is None or not (outside := _not_found(ids, positions)):
         return positions, []
-    rows = query.dataset.rows_of(outside)
+    rows = query.dataset.rows_of(outside := _distinct(outside))
     kept = (rows >= 0) | (kept_for is not None)
     added = list(compress(outside, kept.tolist()))
     if kept_for and (unknown := _not_found(outside, rows)):
