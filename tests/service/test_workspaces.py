@@ -58,6 +58,18 @@ def test_heavy_blocks_leave_a_core_free_while_quick_requests_come(workspaces, mo
     assert ran_together(0.3) == [False, False]
 
 
+def test_a_quick_request_runs_one_of_two_blocks_itself_beside_the_other(workspaces):
+    def threads_of_inner_blocks(start, stop, meeting):
+        meeting.wait()
+        return start, set(map_blocks("inner", lambda *_: threading.get_ident(), 5, BLOCK_BYTES))
+
+    with workspaces.for_request(np.inf, QUICK).active():
+        first, second = map_blocks("outer", threads_of_inner_blocks, 2, BLOCK_BYTES, threading.Barrier(2, timeout=60))
+        with pytest.raises(ZeroDivisionError):
+            for_blocks("failing", lambda start, stop: 1 / (1 - start), 2, BLOCK_BYTES)
+    assert (first, second[0], len(second[1] - first[1])) == ((0, {threading.get_ident()}), 1, 1)
+
+
 def test_quick_blocks_do_not_wait_for_heavy_ones(workspaces):
     all_busy, release = threading.Barrier(3, timeout=10), threading.Event()
 

@@ -2,12 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-from dppserve.runtime import Cost, Workspace
+from dppserve.runtime import Cost, Rows, Task, Workspace, one_blas_thread
 from dppserve_service.base.errors import DeadlineError
 from dppserve_service.base.settings import Settings
 from dppserve_service.base.waiting import QUICK_SECONDS
@@ -20,6 +21,7 @@ Admit = Callable[[float, float], None]
 # Below this, sending tasks to a cluster costs more than it saves.
 _CLUSTER_FROM_SECONDS = 2.0
 _SPARED_SECONDS = 0.1
+_BLOCKS_A_THREAD = 2
 
 
 class _HeavyThreads(ThreadPoolExecutor):
@@ -39,6 +41,24 @@ class _HeavyThreads(ThreadPoolExecutor):
                 return function(*arguments, **keywords)
 
         return super().submit(run)
+
+
+class _QuickWorkspace(Workspace):
+    """If each block can have a core, the request's own thread runs the first. That saves waking two threads in turn."""
+
+    def results(self, task: Task, ranges: Sequence[Rows], waiting: Callable[[], None]) -> Generator[Any, None, None]:
+        if self.executor is None or _BLOCKS_A_THREAD * len(ranges) > self.in_flight:
+            yield from super().results(task, ranges, waiting)
+            return
+        alone = replace(self, executor=None, report=None)
+
+        def run(rows: Rows) -> Any:
+            with one_blas_thread(), alone.active():
+                return task.on(rows)
+
+        others = [self.executor.submit(run, rows) for rows in ranges[1:]]
+        yield from map(run, ranges[:1])
+        yield from (other.result() for other in others)
 
 
 class Workspaces:
@@ -93,6 +113,7 @@ class Workspaces:
         self, executor: Executor, report: Listener | None, seconds: float, admit: Admit | None, *, far: bool
     ) -> Workspace:
         threads = executor if self._threads > 1 else None
-        limits = seconds, self._settings.memory_budget_bytes, 2 * self._threads, admit
-        kind = self._cluster.workspace if far and self._cluster else Workspace
+        limits = seconds, self._settings.memory_budget_bytes, _BLOCKS_A_THREAD * self._threads, admit
+        local = _QuickWorkspace if executor is self._quick else Workspace
+        kind = self._cluster.workspace if far and self._cluster else local
         return kind(threads, HeapThenDisk(self._spill), report, *limits)
