@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from langchain_core.vectorstores.utils import maximal_marginal_relevance
 from scipy.stats import chisquare
@@ -159,3 +160,26 @@ def test_a_long_search_for_the_quotas_is_announced_and_a_short_one_is_not():
         with pytest.raises(BeyondLimitsError, match="Meeting the quotas"):
             rerank(features, scores, **rules)
     assert "quotas[0] gave way: the list is 1 short" in " ".join(rerank(features, scores, **rules).notes)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_items_whose_labels_are_gaps_share_no_value(dtype):
+    brands = pd.Series([None, None, None, "acme", "acme", "orbit"], dtype=dtype).where([False, *[True] * 5])
+    page = rerank(np.eye(6), np.arange(6, 0, -1), 6, 0, caps=[Cap(brands, 1)])
+    assert page.indices.tolist() == [0, 1, 2, 3, 5]
+
+
+@pytest.mark.parametrize(
+    "rule", [{"caps": [Cap("abc", 1.5)]}, {"caps": [Cap("abc", 1, 0.5)]}, {"quotas": [Quota("abc", "a", 0.4)]}]
+)
+def test_a_share_is_not_taken_for_a_count(rule):
+    with pytest.raises(InvalidInputError, match="0 or more items"):
+        rerank(np.eye(3), [3, 2, 1], **rule)
+
+
+def test_a_frames_column_of_vectors_serves_as_features():
+    vectors = np.random.default_rng(0).standard_normal((20, 40), np.float32)
+    scores = np.arange(20, 0, -1)
+    assert rerank(pd.Series(list(vectors)), scores).novelty.tolist() == rerank(vectors, scores).novelty.tolist()
+    with pytest.raises(InvalidInputError, match="39 numbers in row 1"):
+        rerank(pd.Series([vectors[0], vectors[1, 1:]]), [2, 1])

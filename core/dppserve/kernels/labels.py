@@ -23,7 +23,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, values: "Labels | Iterable[object]") -> "Labels":
-        """From one value an item, or a list, tuple or set of them. None stands for no value."""
+        """From one value an item, or a list, tuple or set of them. None, NaN and pandas' NA stand for no value."""
         if isinstance(values, Labels):
             return values
         numbers: dict[Hashable, int] = {}
@@ -31,7 +31,7 @@ class Labels(NamedTuple):
         codes: list[int] = []
         for value in values:
             several = value if isinstance(value, list | tuple | set | frozenset | np.ndarray) else [value]
-            codes += {numbers.setdefault(one, len(numbers)) for one in several if one is not None}
+            codes += {numbers.setdefault(one, len(numbers)) for one in several if not _is_gap(one)}
             offsets.append(len(codes))
         return cls(np.array(offsets, np.int64), np.array(codes, np.int64), numbers)
 
@@ -52,6 +52,10 @@ class Labels(NamedTuple):
         """Whether each item has any of `values`."""
         wanted: list[Any] = [value if self.code_of is None else self.code_of.get(value, -1) for value in values]
         return np.diff(np.append(0, np.cumsum(np.isin(self.codes, wanted)))[self.offsets]) > 0
+
+
+def _is_gap(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,7 @@ def rerank(
     if filter or query is not None:
         named = include, [item for item, _ in slots], shown
         short = Shortlist(features, scores, score_type, kernel, (filter, query, fetch), named)
+        notes += ["No item passes filter."] if filter and not len(short.candidates) else []
         similarity, scores, slots = short.similarity, short.scores, short.slots(slots)
         include, shown, exclude = short.positions(include), short.positions(shown), short.positions(exclude)
         quality, boosts = (

@@ -1,5 +1,6 @@
 """Rules on the items' labels and places, as callers state them and as the compiled pass reads them."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -98,13 +99,17 @@ def rule_table(
 
 def _check_limits(blend: Sequence[Blend], caps: Sequence[Cap], quotas: Sequence[Quota]) -> None:
     for number, cap in enumerate(caps):
-        if cap.max < 0 or (cap.window is not None and cap.window < 1):
-            raise InvalidInputError(f"caps[{number}] needs a max of 0 or more, and a window of 1 or more if any.")
+        if not _is_count(cap.max) or not (cap.window is None or (_is_count(cap.window) and cap.window > 0)):
+            raise InvalidInputError(f"caps[{number}] needs a max of 0 or more items, and a window of 1 or more if any.")
     for number, quota in enumerate(quotas):
-        if quota.min < 0 or quota.value is None:
-            raise InvalidInputError(f"quotas[{number}] needs a value, and a min of 0 or more.")
+        if not _is_count(quota.min) or quota.value is None:
+            raise InvalidInputError(f"quotas[{number}] needs a value, and a min of 0 or more items, not a share.")
     if not all(one.weight >= 0 for one in blend) or not sum(one.weight for one in blend) <= 1 + 1e-12:
         raise InvalidInputError("The weights in blend are shares of the similarity: 0 or more, and at most 1 in all.")
+
+
+def _is_count(number: float) -> bool:
+    return number == math.inf or (number >= 0 and number % 1 == 0)
 
 
 def _checked(labels: Labels, name: str, n_items: int) -> tuple[Labels, int, int]:

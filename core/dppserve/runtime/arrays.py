@@ -93,6 +93,8 @@ def require_finite(array: Floats, name: str, first_row: int = 0) -> None:
 def _as_floats(values: ArrayLike, name: str) -> Floats:
     try:
         array = np.asarray(values)
+        if array.dtype == object:  # Such as a data frame's column of vectors.
+            array = np.asarray(values := array.tolist())
     except ValueError:
         raise InvalidInputError(_describe_ragged(values, name)) from None
     if array.dtype in _AS_THEY_ARE:
