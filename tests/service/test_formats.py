@@ -268,12 +268,20 @@ def test_a_table_of_text_is_embedded_and_so_are_its_later_rows(context):
         ["How do I pay?", "How can I pay?", "Where is my card?"],
         ["Hello, how do I pay?", '"Lost" it, sorry', "Refund", "Well, is it 5, or 6; or not"],
         ["reset password", "change my address", "close account"],
+        ["apple", "lorry", "Paris"],
+        ["https://example.org/1", "https://example.org/2"],
         ["我怎么付款？", "我的卡在哪里？"],
     ],
 )
-def test_a_text_file_of_sentences_gives_every_line(context, lines):
+def test_a_text_file_of_words_or_sentences_gives_every_line(context, lines):
     as_table = pd.DataFrame({"text": lines}).to_csv(index=False)
     assert read(context, "a.txt", "\r\n".join(lines))[0].id == read(context, "a.csv", as_table)[0].id
+
+
+def test_one_word_above_sentences_is_a_header(context):
+    assert (
+        read(context, "a.txt", "review\nThe soup was cold and thin\nMy card was declined at the till")[0].n_items == 2
+    )
 
 
 @pytest.mark.parametrize("mark", [",", ", ", "\t", ";"])

@@ -64,7 +64,7 @@ def open_table(upload: Upload) -> "Table | None":
         extension = PurePath(options.filename.lower().removesuffix(".gz")).suffix[1:]
         if extension in _NOT_READ.split():
             refuse_format(f"a .{extension} file")
-        options.format = _EXTENSIONS.get(extension) or _format_of_text(upload)
+        options.format = _EXTENSIONS.get(extension) or _format_of_text(upload, extension)
     if options.format == "edgelist":
         if options.kind not in (None, "graph"):
             raise InvalidInputError(f"An edgelist holds a graph, not kind={options.kind}.")
@@ -107,7 +107,7 @@ def _require_relevant(options: FileOptions, kind: str) -> None:
             raise InvalidInputError(f"{ignored[0]} has no meaning with {reason}; leave it out.")
 
 
-def _format_of_text(upload: Upload) -> Format:
+def _format_of_text(upload: Upload, extension: str) -> Format:
     """For a name such as graph.txt, which many formats share: the one whose first lines these are, or else CSV."""
     options = upload.options
     with upload.text_path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -127,18 +127,19 @@ def _format_of_text(upload: Upload) -> Format:
         return "word2vec"
     if all(re.match(r"(?![-+]?\d*\.\d)\S+( -?\d\.\d[-\de]*){2}( |$)", line) for line in lines[:2]):
         return "word2vec"
-    if _are_sentences(lines[:20]) and not options.model_fields_set & (_OWN_OPTIONS["csv"] - _OWN_OPTIONS["lines"]):
+    has_columns = options.model_dump(exclude_defaults=True).keys() & (_OWN_OPTIONS["csv"] - _OWN_OPTIONS["lines"])
+    if extension == "txt" and not has_columns and _are_texts(lines[:20]):
         return "lines"
     edge = r"\d+\s+\d+(\s+\S+){0,2}" if commented else r"\d+ \d+( \{.*)?"
     return "edgelist" if options.kind is None and all(re.fullmatch(edge, line) for line in data) else "csv"
 
 
-def _are_sentences(lines: list[str]) -> bool:
-    """Whether the lines are mostly words, from the first on, and no mark divides most of them alike."""
-    words = " ".join(line[:1000] for line in lines).split()
-    if not re.search(r"\w[ ?.!。？]", lines[0]) or 4 * sum(word[-1].isdigit() for word in words) > len(words):
-        return False
-    marks = "\t" if re.search(r"[?.!。？]$", lines[0]) else "\t,;|"
-    return not any(
-        3 * sum(0 < line.count(mark) == lines[-1].count(mark) for line in lines) > 2 * len(lines) for mark in marks
-    )
+def _are_texts(lines: list[str]) -> bool:
+    """Whether the lines are mostly words, with no one word above sentences, and no mark divides most of them alike."""
+    words = [line[:1000].split() for line in lines]
+    n_words, n_numbers = sum(map(len, words)), sum(not re.search(r"[^\W\deE]", word) for word in chain(*words))
+    is_sentence = bool(re.search(r"[?.!。？]$", lines[0]))
+    has_header = len(words[0]) == 1 and not is_sentence and n_words > 3 * len(lines)
+    marks = "\t" if is_sentence else "\t,;|"
+    n_alike = max(sum(0 < line.count(mark) == lines[-1].count(mark) for line in lines) for mark in marks)
+    return 4 * n_numbers <= n_words and not has_header and 3 * n_alike <= 2 * len(lines)
