@@ -1,12 +1,15 @@
 """Networks that tests make slow, silent or dead: a TCP relay, and a host in a network namespace."""
 
+import fcntl
 import os
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from queue import SimpleQueue
 from types import SimpleNamespace
 
@@ -73,6 +76,17 @@ class Link:
 
 
 @contextmanager
+def network_lock(*, changes):
+    """Keeps whoever `changes` this machine's addresses apart from browsers, in any process.
+
+    At such a change Chromium fails the requests that wait for a connection, even to loopback (ERR_NETWORK_CHANGED).
+    """
+    with Path(tempfile.gettempdir(), f"dppserve-tests-network-{os.getuid()}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX if changes else fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
 def other_host():
     """A network namespace with two cables to this one, and no other route. Their ends are `near` and `far`."""
     name, program = f"dpp{os.getpid()}", shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -80,7 +94,7 @@ def other_host():
     def ip(words):
         subprocess.run([program, *words.split()], check=True, capture_output=True)
 
-    with ExitStack() as undo:
+    with network_lock(changes=True), ExitStack() as undo:
         try:
             ip(f"netns add {name}")
         except (TypeError, subprocess.CalledProcessError):
@@ -89,6 +103,7 @@ def other_host():
         networks = [f"198.{18 + cable}.{os.getpid() % 256}" for cable in (0, 1)]  # Reserved for testing networks.
         for cable, network in enumerate(networks):
             ip(f"link add {name}-{cable} type veth peer name cable{cable} netns {name}")
+            undo.callback(ip, f"link delete {name}-{cable}")  # Deleting the namespace would do it too, but later.
             ip(f"address add {network}.1/30 dev {name}-{cable}")
             ip(f"link set {name}-{cable} up")
             ip(f"-n {name} address add {network}.2/30 dev cable{cable}")
