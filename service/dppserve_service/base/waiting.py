@@ -1,6 +1,6 @@
 """The request being served, and how its work keeps from holding up others: by moving, or by short steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from itertools import chain
 from typing import Literal, TypeVar
@@ -42,7 +42,9 @@ def wait_for_storage() -> None:
         raise MustWait(for_storage=True)
 
 
-def slices(values: Sequence[Member]) -> Iterator[Sequence[Member]]:
+def slices(values: Sequence[Member]) -> Iterable[Sequence[Member]]:
+    if len(values) <= AT_ONCE:
+        return [values]
     return (values[start : start + AT_ONCE] for start in range(0, len(values), AT_ONCE))
 
 
