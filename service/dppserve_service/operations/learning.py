@@ -12,7 +12,7 @@ from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
 from dppserve_service.operations.plan import Plan, choose_seed
 from dppserve_service.operations.query import name_ids, resolve_query
-from dppserve_service.operations.similarity import items_of, similarity_of
+from dppserve_service.operations.similarity import items_of
 from dppserve_service.operations.source import open_source
 from dppserve_service.schemas.learning import FitRequest, ObservedSubset
 from dppserve_service.schemas.query import QueryFields
@@ -27,12 +27,12 @@ def plan(context: Context, request: FitRequest) -> Plan:
     dataset = open_source(context, request)
     if dataset.kind not in ("features", "kernel_matrix"):
         raise InvalidInputError(f"Fitting needs features or a kernel_matrix, but the data is of kind {dataset.kind}.")
-    seed = choose_seed(request.seed)
+    items, seed = items_of(context, dataset, request.kernel), choose_seed(request.seed)
 
     def run() -> dict[str, Any]:
         observations, notes = _observations(dataset, request)
         fit = fit_kernel(
-            similarity_of(context, dataset, request.kernel),
+            items.similarity(),
             observations,
             quality_features=_quality_features(dataset, request, notes),
             quality=dataset.quality(),
@@ -47,7 +47,7 @@ def plan(context: Context, request: FitRequest) -> Plan:
         described = {"method": request.likelihood, "exact": fit.converged, "cache": "computed", "seed": seed}
         return vars(fit) | described | {"notes": [*notes, *fit.notes]}
 
-    return Plan(items_of(context, dataset, request.kernel).similarity_cost() + _cost(dataset, request), run, _ADVICE)
+    return Plan(items.similarity_cost() + _cost(dataset, request), run, _ADVICE)
 
 
 def _cost(dataset: Dataset, request: FitRequest) -> Cost:

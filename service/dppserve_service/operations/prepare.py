@@ -16,8 +16,7 @@ from dppserve_service.schemas.query import QueryFields
 def plan_prepare(context: Context, request: PrepareRequest, id: str) -> Plan:
     dataset = context.datasets.open(id)
     if dataset.kind == "graph":
-        graph = plan_graph_prepare(context, request, dataset)
-        return Plan(graph.cost, lambda: {"dataset": dataset.id} | graph.run(), graph.advice)
+        return plan_graph_prepare(context, request, dataset)
     refuse_graph_fields(request.laplacian, request.component, dataset)
     question = Question.of(context, dataset, QueryFields.model_construct(kernel=request.kernel), request.size, None)
 
@@ -33,11 +32,10 @@ def plan_prepare(context: Context, request: PrepareRequest, id: str) -> Plan:
             law.target.note(
                 "The kernel is too large to decompose. Exact samples of this size are ready; probabilities are not."
             )
-            return {"dataset": dataset.id, "rank": None, "spectrum": []} | question.answer(drawn.method)
+            return {"rank": None, "spectrum": []} | question.answer(drawn.method)
         with np.errstate(over="ignore"):
             eigenvalues = np.exp(spectrum.log_values)
         eigenvalues[: spectrum.n_certain] = np.inf
-        answer = {"dataset": dataset.id, "rank": spectrum.rank, "spectrum": eigenvalues}
-        return answer | question.answer("spectral")
+        return {"rank": spectrum.rank, "spectrum": eigenvalues} | question.answer("spectral")
 
     return Plan(question.law.probabilities_cost(), run, ADVICE)

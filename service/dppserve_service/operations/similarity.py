@@ -1,7 +1,7 @@
 """From a dataset and a request's `kernel` to the core's items."""
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import AUTO, Kernel, Similarity, kernel_for_table
+from dppserve.kernels import AUTO, Kernel, kernel_for_table
 from dppserve.laws import FeatureItems, Items, MarginalItems, MatrixItems
 from dppserve.runtime import Memo
 from dppserve_service.datasets.dataset import Dataset
@@ -12,7 +12,7 @@ from dppserve_service.schemas.base import KernelSpec
 _ITEMS_OF_KIND = {"features": FeatureItems, "kernel_matrix": MatrixItems, "marginal_kernel": MarginalItems}
 
 
-def asked_kernel(dataset: Dataset, spec: KernelSpec | None) -> Kernel | None:
+def _asked_kernel(dataset: Dataset, spec: KernelSpec | None) -> Kernel | None:
     """The request's kernel, with every default but the bandwidth. None for data that is a matrix."""
     kernel = AUTO if spec is None else spec.to_kernel()
     if dataset.kind == "features":
@@ -28,10 +28,5 @@ def asked_kernel(dataset: Dataset, spec: KernelSpec | None) -> Kernel | None:
 
 def items_of(context: Context, dataset: Dataset, spec: KernelSpec | None, memo: Memo | None = None) -> Items:
     """All the dataset's items. Results on them go to `memo`, by default the cache. Computes nothing."""
-    kernel, memo = asked_kernel(dataset, spec), memo or CacheMemo(context.cache, dataset)
+    kernel, memo = _asked_kernel(dataset, spec), memo or CacheMemo(context.cache, dataset)
     return _ITEMS_OF_KIND[dataset.kind](dataset, memo, memo, kernel)
-
-
-def similarity_of(context: Context, dataset: Dataset, spec: KernelSpec | None) -> Similarity:
-    """S among all items, with the kernel's defaults resolved."""
-    return items_of(context, dataset, spec).similarity()
