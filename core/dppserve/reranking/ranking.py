@@ -161,26 +161,19 @@ def rerank(
     key = key_of(rng) if temperature else 0
     task: Any = (key, _STRATEGIES[strategy], most_alike, kind, single, double, rows, parameter, rank, scores)
     task += (standardised.bands, relevance, lifts, given, n_shown, pins, exclude, *table, chosen, figures)
-
-    def fill(diversity: float, window: int, temperature: float) -> tuple[int, int, int, int]:
-        outcome = fill_places(diversity, window, temperature, MOST_TRIES + n_items, *task)
-        if outcome[0] >= 0:
-            return outcome
-        cost = search_cost(data.shape[1], n_items, size, len(table.rules), most_alike < 1)
-        announce("Meeting the quotas", cost, "Send fewer quotas or candidates.")
-        return fill_places(diversity, window, temperature, sys.maxsize, *task)
+    shape = data.shape[1], n_items, size, len(table.rules), most_alike < 1
 
     if min_relevance is not None or with_metrics:
-        plain = chosen[: fill(0.0, 0, 0.0)[0]].copy()
+        plain = chosen[: _fill(0.0, 0, 0.0, task, shape)[0]].copy()
         worth = worth_of(scores, standardised, n_items)
     if min_relevance is None:
         used = DEFAULT_DIVERSITY if diversity is None else float(diversity)
-        count, *events = fill(used, window, float(temperature))
+        count, *events = _fill(used, window, float(temperature), task, shape)
     else:
         for step in range(DIVERSITY_STEPS, -1, -1):  # Relevance need not fall steadily with δ, so no bisection.
             report("rerank", DIVERSITY_STEPS - step, DIVERSITY_STEPS + 1)
             used = step / DIVERSITY_STEPS
-            count, *events = fill(used, window, 0.0)
+            count, *events = _fill(used, window, 0.0, task, shape)
             if relevance_kept(worth, chosen[:count], plain) >= min_relevance:
                 break
 
@@ -197,6 +190,17 @@ def rerank(
     chosen = chosen if short is None else short.items[chosen]
     probability = figures[1, :count] if temperature else None
     return Reranking(chosen, novelty, used, tuple(notes), metrics, probability)
+
+
+def _fill(
+    diversity: float, window: int, temperature: float, task: Any, shape: tuple[int, int, int, int, bool]
+) -> tuple[int, int, int, int]:
+    """`fill_places` on the `task`. A long search for the quotas is announced first, at the cost of this `shape`."""
+    outcome = fill_places(diversity, window, temperature, MOST_TRIES + shape[1], *task)
+    if outcome[0] >= 0:
+        return outcome
+    announce("Meeting the quotas", search_cost(*shape), "Send fewer quotas or candidates.")
+    return fill_places(diversity, window, temperature, sys.maxsize, *task)
 
 
 def _rank_bound(similarity: Similarity) -> int:

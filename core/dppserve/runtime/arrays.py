@@ -13,7 +13,7 @@ Indices = NDArray[np.int64]
 Seed: TypeAlias = "int | np.random.Generator | None"  # In quotes, as NumPy loads `random` on first use.
 
 _CHECKED_AT_ONCE = 1 << 18
-_AS_THEY_ARE = frozenset([np.dtype(np.float32), np.dtype(np.float64)])
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -59,7 +59,7 @@ def as_vector(values: ArrayLike, name: str, length: int | None = None, *, non_ne
 
 def as_flat(values: ArrayLike, name: str) -> Floats:
     """`values` as a flat float64 array, for a caller that looks for NaN and infinities itself."""
-    vector = np.asarray(_as_floats(values, name), np.float64)
+    vector = _as_floats(values, name).astype(_DOUBLE, copy=False)
     if vector.ndim != 1:
         raise InvalidInputError(f"{name} must be a flat list of numbers, but has shape {vector.shape}.")
     return frozen(vector)
@@ -93,11 +93,11 @@ def require_finite(array: Floats, name: str, first_row: int = 0) -> None:
 def _as_floats(values: ArrayLike, name: str) -> Floats:
     try:
         array = np.asarray(values)
-        if array.dtype == object:  # Such as a data frame's column of vectors.
+        if array.dtype.hasobject:  # Such as a data frame's column of vectors.
             array = np.asarray(values := array.tolist())
     except ValueError:
         raise InvalidInputError(_describe_ragged(values, name)) from None
-    if array.dtype in _AS_THEY_ARE:
+    if array.dtype is _SINGLE or array.dtype is _DOUBLE:
         return array
     if array.dtype.kind not in "fiub":
         advice = " Embed texts first, with TextModel." if array.dtype.kind == "U" and name == "features" else ""
