@@ -6,6 +6,7 @@ import numpy as np
 
 from dppserve.kernels import Kernel, Similarity
 from dppserve.laws.dpp import DPP
+from dppserve.linalg.tridiagonal import Reduction
 from dppserve.runtime.streams import new_stream
 from dppserve.samplers import intermediate
 from dppserve.samplers.projection import draw_batched
@@ -32,5 +33,6 @@ def compile_sampling() -> None:
         target = DPP.of_features(features[:, :3], Kernel("gaussian", 2.0)).law().target
         for size in (2, 20):  # by independent proposals, and by the split
             intermediate.sample(target, intermediate.prepare(target.pool, size), 1, 0, math.inf)
+    Reduction(np.eye(2)).expand()
     stream, chosen = new_stream(0, 0), np.empty(3, np.int64)
     draw_batched(Spectrum.projection(np.eye(2)), chosen[: select(np.ones(2), 2, stream, chosen)], stream)

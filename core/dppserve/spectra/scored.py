@@ -4,9 +4,9 @@
 rank-one terms. With V from a plain eigensolver, the faintest terms are not quite orthogonal to each other. That moves
 each probability, however small, by a share of about ε λ_1 / λ_m. So only m eigenvalues need to be resolved.
 
-**A tridiagonal form**, in a third of that time, for the few probabilities that a logged slate needs. With
-BᵀB = Q T Qᵀ, e_m(L) is the z^m coefficient of det(I + zT). The part of it that holds item i is that of
-det(I + zT) z xᵀ(I + zT)⁻¹x, with x = Qᵀ B_i. Each z costs O(r), and a Fourier sum over a circle reads them off.
+**A tridiagonal form**, in a fifth of that time, for the few probabilities that a logged slate needs. With G = BᵀB,
+e_m(L) is the z^m coefficient of det(I + zG). The part of it that holds item i is that of
+det(I + zG) z B_iᵀ(I + zG)⁻¹B_i. A `Reduction` of G makes each z cheap, and a Fourier sum over a circle reads them off.
 
 Both take log L_ii as `log_weights`, with -inf for included items, and give None where they would not be accurate.
 """
@@ -14,13 +14,14 @@ Both take log L_ii as `log_weights`, with -inf for included items, and give None
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dppserve.kernels import Kernel, Similarity, entries
 from dppserve.linalg.cholesky import NUMERICAL_ZERO, call_fortran, factorise, pivoted_triangle, qr
+from dppserve.linalg.tridiagonal import ORDER, Reduction
 from dppserve.runtime.arrays import Floats, Indices, frozen
-from dppserve.runtime.compiling import vectorised
 from dppserve.runtime.cost import Cost, announce
 from dppserve.runtime.memo import forgetful
 from dppserve.runtime.threads import one_blas_thread
@@ -40,8 +41,14 @@ _APART = 1e-3
 _FAINTEST = 1e-280
 # Items this much heavier than the rest, in log weight, are eigenvectors among themselves.
 _BOOST = 80.0
-# In T, rounding moves each probability by a share of about 1e-16 α tr L. Heavier items need coordinates of their own.
+# In a reduction, rounding moves each probability by about 1e-16 α tr L of it. Heavier items need their own coordinates.
 _LARGEST_TRACE, _HEAVIEST, _LARGEST_ERROR = 1e7, 1e30, 1e-8
+# Single precision moves each probability by a share of about 1e-8 α times the weight that it sums.
+_FAINT_WEIGHT, _MOST_ROUNDED, _NEGLIGIBLE = 3e-3, 0.2, 1e-24
+# So many rows take less time to reduce than to expand in a series.
+_QUICKLY_REDUCED = 130
+# A reduction's guess at the largest eigenvalue that it has left is too low by up to this factor.
+_GUESS_FACTOR = 2.0
 
 
 def fits_at_once(similarity: Similarity) -> bool:
@@ -87,30 +94,37 @@ def leading_spectrum(similarity: Similarity, log_weights: Floats, include: Indic
     return Spectrum.of_eigenvectors(vectors, log_values)
 
 
+class _Circle(NamedTuple):
+    """A Fourier sum over |z| = α: P(i ∈ X) is the real part of Σ `weights` B_iᵀ(I + zG)⁻¹B_i, over the `points` z.
+
+    `log_det` is that of I + αG. The sum is accurate if no eigenvalue above `tolerated` was left unreduced.
+    """
+
+    points: np.ndarray
+    weights: np.ndarray
+    log_det: float
+    log_normaliser: float
+    tolerated: float
+
+
 @dataclass(frozen=True)
 class Tridiagonal:
-    """`factor[places]` is B (n, r). `packed` (r, r) and `scalars` (r,) hold T and Q as LAPACK's dsytrd leaves them.
-
-    P(i ∈ X) is the real part of Σ `weights` xᵀ(I + zT)⁻¹x, over the `points` z.
-    """
+    """B (n, r) is the `factor` times the roots of the `weights`, at `places`. `reduction` is that of G = BᵀB."""
 
     size: int
     log_normaliser: float
     factor: Floats
+    weights: Floats
     places: Indices
-    packed: Floats
-    scalars: Floats
-    points: np.ndarray
-    weights: np.ndarray
+    reduction: Reduction
+    circle: _Circle
 
     def inclusion_probabilities(self, items: Indices) -> Floats:
         """In O(r²) each."""
-        rows, width, work = self.factor[self.places[items]], len(self.packed), np.empty(len(items) + 1)
-        announce("Summing the probabilities", Cost(rows.size * (1e-7 + 2e-10 * width)))
-        turn = self.packed, width, self.scalars, rows, width, work, len(work), 0
-        call_fortran("lapack", "dormtr", b"L", b"L", b"T", width, len(rows), *turn)
-        chances = (self.weights @ _solve(self.packed, self.points, rows.T.copy())[1]).real
-        return np.minimum(chances, 1.0) * (self.places[items] >= 0)
+        rows = self.factor[places := self.places[items]]
+        announce("Summing the probabilities", Cost(rows.size * (1e-7 + 2e-10 * self.reduction.width)))
+        chances = (self.circle.weights @ self.reduction.forms(self.circle.points, rows)).real
+        return np.minimum(chances * self.weights[places], 1.0) * (places >= 0)
 
     def log_probabilities_from(self, log_dets: Floats, sizes: Indices) -> Floats:
         """log P(X) for sets with these log det L_X and `sizes`."""
@@ -136,31 +150,43 @@ def tridiagonal(similarity: Similarity, log_weights: Floats, include: Indices, s
         factor = np.hstack([along, factor])
     if not reach or not factor.size:
         return None
-    factor *= np.sqrt(weights)[:, None]
+    high = math.log(min(_LARGEST_TRACE, 1 / reach) / (weights[heavy:].sum() + 1))
     with one_blas_thread() if 100 < width < 1000 else nullcontext():  # Idle threads would spin during the next step.
-        gram = factor.T @ factor
-    packed, width = gram.copy() if heavy else gram, len(gram)
-    (diagonal, beside, scalars), work = np.empty((3, width)), np.empty(16 * width)
-    call_fortran("lapack", "dsytrd", b"L", width, packed, width, diagonal, beside, scalars, work, len(work), 0)
-    log_scale = _log_scale(packed, size, math.log(min(_LARGEST_TRACE, 1 / reach) / (weights[heavy:].sum() + 1)))
-    if math.isnan(log_scale):
+        for faint in (_FAINT_WEIGHT, 0.0):  # The second try is for items so alike that α makes the faint ones count.
+            gram, rounded = _gram(factor, weights, faint * (width > _QUICKLY_REDUCED))
+            reduction = Reduction(gram.copy() if heavy else gram)
+            circle = _reduce(reduction, size, high)
+            if circle is None or circle.points[0].real * rounded < _MOST_ROUNDED:
+                break
+    if circle is None:
         return None
-
-    count = int(8 * math.sqrt(size) + 16) | 1  # Sizes that the sum confuses with m weigh less than 1e-15.
-    turns = 2j * np.pi * np.arange(count // 2 + 1) / count  # The other half are their conjugates.
-    points = np.exp(log_scale + turns)
-    log_dets = _solve(packed, points, np.empty((len(packed), 0)))[0]
     if heavy:  # A Cholesky factor keeps its digits however unlike the columns' scales are, so it is the check.
-        gram = points[0].real * gram + np.eye(len(gram))
-        if not (factorise(gram) and abs(log_dets[0].real - 2 * np.log(gram.diagonal()).sum()) < _LARGEST_ERROR):
+        gram = (circle.points[0].real * gram).T.copy()
+        gram.flat[:: len(gram) + 1] += 1
+        if not (factorise(gram) and abs(circle.log_det - 2 * np.log(gram.diagonal()).sum()) < _LARGEST_ERROR):
             return None
-    terms = np.exp(log_dets - log_dets[0] - size * turns)
-    terms[1:] *= 2
-    total = terms.real.sum()
-    log_normaliser = log_dets[0].real + math.log(total / count) - size * (shift + log_scale)
     places = np.full(n, -1)
     places[order] = np.arange(len(order))
-    return Tridiagonal(size, log_normaliser, factor, places, packed, scalars, points, points * terms / total)
+    return Tridiagonal(size, circle.log_normaliser - size * shift, factor, weights, places, reduction, circle)
+
+
+def _gram(factor: Floats, weights: Floats, faint: float) -> tuple[Floats, float]:
+    """The upper triangle of Fᵀ diag(`weights`) F, and how much of the weight was summed in single precision.
+
+    That is done, in half the time, for the last of the falling weights, which add up to less than `faint`.
+    """
+    roots, width = np.sqrt(weights)[:, None], factor.shape[1]
+    if not faint:
+        rows = factor * roots
+        return rows.T @ rows, 0.0
+    factor, roots, tails = factor[::-1], roots[::-1], weights[::-1].cumsum()  # Small terms first lose fewer digits.
+    first, end = tails.searchsorted([_NEGLIGIBLE, faint])
+    gram = np.zeros((width, width), np.float32)
+    for name, part, dtype in ("ssyrk", slice(first, end), np.float32), ("dsyrk", slice(end, None), np.float64):
+        gram, one = gram.astype(dtype, copy=False), np.ones(1, dtype)
+        rows = np.multiply(factor[part], roots[part], out=np.empty(factor[part].shape, dtype))
+        call_fortran("blas", name, b"L", b"N", width, len(rows), one, rows, width, one, gram, width)
+    return gram, float(tails[end - 1]) if end else 0.0
 
 
 def _heaviest_first(log_weights: Floats) -> Indices:
@@ -207,37 +233,51 @@ def _take_span(factor: Floats, count: int) -> Floats | None:
     return along
 
 
-def _log_scale(packed: Floats, size: int, high: float) -> float:
-    """A log α from 0 to `high` at which the DPP's mean size is within 0.3 of `size`; NaN if there is none."""
-    low, guess, nothing = 0.0, min(2.0, high / 2), np.empty((len(packed), 0))
-    while high - low > 1e-3:
-        # The mean is the derivative of log det(I + αT) in log α, which an imaginary step gives.
-        mean = _solve(packed, np.exp([guess + 1e-8j]), nothing)[0][0].imag * 1e8
-        if abs(mean - size) <= 0.3:
-            return guess
-        low, high = (guess, high) if mean < size else (low, guess)
-        guess = min(low + 2, (low + high) / 2)
+def _reduce(reduction: Reduction, size: int, high: float) -> _Circle | None:
+    """Reduce the Gram matrix only as far as the sum needs. None if no log α up to `high` gives the `size`."""
+    rough = None
+    while reduction.width - reduction.steps > _QUICKLY_REDUCED:
+        guess = reduction.advance()
+        if rough is None and reduction.steps >= 2 * size + 8:
+            rough = _circle(reduction, size, _log_scale(reduction, size, high))
+        if rough is not None and _GUESS_FACTOR * guess < rough.tolerated:
+            largest, log_scale = reduction.expand(), math.log(rough.points[0].real)
+            circle = _circle(reduction, size, log_scale) if largest < 2 * rough.tolerated else None
+            if circle is not None and largest < circle.tolerated:
+                return circle
+            break
+    reduction.finish()
+    return _circle(reduction, size, _log_scale(reduction, size, high))
+
+
+def _log_scale(reduction: Reduction, size: int, high: float) -> float:
+    """A log α from 0 to `high` at which the DPP's mean size is just under `size`; NaN if there is none."""
+    low = 0.0
+    while high > low:
+        grid = low + np.arange(12.0) * ((high - low) / 11)
+        # The mean is the derivative of log det(I + αG) in log α, which an imaginary step gives.
+        means = reduction.log_dets(np.exp(grid + 1e-8j)).imag * 1e8
+        if not means[-1] > size - 0.2:
+            break
+        above = max(int((means > size - 0.2).argmax()), 1)
+        (low, high), around = grid[above - 1 : above + 1], means[above - 1 : above + 1]
+        if around[1] - around[0] < 3 * math.sqrt(size):
+            return float(np.interp(size - 0.2, around, [low, high]))
     return math.nan
 
 
-@vectorised
-def _solve(packed: Floats, points: np.ndarray, columns: Floats) -> tuple[np.ndarray, np.ndarray]:
-    """log det(I + zT) for each of the `points` z, and xᵀ(I + zT)⁻¹x for each of those and each of the `columns` x."""
-    count = columns.shape[1]
-    log_dets, forms = np.zeros(len(points), np.complex128), np.zeros((len(points), count), np.complex128)
-    solved = np.zeros(count, np.complex128)
-    for p in range(len(points)):
-        z, inverse, product = points[p], 0j, 1 + 0j
-        for j in range(len(packed)):
-            beside = z * packed[j - 1, j] if j else 0j
-            multiplier = beside * inverse
-            pivot = 1 + z * packed[j, j] - multiplier * beside
-            inverse = pivot.conjugate() * (1 / (pivot.real**2 + pivot.imag**2))
-            product *= pivot
-            if j % 8 == 7 or j == len(packed) - 1:
-                log_dets[p] += np.log(product)
-                product = 1 + 0j
-            for c in range(count):
-                solved[c] = columns[j, c] - multiplier * solved[c]
-                forms[p, c] += solved[c] * solved[c] * inverse
-    return log_dets, forms
+def _circle(reduction: Reduction, size: int, log_scale: float) -> _Circle | None:
+    if math.isnan(log_scale):
+        return None
+    count = int(8 * math.sqrt(size) + 16) | 1  # Sizes that the sum confuses with m weigh less than 1e-15.
+    turns = 2j * np.pi * np.arange(count // 2 + 1) / count  # The other half are their conjugates.
+    points = np.exp(log_scale + turns)
+    log_dets = reduction.log_dets(points)
+    terms = np.exp(log_dets - log_dets[0] - size * turns)
+    terms[1:] *= 2
+    total, log_det = terms.real.sum(), log_dets[0].real
+    # An eigenvalue λ left to the series moves each probability by a share of about (αλ)⁵ P(size m - 5) / P(size m).
+    odds = abs((terms @ np.exp(ORDER * turns)).real / total)
+    tolerated = min((_LARGEST_ERROR / (odds + 1e-300)) ** (1 / ORDER), 0.15) * math.exp(-log_scale)
+    log_normaliser = log_det + math.log(total / count) - size * log_scale
+    return _Circle(points, points * terms / total, log_det, log_normaliser, tolerated)
