@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics import pairwise
 
+import dppserve
 from dppserve.errors import InvalidInputError, InvalidKernelError
 from dppserve.kernels import Kernel, Similarity
 
@@ -152,3 +153,18 @@ def test_the_default_bandwidth_is_the_median_of_the_non_zero_distances(n):
     points[: n // 2] = points[0]
     distances = np.linalg.norm(points[:, None] - points, axis=2)[np.triu_indices(n, 1)]
     assert Kernel().resolved(points).bandwidth == pytest.approx(np.median(distances[distances > 0]), rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda rows, kernel: dppserve.DPP.of_features(rows, kernel),
+        lambda rows, kernel: dppserve.select(rows, 2, kernel=kernel),
+        lambda rows, kernel: dppserve.rerank(rows, np.arange(4.0), 2, kernel=kernel),
+        lambda rows, kernel: dppserve.coreset(rows, 2, method="m_dpp", kernel=kernel),
+        Similarity.of_features,
+    ],
+)
+def test_a_kernel_given_by_name_is_told_how_to_make_one(call):
+    with pytest.raises(InvalidInputError, match=r'Kernel\("gaussian"\)'):
+        call(np.eye(4), "gaussian")

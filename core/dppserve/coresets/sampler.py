@@ -18,6 +18,7 @@ from dppserve.coresets.schemes import FourierScheme, IndependentScheme, Scheme, 
 from dppserve.errors import InvalidInputError
 from dppserve.kernels import Kernel
 from dppserve.kernels.frames import read_frame
+from dppserve.kernels.kernel import as_kernel
 from dppserve.runtime.arrays import Floats, Indices, Seed
 from dppserve.runtime.cost import Cost
 from dppserve.runtime.memo import Fetch, remembering
@@ -62,7 +63,8 @@ class CoresetSampler:
         kernel: Kernel | None = None,
         memo: Fetch | None = None,
     ) -> None:
-        self.problem, self.method, self.kernel, self._memo = problem, method, kernel or Kernel(), memo or remembering()
+        self.problem, self.method, self.kernel = problem, method, as_kernel(kernel)
+        self._memo = memo or remembering()
         if method not in get_args(Method):
             raise InvalidInputError(f"method is {method!r}; choose one of {', '.join(get_args(Method))}.")
         if self.kernel != Kernel() and method != "m_dpp":

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from dppserve import tables
-from dppserve.kernels.kernel import AUTO, Kernel
+from dppserve.kernels.kernel import Kernel, as_kernel
 from dppserve.kernels.search import TableRow
 from dppserve.runtime.arrays import Floats, as_vector
 
@@ -39,6 +39,7 @@ def query_of_numbers(encoding: "tables.Encoding", numbers: ArrayLike) -> Floats 
 
 def read_frame(features: Any, kernel: Kernel | None = None, query: Any = None) -> ReadFrame:
     """A frame's features, with a `query` (a record, or numbers) in the same terms. Anything else stays as it is."""
+    checked = as_kernel(kernel)
     if not hasattr(features, "columns"):
         return ReadFrame(features, kernel, query, [])
     encoded = tables.encode(features)
@@ -46,6 +47,4 @@ def read_frame(features: Any, kernel: Kernel | None = None, query: Any = None) -
         query = TableRow(encoded.encode([query])[0])
     elif query is not None:
         query = query_of_numbers(encoded.encoding, query)
-    return ReadFrame(
-        encoded.features, kernel_for_table(kernel or AUTO, encoded.reading), query, encoded.notes, encoded.reading
-    )
+    return ReadFrame(encoded.features, kernel_for_table(checked, encoded.reading), query, encoded.notes, encoded.reading)

@@ -111,6 +111,14 @@ class Kernel:
 AUTO = Kernel()
 
 
+def as_kernel(kernel: Kernel | None) -> Kernel:
+    """A caller's `kernel`, checked. None stands for the default."""
+    if kernel is None or isinstance(kernel, Kernel):
+        return kernel or AUTO
+    example = kernel if isinstance(kernel, str) else "cosine"
+    raise InvalidInputError(f'kernel must be a dppserve.Kernel, such as Kernel("{example}"); got {kernel!r:.60}.')
+
+
 @lru_cache(maxsize=256)
 def _with_defaults(kernel: Kernel, high_dimension: bool) -> Kernel:
     if kernel.type == "auto":

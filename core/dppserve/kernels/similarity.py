@@ -10,7 +10,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.kernels import entries
 from dppserve.kernels.approximations import approximate
 from dppserve.kernels.entries import Form
-from dppserve.kernels.kernel import AUTO, Kernel
+from dppserve.kernels.kernel import Kernel, as_kernel
 from dppserve.kernels.matrices import MatrixRepair, repair_matrix
 from dppserve.linalg.cholesky import NUMERICAL_ZERO
 from dppserve.runtime.arrays import Floats, Indices, as_matrix, frozen
@@ -48,7 +48,7 @@ class Similarity:
         cls, features: ArrayLike, kernel: Kernel | None = None, rows: Indices | None = None
     ) -> "Similarity":
         """S for `features` (n, d), or for their `rows` alone. Checks every number once, in O(n d)."""
-        return cls.of_checked_features(as_features(features), kernel or AUTO, rows)
+        return cls.of_checked_features(as_features(features), as_kernel(kernel), rows)
 
     @classmethod
     def of_checked_features(cls, features: Floats, kernel: Kernel, rows: Indices | None = None) -> "Similarity":
