@@ -10,16 +10,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dppserve.coresets.centres import group_means, nearest, squared_lengths
 from dppserve.coresets.clustering import Clustering
 from dppserve.coresets.loss import Frame, Loss, Shape, pilot
 from dppserve.linalg.algebra import inverse, leading_subspace
 from dppserve.runtime.arrays import Floats, Indices
+from dppserve.runtime.compiling import lean_vectorised
 
-_FEWEST_TRIALS, _TRIALS_IF_WIDE, _MOST_TRIALS = 32, 48, 128
+_USUAL_TRIALS, _TRIALS_IF_WIDE, _MOST_TRIALS = 32, 48, 128
 _CLUSTERING_AXES, _REGRESSION_AXES = 32, 64
 # On more items a clustering goes by position alone, so that it stays quicker than a fit to all of them.
 _MOST_TRIED_ITEMS = 1 << 16
 _MOST_TRIED_CLUSTERS = 32
+# One trial in so many is fitted. The others choose among so many times the centres of one.
+_TRIALS_A_FIT, _SHARED_SETS = 5, 16
 _NUMBERS_AT_ONCE = 1 << 16
 # Values are held within this many typical sizes, where sums of their squares stay finite in float32.
 _FARTHEST = 1e6
@@ -29,12 +33,17 @@ _POSITION_SHARE, _SENSITIVITY_SHARE = 0.8, 0.3
 
 @dataclass(frozen=True)
 class Embedding:
-    """The map from an item's description to `description @ axes - origin`. `typical` is the mean of w / σ."""
+    """The map from an item's description to `description @ axes - origin`. `typical` is the mean of w / σ.
+
+    A regression's `trials` are its parameters. A clustering's are rows of numbers of `centres`, which they share, so
+    that few distances serve them all.
+    """
 
     loss: Loss
     sensitivities: Floats
     typical: float
-    trials: Floats
+    trials: np.ndarray
+    centres: Floats
     axes: Floats
     origin: Floats
 
@@ -45,8 +54,8 @@ class Embedding:
         items, shares = pilot(masses, Shape.of_problem(problem).pilot_size, rng)
         factors = problem.weights_of(items) / sensitivities[items]
         typical = float(shares @ factors)
-        loss, trials = _trials(loss, items, shares, shares * factors / typical, rng)
-        unfitted = cls(loss, sensitivities, typical, trials, np.empty(0), np.empty(0))
+        loss, trials, centres = _trials(loss, items, shares, shares * factors / typical, rng)
+        unfitted = cls(loss, sensitivities, typical, trials, centres, np.empty(0), np.empty(0))
 
         described, shares = unfitted._describe(items[::2]).astype(np.float64), shares[::2] / shares[::2].sum()
         mean, count = shares @ described, 1 + len(trials)
@@ -78,13 +87,16 @@ class Embedding:
         factors = loss.problem.weights_of(items) / self.sensitivities[items] / self.typical
         columns = np.empty((width + 1 + len(self.trials), len(items)), np.float32)
         columns[width] = np.log(factors)
-        if width:
-            points = points.clip(-_FARTHEST, _FARTHEST, out=np.empty(points.shape, np.float32))
-            columns[:width] = points.T
-        if len(self.trials):
-            ratios = loss.costs(points, self.trials)
-            ratios *= np.minimum(factors, _FARTHEST).astype(ratios.dtype)
-            np.minimum(ratios, _FARTHEST, out=columns[width + 1 :])
+        factors = np.minimum(factors, _FARTHEST).astype(np.float32)
+        if not width:
+            np.minimum(loss.costs(points, self.trials) * factors, _FARTHEST, out=columns[1:])
+        else:
+            positions, ratios = points.T.clip(-_FARTHEST, _FARTHEST, out=columns[:width]), columns[width + 1 :]
+            if len(self.trials):
+                squares = squared_lengths(self.centres), np.einsum("ij,ij->j", positions, positions)
+                _least_squares(self.centres @ positions, *squares, self.trials, ratios)
+                np.multiply(np.sqrt(ratios) if loss.problem.objective == "kmedians" else ratios, factors, out=ratios)
+                np.minimum(ratios, _FARTHEST, out=ratios)
         return columns.T
 
 
@@ -100,17 +112,51 @@ def position_axes(spread: Floats) -> Floats:
 
 def _trials(
     loss: Loss, items: Indices, shares: Floats, weights: Floats, rng: np.random.Generator
-) -> tuple[Loss, Floats]:
-    """The loss to describe items by, and its trials, from a pilot's `items`, `shares` of the mass and `weights`."""
+) -> tuple[Loss, np.ndarray, Floats]:
+    """The loss to describe items by, its trials and their centres, from a pilot's `items`, `shares` and `weights`."""
     problem, points = loss.problem, loss.points(items)
     if not isinstance(loss, Clustering):
-        return loss, loss.trials(points, weights, _MOST_TRIALS, rng)
+        return loss, loss.trials(points, weights, _MOST_TRIALS, rng), np.empty(0)
     # The frame goes by the farthest item. Single precision needs one in which typical items are near 1.
     reach = np.maximum(loss.frame.reach * (shares @ np.abs(points).max(axis=1)), 1e-300)
     clusters = min(problem.clusters, _MOST_TRIED_CLUSTERS)
     loss = Clustering(replace(problem, clusters=clusters), Frame(loss.frame.centre, reach))
-    # More trials pay on wide data, and on many items of very few columns, for which they are cheap.
+    # Trials pay more the wider the data. On many items of very few columns they are cheap, so those get more too.
     n, d = problem.n_items, points.shape[1]
-    count = min(max(min(_FEWEST_TRIALS + d // 8, _TRIALS_IF_WIDE), n // (256 + 16 * d**2)), _MOST_TRIALS)
-    count = 0 if problem.objective == "uniform" or n > _MOST_TRIED_ITEMS else count
-    return loss, loss.trials(loss.points(items).clip(-_FARTHEST, _FARTHEST), weights, count, rng)
+    count = min(max(min(8 * d, _USUAL_TRIALS + d // 8, _TRIALS_IF_WIDE), n // (256 + 16 * d**2)), _MOST_TRIALS)
+    if problem.objective == "uniform" or n > _MOST_TRIED_ITEMS:
+        return loss, np.empty(0), np.empty(0)
+    points = loss.points(items).clip(-_FARTHEST, _FARTHEST)
+    return loss, *_shared_centres(points, weights, count, min(clusters, len(points)), rng)
+
+
+def _shared_centres(
+    points: Floats, weights: Floats, count: int, clusters: int, rng: np.random.Generator
+) -> tuple[Indices, Floats]:
+    """`count` trials (count, clusters), and the centres that they number. Most are sets of random `points`.
+
+    The first few have centres of their own, which then take one of Lloyd's steps on a part of the points.
+    """
+    n_fitted, n_shared = count // _TRIALS_A_FIT, min(count, _SHARED_SETS)
+    n_own = n_fitted * clusters
+    centres = points[weights.cumsum().searchsorted(rng.random(n_own + n_shared * clusters) * (1 - 1e-9))]
+    stride = min(max(len(points) // (16 * clusters), 1), 3)
+    for number, own in enumerate(centres[:n_own].reshape(n_fitted, clusters, -1)):
+        some, their_weights = points[number % stride :: stride].copy(), weights[number % stride :: stride]
+        own[:] = group_means(some, their_weights, nearest(some, own)[0], own)
+    shuffles = n_own + rng.random((-(-count // n_shared), n_shared * clusters)).argsort()
+    return np.append(np.arange(n_own), shuffles)[: count * clusters].reshape(count, -1), centres.astype(np.float32)
+
+
+@lean_vectorised
+def _least_squares(products: Floats, centre_squares: Floats, squares: Floats, sets: Indices, out: Floats) -> None:
+    """Each point's squared distance to the nearest centre of each of the `sets`, from `products` (centres, points)."""
+    for number in range(len(sets)):
+        least = out[number]
+        for point in range(len(least)):
+            least[point] = np.inf
+        for centre in sets[number]:
+            row, own = products[centre], centre_squares[centre]
+            for point in range(len(least)):
+                square = own + squares[point] - np.float32(2) * row[point]
+                least[point] = abs(min(square, least[point]))  # A bare min compiles to a slow masked store.

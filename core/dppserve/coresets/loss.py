@@ -11,7 +11,7 @@ from dppserve.runtime.blocks import map_blocks
 from dppserve.runtime.compiling import lean
 from dppserve.runtime.cost import DENSE_SECONDS, Cost
 
-_LEAST_PILOT, _MOST_PILOT = 1024, 4096
+_LEAST_PILOT, _MOST_PILOT = 768, 4096
 _CENTRE_ROWS = 256
 
 
@@ -145,8 +145,8 @@ def pilot(masses: Floats, size: int, rng: np.random.Generator) -> tuple[Indices,
         return items, masses[items] / masses.sum()
     ends = np.cumsum(masses)
     marks = (np.arange(size) + rng.random(size)) / size * ends[-1]
-    items, counts = np.unique(np.searchsorted(ends, marks), return_counts=True)
-    return items, counts / size
+    counts = np.bincount(ends.searchsorted(marks))
+    return (items := counts.nonzero()[0]), counts[items] / size
 
 
 def _reach_of_block(start: int, stop: int, features: Floats, rows: Indices | None, centre: Floats) -> Floats:

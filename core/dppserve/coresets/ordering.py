@@ -25,9 +25,9 @@ CELL_ITEMS = 1 << 16
 _MOST_CELLS, _PILOT_PER_CELL = 256, 256
 _PILOT_OF_STRATA = 4096
 # A sweep of trades visits every item. There are at most so many sweeps, and so many visits in all.
-_MOST_SWEEPS, _MOST_VISITS = 8, 300_000
+_MOST_SWEEPS, _MOST_VISITS = 4, 300_000
 # A segment trades with so many others, the nearest within a run of so many on the line.
-_NEIGHBOURS, _RUN = 7, 512
+_NEIGHBOURS, _RUN = 5, 512
 
 
 class _Piece(NamedTuple):
@@ -68,15 +68,15 @@ def ordering_cost(shape: Shape, size: float) -> Cost:
     """Of `line_order`, for masses that sum to `size`."""
     n, d = shape.n_items, shape.dimension
     n_tried = 2 * n if shape.is_regression else min(n, CELL_ITEMS)  # A regression has more trials, at any size.
-    seconds = 2e-3 + n_tried * (1.5e-6 + 2e-8 * d) + n * (4e-8 * math.log2(size + 1) + 1e-8 * d)
+    seconds = 2e-3 + n_tried * (1.1e-6 + 1.5e-8 * d) + n * (4e-8 * math.log2(size + 1) + 1e-8 * d)
     return Cost(seconds, 1000 * min(n, CELL_ITEMS) + 32 * min(n, 2048) * d)
 
 
 def _n_sweeps(problem: CoresetProblem, n_items: int) -> int:
-    """A clustering has fewer, and fewest on small data, so that its coreset takes no longer than a fit would."""
+    """A small clustering has fewer, so that its coreset takes no longer than a fit would."""
     is_clustering = problem.objective in ("kmeans", "kmedians")
-    wanted = min(1 + n_items * (problem.features.shape[1] + 8) // 80_000, 4) if is_clustering else _MOST_SWEEPS
-    return min(wanted, _MOST_VISITS // n_items)
+    wanted = n_items * (problem.features.shape[1] + 8) // 48_000 if is_clustering else _MOST_SWEEPS
+    return min(wanted, _MOST_SWEEPS, _MOST_VISITS // n_items)
 
 
 def _cells(embedding: Embedding, items: Indices) -> tuple[Floats, np.ndarray]:
