@@ -47,4 +47,6 @@ def read_frame(features: Any, kernel: Kernel | None = None, query: Any = None) -
         query = TableRow(encoded.encode([query])[0])
     elif query is not None:
         query = query_of_numbers(encoded.encoding, query)
-    return ReadFrame(encoded.features, kernel_for_table(checked, encoded.reading), query, encoded.notes, encoded.reading)
+    return ReadFrame(
+        encoded.features, kernel_for_table(checked, encoded.reading), query, encoded.notes, encoded.reading
+    )
