@@ -137,16 +137,20 @@ def _eigenpairs_above_noise(unit: Floats, noise: float) -> tuple[float, Floats, 
     A large matrix of low rank is solved on the span of a few of its columns, if what remains is mere noise.
     """
     n = len(unit)
-    rank = pivoted_triangle(unit, 30 * noise)[0].shape[1] if n >= 200 else n
-    if rank + 10 < (width := min(2 * rank + 20, n // 5)):
+    triangle, order = pivoted_triangle(unit, 30 * noise) if n >= 200 else (unit, np.arange(n))
+    if (rank := triangle.shape[1]) + 10 < (width := min(2 * rank + 20, n // 5)):
         from scipy.sparse.linalg import eigsh  # slow to import, and rarely needed
 
-        basis: Floats = np.random.default_rng(0).standard_normal((n, width))
-        for _ in range(3):
-            basis = qr(unit @ basis)[0]
+        if triangle.diagonal().min(initial=1.0) ** 2 > 1000 * noise:  # The pivots end abruptly, so they span it.
+            basis = qr(unit @ triangle[np.argsort(order)])[0]
+        else:
+            basis = np.random.default_rng(0).standard_normal((n, width))
+            for _ in range(3):
+                basis = qr(unit @ basis)[0]
         values, rotation = np.linalg.eigh(basis.T @ unit @ basis)
         vectors = basis @ rotation
-        rest = unit - (vectors * np.maximum(values, 0.0)) @ vectors.T
+        rest = (vectors * -np.maximum(values, 0.0)) @ vectors.T
+        rest += unit
         ends = eigsh(rest, 2, which="BE", v0=np.cos(np.arange(n)), tol=0.02, return_eigenvectors=False)
         if ends.max() <= -1.05 * ends.min():
             return float(ends.min()), values, vectors
