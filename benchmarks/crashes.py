@@ -17,7 +17,8 @@ def run(data: Path) -> Iterator[Table]:
     faults = {"lost": "Acknowledged writes lost", "half-written": "Half-written datasets", "leaked": "Leaked files"}
     yield Table(
         f"{KILLS} SIGKILLs during writes",
-        "Two clients write without pause, and the server is killed 10 to 150 ms after it is ready. After each restart "
+        "Two clients write without pause, and the server is killed 10 to 150 ms after it is ready or, every other "
+        "time, after a first write has ended. After each restart "
         "every dataset is checksummed, and every item behind a name is compared with what was acknowledged. "
         f"{counts['acknowledged']:,} writes were acknowledged. The kills cut off {cut_off}; "
         f"{counts['unfinished files']} of them left unfinished files for the next start to remove. "

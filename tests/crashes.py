@@ -106,7 +106,10 @@ def kill_during_writes(folder, n_kills, seed=0):
                 counts += _faults(folder, writers)
                 if kill == n_kills:
                     break
+                first, before = writers[0], writers[0].acknowledged
                 writing = [threads.submit(writer.write_until_killed) for writer in writers]
+                if kill % 2:  # On a busy machine no write may end in the time below.
+                    wait_until(lambda first=first, before=before: first.acknowledged > before, 60, "a write")
                 time.sleep(rng.uniform(0.01, 0.15))
             counts.update(future.result() for future in writing)
             counts["unfinished files"] += any((folder / "staging").iterdir())
