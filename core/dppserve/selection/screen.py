@@ -64,7 +64,7 @@ class Screen:
         if self.sketches is None:
             return items
         sketches = self.sketches.take(items, axis=0)
-        return _other_side(sketches) if which else sketches
+        return lifted(sketches[:, :-2], 1, sketches[:, -2]) if which else sketches
 
     def gaps(self, rows: np.ndarray, columns: np.ndarray) -> Floats:
         """Lower bounds on how far apart the items of two `side`s are, as float32."""
@@ -103,11 +103,15 @@ def _cheapest_basis(sample: Floats, reach: float) -> Floats | None:
     fitted, tried, dimension = sample[::2], sample[1::2], sample.shape[1]
     directions = np.linalg.qr(fitted.T @ (fitted @ fitted[: min(2 * dimension // 3, _WIDTHS[-1])].T))[0]
     # A small sample lacks the rare pairs that pass, so those that nearly do stand in for them.
-    best, least_cost, doubted = None, dimension - 8.0, reach * (1 + 30 / max(len(tried), 1))
+    best, least_cost, doubted = None, dimension - 8.0, reach * (1 + 8 / max(len(tried), 1))
+    leading, squares = tried @ directions, squared_lengths(tried)
+    least_products = (squares[:, None] + (squares - doubted)) / 2
     for width in _WIDTHS:
         if width < least_cost and width <= directions.shape[1]:
-            sketches = _sketches(tried, directions[:, :width])
-            passing = (np.count_nonzero(sketches @ _other_side(sketches).T <= doubted) - len(tried)) / len(tried) ** 2
+            products = leading[:, :width] @ leading[:, :width].T
+            rests = np.sqrt(np.abs(squares - products.diagonal()))
+            products += rests[:, None] * rests
+            passing = (np.count_nonzero(products >= least_products) - len(tried)) / len(tried) ** 2
             if (cost := width + passing * _CONFIRMING * dimension) < least_cost:
                 best, least_cost = directions[:, :width].copy(), cost
     return best
@@ -118,20 +122,13 @@ def _margin(dimension: int, dtype: DTypeLike) -> float:
     return 4 * (dimension + 8) * float(np.finfo(dtype).eps)
 
 
-def _sketches(points: Floats, basis: Floats | None) -> Floats:
-    squares, margin = squared_lengths(points), _margin(points.shape[1], points.dtype)
+def _sketch_block(start: int, stop: int, space: Space, basis: Floats | None, sketches: Floats) -> None:
+    points = space.points(np.arange(start, stop))
+    squares = squared_lengths(points)
     if basis is not None:
         leading = points @ basis.astype(points.dtype)
         points = np.column_stack([leading, np.sqrt(np.abs(squares - squared_lengths(leading)))])
-    return lifted(points, 0, squares * (1 - margin))
-
-
-def _other_side(sketches: Floats) -> Floats:
-    return lifted(sketches[:, :-2], 1, sketches[:, -2])
-
-
-def _sketch_block(start: int, stop: int, space: Space, basis: Floats | None, sketches: Floats) -> None:
-    sketches[start:stop] = _sketches(space.points(np.arange(start, stop)), basis)
+    sketches[start:stop] = lifted(points, 0, squares * (1 - _margin(space.width, points.dtype)))
 
 
 @lean
