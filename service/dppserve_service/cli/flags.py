@@ -25,6 +25,8 @@ Flags = dict[str, dict[str, Any]]
 # These hold the data, or one value an item, so they come from a file and not from a flag.
 _FROM_FILES = {*SourceFields.model_fields, "candidates", "scores", "targets", "weights", "sensitivities"}
 _FROM_FILES |= {"sample", "values", "candidate_attributes"}
+_STRING_SORTS = dict.fromkeys(["include", "exclude", "have", "shown"], "ID")
+_STRING_SORTS |= dict.fromkeys(["query_text", "tag_separator"], "TEXT")
 # Any object can be typed as JSON. These also have a short form: an example, and a pattern with a group for each field.
 _SHORT_FORMS = {
     "caps": ("brand=2 or brand=2/5", r"(?P<attribute>.+)=(?P<max>[0-9]+)(?:/(?P<window>[0-9]+))?"),
@@ -94,7 +96,7 @@ def _syntax(name: str, kind: Any) -> dict[str, Any]:
     if kind in (int, float):
         return {"metavar": "N", "type": int} if kind is int else {"metavar": "X", "type": number}
     if kind is str:
-        return {"metavar": "NAME"}
+        return {"metavar": _STRING_SORTS.get(name, "NAME")}
     return {"metavar": "RULE" if name in _SHORT_FORMS else "JSON", "type": partial(_object, name, kind)}
 
 
