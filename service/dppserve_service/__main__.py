@@ -18,6 +18,9 @@ class _NoPandas:
 
 def run() -> None:
     gc.set_threshold(500_000)  # Imports make many objects and few cycles; Python looks for cycles after every 700.
+    # Python maps memory for its calls 16 KB at a time, and unmaps it at once, so a loop at the edge of a piece spends
+    # its time in the system. A frame of just over 512 KB takes a piece of 1 MB, and all deeper calls fit in the rest.
+    main.__code__ = main.__code__.replace(co_stacksize=1 << 16)
     if sys.argv[1:2] == ["serve"]:
         return main()
     sys.meta_path.insert(0, _NoPandas)

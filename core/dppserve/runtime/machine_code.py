@@ -165,8 +165,10 @@ def _made_writable(folder: Path) -> bool:
 @cache
 def _digest_of_sources(package: str) -> bytes:
     module = sys.modules[package]
-    folders = (walked for top in getattr(module, "__path__", []) for walked in os.walk(top))
-    sources = [f"{folder}/{name}" for folder, _, names in folders for name in names if name.endswith(".py")]
+    sources = []
+    for folder, inner, names in (walked for top in getattr(module, "__path__", []) for walked in os.walk(top)):
+        inner[:] = set(inner) - {"__pycache__"}
+        sources += [f"{folder}/{name}" for name in names if name.endswith(".py")]
     digest = hashlib.sha256((_NUMBA / "_version.py").read_bytes())
     for path in sorted(sources) or [str(module.__file__)]:
         with FileIO(path) as file:
