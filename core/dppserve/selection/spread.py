@@ -20,10 +20,11 @@ from dppserve.selection.subset import Subset
 # One determinant takes at most so many new items, so many with those chosen before, and so many coordinates.
 _MOST_NEW, _MOST_JOINT, _MOST_COORDINATES = 2048, 4096, 1 << 24
 _SHORTLIST, _CELL_ITEMS = 4096, 1024
-_LEAST_GAIN = 1e-4
+# A swap helps if it raises the determinant by this share. None may multiply it by less than this ratio.
+_LEAST_GAIN, _LEAST_RATIO = 1e-4, 0.01
 # Swaps stop after this many multiply-adds. Python's own work on one swap counts as `_SWAP_OVERHEAD` of them.
 _SWAP_WORK, _SWAP_OVERHEAD = 4e8, 7e4
-_SHAKEN_SLOTS, _LEAST_SHAKEN_RATIO = 10, 0.01
+_SHAKEN_SLOTS = 10
 # Shaking makes a design up to 2% more efficient, which saves runs. Other subsets gain too little for ten times the
 # work, unless they are small: they stop once the shakes in a row that gained nothing, times the items, reach this.
 _PATIENCE = 400
@@ -128,18 +129,26 @@ def _in_coded_units(similarity: Similarity, size: int) -> Similarity:
 
 
 def _improved(subset: Subset, among: int, patience: float, rng: np.random.Generator) -> Indices:
-    """The best items that swaps reach. When none helps, a few random ones shake the subset, while `patience` lasts."""
+    """The best items that swaps reach, each the best on offer.
+
+    When none helps, the least harmful is made once, as it often opens the way to another. After that a few random ones
+    shake the subset, while `patience` lasts.
+    """
     subset.prepare_swaps(among)
     size, n_items = subset.coordinates.shape
     best, rise, best_rise, n_vain = subset.chosen.copy(), 0.0, 0.0, 0
-    swaps_left = _most_swaps(size, n_items)
+    swaps_left, may_lose = _most_swaps(size, n_items), True
     while swaps_left > 0:
         report("swapping", 0, 1)
         swaps_left -= 1
-        if subset.promise[item := int(subset.promise.argmax())] > 1 + _LEAST_GAIN:
-            rise += subset.swap(int(subset.ratios(slice(None), item).argmax()), item)
+        ratio = subset.promise.item(item := int(subset.promise.argmax()))
+        if ratio > (_LEAST_RATIO if may_lose else 1 + _LEAST_GAIN):
+            leaving = subset.chosen[slot := int(subset.ratios(slice(None), item).argmax())]
+            rise += subset.swap(slot, item)
             if rise > best_rise + _LEAST_GAIN:
-                best, best_rise, n_vain = subset.chosen.copy(), rise, 0
+                best, best_rise, n_vain, may_lose = subset.chosen.copy(), rise, 0, True
+            elif ratio <= 1 + _LEAST_GAIN:
+                subset.promise[leaving], may_lose = 0, False  # Or the next swap would undo this one.
             continue
         if (n_vain := n_vain + 1) > patience:
             break
@@ -147,7 +156,7 @@ def _improved(subset: Subset, among: int, patience: float, rng: np.random.Genera
         swaps_left -= _SHAKEN_SLOTS + size / 16
         for slot in rng.permutation(size)[:_SHAKEN_SLOTS].tolist():
             ratios = subset.ratios(slot, slice(None))
-            if ratios[item := int((ratios * (1 - rng.random(n_items))).argmax())] > _LEAST_SHAKEN_RATIO:
+            if ratios[item := int((ratios * (1 - rng.random(n_items))).argmax())] > _LEAST_RATIO:
                 rise += subset.swap(slot, item)
     return subset.items[best]
 
