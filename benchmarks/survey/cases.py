@@ -70,7 +70,7 @@ SKETCHING = "Small n: checks and sketches take about as long as the pairs, which
 SMALL_SAMPLE = "Small samples: checks, small NumPy calls, and an `eigh` for the distance that the coreset went by"
 FRAMEWORK = "Reading ids and scores, which both sides do, is most of the time"
 PARSING = "simdjson alone takes 23 ns a number, and the peer's whole parse 60"
-START_UP = "Starting takes 0.45 s, over half of it for importing NumPy, Arrow, pydantic and LLVM"
+START_UP = "Two thirds of a start go to importing NumPy, Arrow, pydantic and LLVM"
 READING = "`coverage` makes about 20 passes over its hits, and the peer, which is a DPP, 12"
 SCAN = "Both sides read every vector once, at the speed of memory; a lane and its threads add 0.5 ms"
 LISTS = "Measuring the lists, which the peer does not do, takes as long as making them"
@@ -167,7 +167,7 @@ CASES = [
         20_000,
         PYVERSITY,
         {"size": 60, "goal": "spread"},
-        reason="The peer stops at a greedy choice in float32; ours is in float64, and swaps follow",
+        reason="The peer stops at a greedy choice; swaps follow ours, and take about 40% of the time at small n",
     ),
     *(
         kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS, reason=SKETCHING)
