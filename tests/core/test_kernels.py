@@ -9,6 +9,7 @@ from sklearn.metrics import pairwise
 import dppserve
 from dppserve.errors import InvalidInputError, InvalidKernelError
 from dppserve.kernels import Kernel, Similarity
+from dppserve.kernels.approximations import fourier_features
 
 
 def whole(similarity):
@@ -168,3 +169,17 @@ def test_the_default_bandwidth_is_the_median_of_the_non_zero_distances(n):
 def test_a_kernel_given_by_name_is_told_how_to_make_one(call):
     with pytest.raises(InvalidInputError, match=r'Kernel\("gaussian"\)'):
         call(np.eye(4), "gaussian")
+
+
+def test_a_gaussian_block_keeps_its_digits_out_to_the_farthest_items_that_a_product_serves():
+    points = np.pad(np.linspace(-4, 4, 401)[:, None], [(0, 0), (0, 19)])
+    found = whole(Similarity.of_features(points, Kernel("gaussian", 1.0)))
+    np.testing.assert_allclose(found, np.exp(-((points[:, :1] - points[:, 0]) ** 2) / 2), rtol=2e-14)
+
+
+def test_a_pair_of_fourier_features_turns_evenly_along_a_line():
+    features = fourier_features(np.linspace(0, -300, 5001)[:, None], Kernel("gaussian", 1.0, None, "fourier", 2))
+    waves = features[:, 0] + 1j * features[:, 1]
+    np.testing.assert_allclose(np.abs(waves), 1.0, rtol=1e-15)
+    np.testing.assert_allclose(waves[1:] / waves[:-1], waves[1], rtol=1e-13)
+    assert abs(waves[1] - 1) > 1e-3

@@ -19,6 +19,9 @@ from dppserve.runtime.cost import DENSE_SECONDS, Cost
 
 _ERROR_SAMPLE = 300
 _LANDMARK_TOLERANCE = 1e-10
+_STEPS_A_TURN = 256
+# The cosine and the sine at each step.
+_CIRCLE = np.exp(2j * np.pi * np.arange(_STEPS_A_TURN) / _STEPS_A_TURN).view(np.float64).reshape(-1, 2)
 
 
 @dataclass(frozen=True)
@@ -107,18 +110,19 @@ def _fourier_block(
 
 @lean_vectorised
 def _write_waves(turns: Floats, phases: Floats, waves: Floats) -> None:
-    """Each row's cosines and then its sines. Unlike the library's, these series run on several angles at once."""
+    """Each row's cosines and then its sines. A table and short series are several times quicker than `math`."""
     count, scale = len(phases), math.sqrt(2 / waves.shape[1])
     for i in range(len(turns)):
         row, cosines, sines = turns[i], waves[i, :count], waves[i, count:]
         for j in range(count):
             turn = row[j] + phases[j] if abs(row[j]) < 1e15 else 0.0
-            half = math.pi * (turn - np.rint(turn))
-            cosine = sine = 1.0
-            for k in range(20, 0, -2):
-                cosine = 1.0 - cosine * half * half * (1 / (k * (k - 1)))
-                sine = 1.0 - sine * half * half * (1 / (k * (k + 1)))
-            cosines[j], row[j] = scale * (2 * cosine * cosine - 1), scale * 2 * sine * half * cosine
+            steps = (turn - np.floor(turn)) * _STEPS_A_TURN
+            rest = (steps - np.rint(steps)) * (2 * math.pi / _STEPS_A_TURN)
+            square, step = rest * rest, np.uint32(np.int32(np.rint(steps)) & (_STEPS_A_TURN - 1))
+            cosine = scale * (1 - square * (1 / 2 - square * (1 / 24 - square * (1 / 720))))
+            sine = scale * rest * (1 - square * (1 / 6 - square * (1 / 120)))
+            cosines[j] = cosine * _CIRCLE[step, 0] - sine * _CIRCLE[step, 1]
+            row[j] = sine * _CIRCLE[step, 0] + cosine * _CIRCLE[step, 1]
         for j in range(len(sines)):
             sines[j] = row[j]
 

@@ -24,6 +24,8 @@ LARGEST = float(np.finfo(np.float64).max)
 _PRODUCT_FROM = 200_000
 # Beyond this many squared bandwidths from the centre, expanding ‖x - y‖² would cancel too many digits.
 _EXPANDABLE_SQUARES = 16.0
+_GAUSSIAN_AT_EIGHTHS = np.array([math.exp(-k / 16) for k in range(32 * int(_EXPANDABLE_SQUARES) + 2)])
+_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(8)])
 _LISTED_AT_ONCE = 1 << 18
 _ANNOUNCED_FROM = 20_000
 
@@ -214,12 +216,23 @@ def correlations(form: Form, rows: Indices, columns: Indices) -> Floats:
     return _blocks(form, stack, stack if rows is columns else frozen(columns[None]), rows is columns)[0]
 
 
-@compiled
+@lean_vectorised
 def _apply_radial(kind: int, products: Floats, row_squares: Floats, column_squares: Floats) -> None:
-    """Turn inner products into radial kernel values, in place."""
-    for a in range(products.shape[0]):
-        for b in range(products.shape[1]):
-            products[a, b] = radial(kind, max(row_squares[a] + column_squares[b] - 2.0 * products[a, b], 0.0))
+    """Turn inner products into radial kernel values, in place. No square may be above `_EXPANDABLE_SQUARES`."""
+    for a in range(len(products)):
+        row, own = products[a], row_squares[a]
+        for b in range(len(row)):
+            row[b] = max(own + column_squares[b] - 2.0 * row[b], 0.0)
+        if kind != GAUSSIAN:
+            for b in range(len(row)):
+                row[b] = radial(kind, row[b])
+            continue
+        for b in range(len(row)):  # A table and a short series take a third of the time of `math.exp`.
+            eighths, series = np.rint(8 * row[b]), 0.0
+            rest = (eighths - 8 * row[b]) / 16
+            for power in range(7, -1, -1):
+                series = series * rest + _EXP_SERIES[power]
+            row[b] = series * _GAUSSIAN_AT_EIGHTHS[np.uint32(eighths)]
 
 
 def block(form: Form, rows: Indices, columns: Indices) -> Floats:
