@@ -71,7 +71,7 @@ def coverage_terms(S, relevance):
     A = (np.eye(n) - 1 / n) @ -distances + 0.05 * np.eye(n)
     alignment = z @ A @ z / n
     is_typicality = skew < 0.1 and z @ standardised(hubness, hubness) > 0.5 * n
-    if n < 6 or is_typicality or not (alignment > 1.7 or skew > 1.2):
+    if n < 3 or z @ z < 1e-9 or (n > 40 and (is_typicality or not (alignment > 1.7 or skew > 1.2))):
         company = np.where(distances < 0.1, 0, (1 - distances / 2).clip(0))[:100, :40]
         return unit, 12.3 * np.sort(company, axis=1)[:, -2:].sum(axis=1), 0
 

@@ -45,6 +45,17 @@ def test_coverage_leads_with_a_lone_hit_whose_score_stands_far_out(seed):
     assert order(features, scores, strategy="coverage")[0] == 150
 
 
+@pytest.mark.parametrize("n", [2, 3, 4, 5, 8, 12, 20, 40])
+def test_coverage_leads_a_short_list_with_a_good_hit_though_the_poor_ones_are_alike(n):
+    for seed in range(30):
+        rng, n_good = np.random.default_rng(seed), 1 + seed % (n // 2)
+        query, elsewhere = rng.standard_normal((2, 96))
+        features = np.where(np.arange(n)[:, None] < n_good, query, elsewhere)
+        features += np.where(np.arange(n)[:, None] < n_good, 1, 0.5) * rng.standard_normal((n, 96))
+        scores = features @ query / np.linalg.norm(features, axis=1)
+        assert order(features, scores, 1, strategy="coverage")[0] < n_good, seed
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_coverage_ignores_the_scale_of_scores_and_the_depth_of_the_fetch(seed):
     features, scores, _ = several_intents(seed)

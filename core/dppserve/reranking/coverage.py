@@ -80,7 +80,8 @@ def _merits(pairs: Pairs, hits: Hits, z: Floats) -> Floats:
     name_topics = alignment > 1.7 or skew > 1.2  # Like hits have like scores, or a few hits stand far out.
     # Hits that were fetched by their scores crowd at the low end. Among other hits, cosines just favour the typical.
     favour_the_typical = skew < 0.1 and dot(z, to_all) > 0.5 * n * deviation
-    if n < 6 or favour_the_typical or not name_topics:
+    is_short = n <= N_COMPANIONS  # So few hits cannot show that their scores are to be doubted.
+    if n < 3 or not alignment or (not is_short and (favour_the_typical or not name_topics)):
         return _company(pairs, hits)
 
     # Scores are not cosines if the vectors fit them badly, above all if they are very skewed, as BM25's are.
