@@ -21,7 +21,7 @@ from dppserve_service.base.metrics import MISSING_IDS
 from dppserve_service.base.waiting import AT_ONCE, leave_event_loop, paced, slices
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.matching import Matcher, scores_for
-from dppserve_service.operations.row_table import first_places
+from dppserve_service.operations.row_table import are_known_and_distinct, first_places
 from dppserve_service.schemas.query import BoostSpec, FilterSpec, ScoredFields
 
 _NONE: Indices = frozen(np.empty(0, np.int64))
@@ -67,9 +67,9 @@ class Query:
         if self.rows is None:
             return rows
         announce("Looking up ids", Cost(3e-9 * len(self.rows)))
-        positions, are_all_known = first_places(frozen(rows), frozen(self.rows))
-        if not are_all_known:  # Items that the dataset lacks have no rows to tell them apart.
-            kept, unknown = (self.rows < 0).nonzero()[0][::-1], (rows < 0).nonzero()[0]
+        positions, unknown = first_places(rows, self.rows), (rows < 0).nonzero()[0]
+        if len(unknown):  # Items that the dataset lacks have no rows to tell them apart.
+            kept = (self.rows < 0).nonzero()[0][::-1]
             by_id = dict(zip(self.ids_of(kept), kept.tolist(), strict=True))
             positions[unknown] = [by_id.get(ids[index], -1) for index in unknown.tolist()]
         return positions
@@ -120,8 +120,7 @@ def resolve_query(
         require_query_alone(request.scores is not None, request.score_type, has_vectors=dataset.kind == "features")
     if request.scores is not None:
         _check_score_count(len(request.scores), request.candidates, dataset)
-        packed = [struct.pack(f"{len(part)}d", *part) for part in slices(request.scores)]  # Twice np.array's speed.
-        query.scores = np.frombuffer(b"".join(packed))
+        query.scores = np.frombuffer(_packed(request.scores))
     if request.filter:
         _take_filter(query, request.filter, own_labels or {})
     if request.score_type != "similarity":
@@ -209,9 +208,12 @@ def _not_found(ids: Sequence[str], found: Indices) -> list[str]:
 
 
 def _picked(ids: Sequence[str], indices: Indices) -> list[str]:
-    return [
-        ids[index] for start in range(0, len(indices), AT_ONCE) for index in indices[start : start + AT_ONCE].tolist()
-    ]
+    return [ids[index] for index in (indices.tolist() if len(indices) <= AT_ONCE else indices)]
+
+
+def _packed(scores: Sequence[float]) -> bytes:
+    """As doubles, at twice the speed of `np.array`."""
+    return struct.pack(f"{len(scores)}d", *scores) if len(scores) <= AT_ONCE else b"".join(map(_packed, slices(scores)))
 
 
 def _distinct(ids: Sequence[str]) -> list[str]:
@@ -247,9 +249,9 @@ def _take_filter(query: Query, filter: list[FilterSpec], own_labels: Mapping[str
 def _check_candidates(query: Query, on_missing: str, *, can_keep: bool) -> None:
     """Drop repeats, and see to ids that the dataset lacks. Those are dropped too unless the call `can_keep` them."""
     assert query.rows is not None
-    if first_places(rows := frozen(query.rows), _NONE)[1]:
+    if are_known_and_distinct(rows := query.rows):
         return
-    firsts, unknown = first_places(rows, rows)[0], np.flatnonzero(rows < 0)
+    firsts, unknown = first_places(rows, rows), np.flatnonzero(rows < 0)
     firsts[unknown] = query.positions_of(query.ids_of(unknown))
     if (is_repeat := firsts != np.arange(len(firsts))).any():
         query.notes.append(

@@ -4,29 +4,38 @@ import numpy as np
 
 from dppserve.runtime import Indices, compiled, inlined_strictly
 
+_NO_ROWS = np.empty(0, np.int64)
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
-@compiled
-def first_places(wanted: Indices, rows: Indices) -> tuple[Indices, bool]:
-    """Where each of `wanted` first stands in `rows`, or -1; and whether `wanted` holds no repeat and no -1.
+def are_known_and_distinct(rows: Indices) -> bool:
+    """Whether `rows` holds no repeat and no -1."""
+    return _find(rows, _NO_ROWS, _NO_ROWS)
 
-    Row -1 is never found. The time is linear in both lengths, and the memory in that of `wanted`.
-    """
+
+def first_places(wanted: Indices, rows: Indices) -> Indices:
+    """Where each of `wanted` first stands in `rows`, or -1, as for row -1. In time linear in both."""
+    _find(wanted, rows, places := np.empty(len(wanted), np.int64))
+    return places
+
+
+@compiled
+def _find(wanted: Indices, rows: Indices, places: Indices) -> bool:
+    """Fill `places`, unless it is empty, and say whether `wanted` are known and distinct."""
     bits = 8
     while 1 << bits < 4 * len(wanted):
         bits += 1
-    keys, slots, are_distinct = np.zeros(1 << bits, np.int64), np.empty(len(wanted), np.int64), True
-    for k, row in enumerate(wanted):
-        slot = slots[k] = _slot_of(keys, bits, row)
+    keys, are_distinct = np.zeros(1 << bits, np.int64), True
+    for row in wanted:
+        slot = _slot_of(keys, bits, row)
         are_distinct &= row >= 0 and not keys[slot]
         keys[slot] = row + 1
-    places = np.zeros(len(keys) if len(rows) else 0, np.int64)
-    for place in range(len(rows) - 1, -1, -1):
-        places[_slot_of(keys, bits, rows[place])] = place + 1
-    for k, row in enumerate(wanted):
-        slots[k] = places[slots[k]] - 1 if len(rows) and row >= 0 else -1
-    return slots, are_distinct
+    firsts = np.zeros(len(keys) if len(places) else 0, np.int64)
+    for place in range(len(rows) - 1 if len(places) else -1, -1, -1):
+        firsts[_slot_of(keys, bits, rows[place])] = place + 1
+    for k in range(len(places)):
+        places[k] = firsts[_slot_of(keys, bits, wanted[k])] - 1 if wanted[k] >= 0 else -1
+    return are_distinct
 
 
 @inlined_strictly
