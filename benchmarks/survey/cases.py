@@ -167,7 +167,7 @@ CASES = [
         20_000,
         PYVERSITY,
         {"size": 60, "goal": "spread"},
-        reason="The peer stops at a greedy choice; swaps follow ours, and take about 40% of the time at small n",
+        reason="The peer stops at a greedy choice; swaps follow ours, and take about half the time at small n",
     ),
     *(
         kind("Deduplicate", "deduplicate", inputs.with_copies(96), 30_000, PAIRS, reason=SKETCHING)
