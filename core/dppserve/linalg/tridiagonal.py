@@ -13,7 +13,6 @@ from dppserve.runtime.compiling import compiled, vectorised
 
 # The first power of z that the series leave out.
 ORDER = 5
-_PANEL = 16
 
 
 class Reduction:
@@ -27,20 +26,20 @@ class Reduction:
         self._diagonal, self._beside, self._scalars = np.zeros((3, len(gram)))
         self._rest: Floats | None = None
 
-    def advance(self) -> float:
-        """Reduce 16 more rows, in O(r²). Returns a guess at the largest eigenvalue of E."""
-        start, end, width = self.steps, self.steps + _PANEL, self.width
-        block, update = self._packed[start:, start:], np.empty((_PANEL, width - start))
+    def advance(self, count: int) -> float:
+        """Reduce `count` more rows, in O(r²) each. Returns a guess at the largest eigenvalue of E."""
+        start, end, width = self.steps, self.steps + count, self.width
+        block, update = self._packed[start:, start:], np.empty((count, width - start))
         results = self._beside[start:], self._scalars[start:], update, len(block)
-        call_fortran("lapack", "dlatrd", b"L", len(block), _PANEL, block, width, *results)
-        factors = -np.ones(1), block[:, _PANEL:], width, update[:, _PANEL:], len(block), np.ones(1)
-        call_fortran("blas", "dsyr2k", b"L", b"N", width - end, _PANEL, *factors, block[_PANEL:, _PANEL:], width)
-        self._diagonal[start:end], self.steps = block.diagonal()[:_PANEL], end
+        call_fortran("lapack", "dlatrd", b"L", len(block), count, block, width, *results)
+        factors = -np.ones(1), block[:, count:], width, update[:, count:], len(block), np.ones(1)
+        call_fortran("blas", "dsyr2k", b"L", b"N", width - end, count, *factors, block[count:, count:], width)
+        self._diagonal[start:end], self.steps, self._rest = block.diagonal()[:count], end, None
         return float(abs(self._packed[end, end]) + abs(self._beside[end - 1]))
 
     def finish(self) -> None:
         """Reduce all the other rows, in O(r³)."""
-        start, work = self.steps, np.empty(_PANEL * self.width)
+        start, work = self.steps, np.empty(16 * self.width)
         results = self._diagonal[start:], self._beside[start:], self._scalars[start:], work, len(work), 0
         call_fortran("lapack", "dsytrd", b"L", self.width - start, self._packed[start:, start:], self.width, *results)
         self.steps, self._rest = self.width, None

@@ -43,11 +43,13 @@ _FAINTEST = 1e-280
 _BOOST = 80.0
 # In a reduction, rounding moves each probability by about 1e-16 α tr L of it. Heavier items need their own coordinates.
 _LARGEST_TRACE, _HEAVIEST, _LARGEST_ERROR = 1e7, 1e30, 1e-8
-# Single precision moves each probability by a share of about 1e-8 α times the weight that it sums.
-_FAINT_WEIGHT, _MOST_ROUNDED, _NEGLIGIBLE = 3e-3, 0.2, 1e-24
+# Single precision moves each probability by a share of under 1e-8 α times the weight that it sums.
+_FAINT_WEIGHT, _MOST_ROUNDED, _NEGLIGIBLE = 3e-3, 0.5, 1e-24
 # So many rows take less time to reduce than to expand in a series.
 _QUICKLY_REDUCED = 130
-# A reduction's guess at the largest eigenvalue that it has left is too low by up to this factor.
+# The largest αλ that is ever left to the series, whose terms in single precision would otherwise show.
+_LARGEST_LEFT = 0.15
+# A reduction's guess at the largest eigenvalue that it has left is seldom too low by more than this factor.
 _GUESS_FACTOR = 2.0
 
 
@@ -150,7 +152,8 @@ def tridiagonal(similarity: Similarity, log_weights: Floats, include: Indices, s
         factor = np.hstack([along, factor])
     if not reach or not factor.size:
         return None
-    high = math.log(min(_LARGEST_TRACE, 1 / reach) / (weights[heavy:].sum() + 1))
+    largest_trace = min(_LARGEST_TRACE, 1 / reach)
+    high = math.log(largest_trace / (weights[heavy:].sum() + 1))
     with one_blas_thread() if 100 < width < 1000 else nullcontext():  # Idle threads would spin during the next step.
         for faint in (_FAINT_WEIGHT, 0.0):  # The second try is for items so alike that α makes the faint ones count.
             gram, rounded = _gram(factor, weights, faint * (width > _QUICKLY_REDUCED))
@@ -160,7 +163,8 @@ def tridiagonal(similarity: Similarity, log_weights: Floats, include: Indices, s
                 break
     if circle is None:
         return None
-    if heavy:  # A Cholesky factor keeps its digits however unlike the columns' scales are, so it is the check.
+    if heavy and circle.points[0].real * weights.sum() > largest_trace:
+        # A Cholesky factor keeps its digits however unlike the columns' scales are, so it is the check.
         gram = (circle.points[0].real * gram).T.copy()
         gram.flat[:: len(gram) + 1] += 1
         if not (factorise(gram) and abs(circle.log_det - 2 * np.log(gram.diagonal()).sum()) < _LARGEST_ERROR):
@@ -235,17 +239,17 @@ def _take_span(factor: Floats, count: int) -> Floats | None:
 
 def _reduce(reduction: Reduction, size: int, high: float) -> _Circle | None:
     """Reduce the Gram matrix only as far as the sum needs. None if no log α up to `high` gives the `size`."""
-    rough = None
+    rough, factor = None, _GUESS_FACTOR
     while reduction.width - reduction.steps > _QUICKLY_REDUCED:
-        guess = reduction.advance()
-        if rough is None and reduction.steps >= 2 * size + 8:
+        guess = reduction.advance(12 if rough is None else 8)
+        if rough is None and reduction.steps >= 2 * size + 4:
             rough = _circle(reduction, size, _log_scale(reduction, size, high))
-        if rough is not None and _GUESS_FACTOR * guess < rough.tolerated:
+        if rough is not None and factor * guess < rough.tolerated:
             largest, log_scale = reduction.expand(), math.log(rough.points[0].real)
             circle = _circle(reduction, size, log_scale) if largest < 2 * rough.tolerated else None
             if circle is not None and largest < circle.tolerated:
                 return circle
-            break
+            rough, factor = None, 1.2 * max(factor, largest / (guess + 1e-300))
     reduction.finish()
     return _circle(reduction, size, _log_scale(reduction, size, high))
 
@@ -253,7 +257,7 @@ def _reduce(reduction: Reduction, size: int, high: float) -> _Circle | None:
 def _log_scale(reduction: Reduction, size: int, high: float) -> float:
     """A log α from 0 to `high` at which the DPP's mean size is just under `size`; NaN if there is none."""
     low = 0.0
-    while high > low:
+    while high - low > 1e-3:
         grid = low + np.arange(12.0) * ((high - low) / 11)
         # The mean is the derivative of log det(I + αG) in log α, which an imaginary step gives.
         means = reduction.log_dets(np.exp(grid + 1e-8j)).imag * 1e8
@@ -267,6 +271,7 @@ def _log_scale(reduction: Reduction, size: int, high: float) -> float:
 
 
 def _circle(reduction: Reduction, size: int, log_scale: float) -> _Circle | None:
+    """None if `size` is too unlikely at this log α for the sum to keep its digits."""
     if math.isnan(log_scale):
         return None
     count = int(8 * math.sqrt(size) + 16) | 1  # Sizes that the sum confuses with m weigh less than 1e-15.
@@ -276,8 +281,12 @@ def _circle(reduction: Reduction, size: int, log_scale: float) -> _Circle | None
     terms = np.exp(log_dets - log_dets[0] - size * turns)
     terms[1:] *= 2
     total, log_det = terms.real.sum(), log_dets[0].real
-    # An eigenvalue λ left to the series moves each probability by a share of about (αλ)⁵ P(size m - 5) / P(size m).
-    odds = abs((terms @ np.exp(ORDER * turns)).real / total)
-    tolerated = min((_LARGEST_ERROR / (odds + 1e-300)) ** (1 / ORDER), 0.15) * math.exp(-log_scale)
+    if not total / count > 0.01 / math.sqrt(size):
+        return None
+    # With P(k) the chance of size k, eigenvalues left to the series move the normaliser by a share of about
+    # Σ (αλ)⁵ P(m - 5) / 5 P(m), and an item's part of it by up to (αλ)⁵ P(m - 6) / P(m - 1) more.
+    one, five, six = np.abs((np.exp(np.outer([1, ORDER, ORDER + 1], turns)) @ terms).real)
+    odds = five / (ORDER * total) + six / one
+    tolerated = min((_LARGEST_ERROR / (odds + 1e-300)) ** (1 / ORDER), _LARGEST_LEFT) * math.exp(-log_scale)
     log_normaliser = log_det + math.log(total / count) - size * log_scale
     return _Circle(points, points * terms / total, log_det, log_normaliser, tolerated)
