@@ -25,9 +25,9 @@ CELL_ITEMS = 1 << 16
 _MOST_CELLS, _PILOT_PER_CELL = 256, 256
 _PILOT_OF_STRATA = 4096
 # A sweep of trades visits every item. There are at most so many sweeps, and so many visits in all.
-_MOST_SWEEPS, _MOST_VISITS = 4, 300_000
+_MOST_SWEEPS, _MOST_VISITS = 8, 300_000
 # A segment trades with so many others, the nearest within a run of so many on the line.
-_NEIGHBOURS, _RUN = 5, 512
+_NEIGHBOURS, _RUN = 7, 512
 
 
 class _Piece(NamedTuple):
@@ -73,10 +73,10 @@ def ordering_cost(shape: Shape, size: float) -> Cost:
 
 
 def _n_sweeps(problem: CoresetProblem, n_items: int) -> int:
-    """A small clustering has fewer, so that its coreset takes no longer than a fit would."""
+    """A clustering has fewer, and none on small data, so that its coreset takes no longer than a fit would."""
     is_clustering = problem.objective in ("kmeans", "kmedians")
-    wanted = n_items * (problem.features.shape[1] + 8) // 48_000 if is_clustering else _MOST_SWEEPS
-    return min(wanted, _MOST_SWEEPS, _MOST_VISITS // n_items)
+    wanted = min(n_items * (problem.features.shape[1] + 8) // 48_000, 4) if is_clustering else _MOST_SWEEPS
+    return min(wanted, _MOST_VISITS // n_items)
 
 
 def _cells(embedding: Embedding, items: Indices) -> tuple[Floats, np.ndarray]:
