@@ -63,7 +63,7 @@ M, NODES, BAND, CLUSTERS = {"size": 12}, {"size": 25}, {"bandwidth": 25}, {"size
 REGRESSION = {"size": 300, "objective": "linear_regression"}
 
 SAME_PRODUCTS = "DPPy's two matrix products, and sampling tables too"
-FEATURES = "Three matrix products of the same sizes as the peer's, and one exponential a feature, are most of the time"
+FEATURES = "Three matrix products of the same sizes as the peer's are most of the time"
 FOURIER_SUM = "An m-DPP takes 14 complex determinants a subset; the floor takes one"
 ORDERING = "Ordering the items, which is what lowers the variance, takes most of the time"
 SKETCHING = "Small n: checks and sketches take about as long as the pairs, which meet on one thread"
