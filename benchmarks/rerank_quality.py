@@ -41,9 +41,10 @@ def run(data: Path) -> Iterator[Table]:
         "or AMBIENT's 100, and dppserve has its default diversity. Each row's best peer is picked from pyversity's "
         "five strategies at five diversities and Dartboard at six widths. Scores that are not cosines are rescaled "
         "to suit them. ± is the lead's standard error.\n\n"
-        "`coverage` was tuned on Banking77 (under every kind of score), Debian's package descriptions and AMBIENT's "
-        "even-numbered queries. Nothing was fitted to CLINC150, but it is no clean hold-out: the method was redesigned "
-        "after earlier ones fell short on it.",
+        "`coverage` was tuned on Banking77 (by cosine, rank and BM25), model-written requests on 109 small topics, "
+        "Debian's package descriptions and AMBIENT's even-numbered queries. A late change to when it trusts ranks came "
+        "after a look at the odd ones. Nothing was fitted to CLINC150, but it is no clean hold-out: the method was "
+        "redesigned after earlier ones fell short on it.",
         [
             "Queries",
             "Score order",

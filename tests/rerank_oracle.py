@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
-from scipy.linalg import norm, orth
+from scipy.linalg import norm
+from scipy.special import expit
 
 
 def z_scores(scores):
@@ -67,26 +68,32 @@ def coverage_terms(S, relevance):
     if not n:
         return 1, np.zeros(0), 0
     unit = max(1 - S.mean(), 1e-4)
-    distances, skew, depth, hubness = (1 - S) / unit, (z**3).mean(), n / 200, S.mean(axis=1)
-    A = (np.eye(n) - 1 / n) @ -distances + 0.05 * np.eye(n)
-    alignment = z @ A @ z / n
-    is_typicality = skew < 0.1 and z @ standardised(hubness, hubness) > 0.5 * n
-    if n < 3 or z @ z < 1e-9 or (n > 40 and (is_typicality or not (alignment > 1.7 or skew > 1.2))):
-        company = np.where(distances < 0.1, 0, (1 - distances / 2).clip(0))[:100, :40]
-        return unit, 12.3 * np.sort(company, axis=1)[:, -2:].sum(axis=1), 0
+    distances, skew, depth, hubness = (1 - S) / unit, (z**3).mean(), max(n / 200, 0.1), S.mean(axis=1)
+    centred = distances.mean(axis=0) - distances
+    company = 12.3 * np.sort(np.where(distances < 0.1, 0, (1 - distances / 2).clip(0))[:100, :40])[:, -2:].sum(axis=1)
+    if n < 3 or z @ z < 1e-9 or (n > 40 and skew < 0.1 and z @ standardised(hubness, hubness) > 0.5 * n):
+        return unit, company, 0
 
-    krylov = orth(np.column_stack([z, A @ z, A @ A @ z]))  # Conjugate gradients solve the system within this space.
-    weights = krylov @ np.linalg.solve(krylov.T @ A @ krylov, krylov.T @ z)
-    misfit = np.mean((z - A @ weights) ** 2)
-    are_cosines = math.log(misfit + 1e-9) + 0.7 * (min(skew, 3) - 1.4) < 0.25 + 0.7 * math.log(depth)
-    spread = np.clip(0.097 * (z @ weights * unit / 60 / depth**0.5) ** (-2 / 3), 0.04, 0.4) if are_cosines else 0.1
-    witnesses = []
-    for count in range(1, 11):
-        witnesses.append((spread * z + distances[witnesses].sum(axis=0) / count).argmax())
-    likeness = (1 - 0.28 * distances[witnesses].clip(0.4)).clip(0) ** 16
-    likeness[range(10), witnesses] *= are_cosines | (z[witnesses] > 3)
-    merits = np.log(np.arange(1, 11) ** -0.4 @ likeness + 0.003) - are_cosines * 3.7 * depth**2 * hubness / unit
-    return unit, merits / (4.8 * spread), (18.6 if are_cosines else 9.4) / (4.8 * spread)
+    alignment = max(z @ centred @ z / n, 1e-6)
+    discord = np.mean((z - centred @ z / alignment) ** 2) + 1e-3
+    spread, witnesses = np.clip(0.033 / unit * alignment**0.5 / discord**0.25, 0.07, 0.4), []
+    for count in range(1, min(n, 12) + 1):
+        pulls = spread * z + distances[witnesses].sum(axis=0) / count
+        pulls[witnesses] = -np.inf
+        witnesses.append(pulls.argmax())
+    X, m = centred[:, witnesses], len(witnesses)
+    slopes = np.linalg.solve(X.T @ X + np.eye(m), X.T @ z)
+    explained = z @ X @ slopes / n
+    if n > 40 and explained < 0.25 and skew < 1.2:
+        return unit, company, 0
+
+    trust = expit(13.3 * explained - 1.2 * np.clip(skew, -1, 4) - 0.6 * math.log(depth) - 4.3)
+    likeness = (1 + 0.75 * (distances[witnesses] - 0.28).clip(0) ** 2) ** -16
+    likeness[range(m), witnesses] = 0.74 * (depth / 10) ** (1 - trust)
+    weights, strength = np.arange(1, m + 1) ** -0.4 * np.exp(1.4 * slopes - 0.33 * z[witnesses]), min(n / 40, 1)
+    cliffs = (-np.diff(z, prepend=z[0]) - 1).clip(0).cumsum()
+    merits = 1.7 * np.log(weights @ likeness) + (10.2 - 13.4 * trust) * hubness / unit - 8 * cliffs
+    return unit, strength * merits, strength * 22
 
 
 @dataclass

@@ -130,16 +130,11 @@ def test_coverage_matches_the_oracle_on_every_kind_of_score(n, dtype):
         scores = x @ centres[: 1 + seed % 3].sum(axis=0) if seed < 4 else rng.random(n)
         scores = scores if seed < 6 else rng.exponential(size=n) ** 1.5  # Far from the vectors, like BM25.
         blend = [Blend([{row % 3, 3 + row % 2} for row in range(n)], 0.1)] * (seed % 2)
-        oracle = Oracle(blended(similarity_matrix(x, "cosine"), blend), scores, 12, 0.5, strategy="coverage")
-        assert rerank(x, scores, 12, strategy="coverage", blend=blend).indices.tolist() == oracle.fill()[0]
-        kinds.add(
-            "company"
-            if not oracle.mean_weight
-            else "other"
-            if np.isclose(oracle.mean_weight, 9.4 / 0.48)
-            else "cosines"
-        )
-    assert kinds == {"other", "cosines"} | ({"company"} if n > 40 else set())
+        controls = {"strategy": "coverage", "window": 4 if seed % 3 == 2 else None, "shown": [3, 7][: seed % 4]}
+        oracle = Oracle(blended(similarity_matrix(x, "cosine"), blend), scores, 12, 0.5, **controls)
+        assert rerank(x, scores, 12, blend=blend, **controls).indices.tolist() == oracle.fill()[0]
+        kinds.add("witnesses" if oracle.mean_weight else "company")
+    assert kinds == {"witnesses"} | ({"company"} if n > 40 else set())
 
 
 @pytest.mark.parametrize("window", [None, 5])

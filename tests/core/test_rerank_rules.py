@@ -45,6 +45,30 @@ def test_coverage_leads_with_a_lone_hit_whose_score_stands_far_out(seed):
     assert order(features, scores, strategy="coverage")[0] == 150
 
 
+def keyword_hits(seed):
+    """Scores like BM25's. The hits of topic 0 score high, and one of topic 1, the second item, higher still."""
+    rng, topics = np.random.default_rng(seed), np.arange(200) % 25
+    features = rng.standard_normal((25, 96))[topics] + 0.8 * rng.standard_normal((200, 96))
+    scores = np.minimum(rng.exponential(size=200) + 3 * (topics == 0), 5)  # None stands far out.
+    scores[1] = scores.max() + 0.2
+    return features, scores, topics
+
+
+def test_coverage_prefers_a_keyword_hit_whose_neighbours_score_high_too():
+    firsts = [topics[order(x, scores, strategy="coverage")[0]] for x, scores, topics in map(keyword_hits, range(20))]
+    assert firsts.count(0) >= 18
+
+
+@pytest.mark.parametrize("n", [50, 200])
+@pytest.mark.parametrize("n_lone", [1, 2])
+def test_coverage_leads_with_lone_keyword_hits_whose_scores_stand_far_out(n, n_lone):
+    for seed in range(10):
+        features, scores, _ = (part[:n] for part in keyword_hits(seed))
+        features[:n_lone] = np.random.default_rng(99).standard_normal((n_lone, 96))
+        scores[:n_lone] = scores.max() + 6 * scores.std()
+        assert set(order(features, scores, n_lone, strategy="coverage")) == set(range(n_lone)), seed
+
+
 @pytest.mark.parametrize("n", [2, 3, 4, 5, 8, 12, 20, 40])
 def test_coverage_leads_a_short_list_with_a_good_hit_though_the_poor_ones_are_alike(n):
     for seed in range(30):

@@ -3,13 +3,14 @@
 An item gains a merit, for being typical of some intent, and loses for its overlap with the list. The merits come from
 the best 200 hits, in one of two ways.
 
-- If the scores say which topics were asked for, ten *witnesses* are picked whose mean is as like the query as can be.
-  A query with several intents lies between them, so each intent gets witnesses. Merit is likeness to a witness.
+- If the scores say which topics were asked for, twelve *witnesses* are picked whose mean lies near the query.
+  A query with several intents lies between them, so each intent gets witnesses. Merit is likeness to the witnesses,
+  above all to those whose neighbours score high as well.
 - Otherwise, as with a web engine's ranks, a high score says little about the intent. Merit is having company among
   the best hits, since a lone hit is probably off topic.
 
 Distances are in units of the hits' mean distance, and scores in deviations, so neither scale matters.
-docs/reranking.md has the formulas, and docs/benchmarks.md what the weights were tuned on.
+docs/mathematics.md has the formulas, and docs/benchmarks.md what the weights were tuned on.
 """
 
 import math
@@ -19,13 +20,15 @@ import numpy as np
 from dppserve.kernels.entries import dot
 from dppserve.reranking.hits import Hits, find_column, times
 from dppserve.reranking.state import Ledger, Pairs, Record
-from dppserve.runtime.arrays import Floats
+from dppserve.runtime.arrays import Floats, Indices
 from dppserve.runtime.compiling import compiled, inlined_strictly, lean_vectorised, vectorised
 
-N_READ, N_WITNESSES, N_WITH_COMPANY, N_COMPANIONS = 200, 10, 100, 40
+N_READ, N_WITNESSES, N_WITH_COMPANY, N_COMPANIONS = 200, 12, 100, 40
 
 # Within this distance an item is a near-copy: it is held back, and within half of it, it is no company.
 _NEAR = 0.2
+# So few hits cannot show that their scores are to be doubted. The fewer they are, the less merit and overlap count.
+_SHORT = 40
 # What a hit loses for being below those that were weighed: more than all else together, so they come first.
 _UNREAD = 200.0
 
@@ -68,84 +71,93 @@ def weigh(pairs: Pairs, ledger: Ledger, hits: Hits, relevance: Floats, boosts: F
 def _merits(pairs: Pairs, hits: Hits, z: Floats) -> Floats:
     """The merits of the first so many hits, given their standardised relevance `z`. Sets the run's weights."""
     run, n, to_all = pairs.run, max(len(z), 1), np.empty(len(z))
-    skew, depth = 0.0, n / N_READ
+    skew, depth = 0.0, max(n / N_READ, 0.1)
     for rank in range(len(z)):
         to_all[rank], skew = 1 / n, skew + z[rank] ** 3 / n
     times(pairs, hits, to_all)
     mean_similarity, deviation = _moments(to_all)
-    mean_distance = max(1 - mean_similarity, 1e-4)
-    run.distance_scale = 1 / mean_distance
+    run.distance_scale = scale = 1 / max(1 - mean_similarity, 1e-4)
 
-    alignment, roughness, misfit = _fit_scores(pairs, hits, z)
-    name_topics = alignment > 1.7 or skew > 1.2  # Like hits have like scores, or a few hits stand far out.
     # Hits that were fetched by their scores crowd at the low end. Among other hits, cosines just favour the typical.
     favour_the_typical = skew < 0.1 and dot(z, to_all) > 0.5 * n * deviation
-    is_short = n <= N_COMPANIONS  # So few hits cannot show that their scores are to be doubted.
-    if n < 3 or not alignment or (not is_short and (favour_the_typical or not name_topics)):
+    if n < 3 or dot(z, z) < 1e-9 or (n > _SHORT and favour_the_typical):
+        return _company(pairs, hits)
+    witnesses = _witnesses(pairs, hits, z)
+    slopes, explained = _fit_scores(hits, witnesses, z, scale)
+    if n > _SHORT and explained < 0.25 and skew < 1.2:  # The scores ignore the vectors, and no hit stands far out.
         return _company(pairs, hits)
 
-    # Scores are not cosines if the vectors fit them badly, above all if they are very skewed, as BM25's are.
-    are_cosines = math.log(misfit + 1e-9) + 0.7 * (min(skew, 3.0) - 1.4) < 0.25 + 0.7 * math.log(depth)
-    # The deviation of the hits' cosines with the query. The query has length 1, and the fit shows its length in z.
-    spread = 0.097 * (roughness * mean_distance / (60 * math.sqrt(depth))) ** (-2 / 3) if are_cosines else 0.1
-    spread = min(max(spread, 0.04), 0.4)
-    merits, unit = _likeness_to_witnesses(pairs, hits, z, spread, are_cosines), 4.8 * spread
-    hub_weight = 3.7 * depth**2 * run.distance_scale if are_cosines else 0.0  # Cosines favour what is like everything.
-    for rank in range(len(z)):
-        merits[rank] = (math.log(merits[rank] + 0.003) - hub_weight * to_all[rank]) / unit
-    run.mean_weight = (18.6 if are_cosines else 9.4) / unit
+    # Near 1 for cosines. Near 0 for scores that the vectors explain badly, or that are very skewed, as BM25's are.
+    trust = 1 / (1 + math.exp(4.3 - 13.3 * explained + 1.2 * min(max(skew, -1.0), 4.0) + 0.6 * math.log(depth)))
+    own_support = 0.74 * (depth / 10) ** (1 - trust)  # A witness whose score is doubted needs the support of others.
+    merits = np.zeros(n)
+    for count, witness in enumerate(witnesses):
+        weight, own = math.exp(1.4 * slopes[count] - 0.33 * z[witness] - 0.4 * math.log(count + 1)), merits[witness]
+        similarities = hits.table[witness]
+        for rank in range(n):
+            merits[rank] += weight / (1 + 0.75 * max((1 - similarities[rank]) * scale - 0.28, 0.0) ** 2) ** 16
+        merits[witness] = own + weight * own_support
+
+    # Cosines favour hits that are like everything, while other scores let in hits that are like nothing.
+    strength, typicality, cliffs = min(n / _SHORT, 1.0), (10.2 - 13.4 * trust) * scale, 0.0
+    for rank in range(n):
+        cliffs += max(z[max(rank - 1, 0)] - z[rank] - 1, 0.0)  # Hits that stand far above the rest are believed.
+        merits[rank] = strength * (1.7 * math.log(merits[rank]) + typicality * to_all[rank] - 8 * cliffs)
+    run.mean_weight = strength * 22
     return merits
 
 
 @vectorised
-def _fit_scores(pairs: Pairs, hits: Hits, z: Floats) -> tuple[float, float, float]:
-    """Three steps of conjugate gradients towards weights a with (C + 0.05) a = z, for the centred similarities C.
+def _witnesses(pairs: Pairs, hits: Hits, z: Floats) -> Indices:
+    """Each is the new hit that brings the witnesses' mean nearest to the query (kernel herding).
 
-    Returns zᵀ C z / n, which is about 1 for scores that ignore the vectors; zᵀ a, the squared length of the query
-    that would give these scores; and the mean square of what the fit leaves.
+    That takes the `spread` of the hits' cosines with the query. It is large if like hits have like scores, which shows
+    in the `echoes`: for each hit, the sum of all scores, weighted by similarity to it.
     """
-    n, left, direction, image = len(z), z.copy(), z.copy(), np.empty(len(z))
-    alignment, roughness, squares = 0.0, 0.0, dot(z, z)
-    for step in range(3):
-        if squares < 1e-9:
-            break
+    n, scale, echoes = len(z), pairs.run.distance_scale, z.copy()
+    times(pairs, hits, echoes)
+    alignment = max(dot(z, echoes) * scale / n, 1e-6)  # About 1 for scores that ignore the vectors.
+    discord = max((_moments(echoes)[1] * scale / alignment) ** 2 - 1, 0.0) + 1e-3  # Least if the echoes follow z.
+    spread = min(max(0.033 * scale * math.sqrt(alignment / math.sqrt(discord)), 0.07), 0.4)
+
+    witnesses, totals = np.empty(min(n, N_WITNESSES), np.int64), np.zeros(n)
+    for count in range(len(witnesses)):
+        witness, top, pull = 0, -np.inf, (count + 1) * spread / scale
         for rank in range(n):
-            image[rank] = direction[rank] * pairs.run.distance_scale
-        times(pairs, hits, image)
-        mean = _moments(image)[0]
+            if pull * z[rank] - totals[rank] > top:
+                witness, top = rank, pull * z[rank] - totals[rank]
+        find_column(pairs, hits, witness)
+        witnesses[count], totals[witness], similarities = witness, np.inf, hits.table[witness]
         for rank in range(n):
-            image[rank] += 0.05 * direction[rank] - mean
-        stride = squares / dot(direction, image)
-        alignment, roughness = alignment if step else 1 / stride, roughness + stride * squares
-        for rank in range(n):
-            left[rank] -= stride * image[rank]
-        before, squares = squares, dot(left, left)
-        for rank in range(n):
-            direction[rank] = left[rank] + squares / before * direction[rank]
-    return alignment, roughness, squares / max(n, 1)
+            totals[rank] += similarities[rank]
+    return witnesses
 
 
 @vectorised
-def _likeness_to_witnesses(pairs: Pairs, hits: Hits, z: Floats, spread: float, counts_self: bool) -> Floats:
-    """Each witness is the hit that brings the witnesses' mean nearest to the query (kernel herding).
-
-    Likeness fades fast beyond a distance of 0.4, and early witnesses count for more. Unless it `counts_self`, a witness
-    needs the support of another, or a score that stands far out.
-    """
-    n, scale = len(z), pairs.run.distance_scale
-    likeness, totals = np.zeros(n), np.zeros(n)
-    for count in range(1, N_WITNESSES + 1):
-        witness, top = 0, -np.inf
+def _fit_scores(hits: Hits, witnesses: Indices, z: Floats, scale: float) -> tuple[Floats, float]:
+    """Ridge regression of z on the similarities to the witnesses: the slopes, and the share of variance explained."""
+    m, n = len(witnesses), len(z)
+    centred, normal, slopes = np.empty((m, n)), np.empty((m, m)), np.empty(m)
+    for row in range(m):
+        column, similarities, total = centred[row], hits.table[witnesses[row]], 0.0
         for rank in range(n):
-            if count * spread * z[rank] - scale * totals[rank] > top:
-                witness, top = rank, count * spread * z[rank] - scale * totals[rank]
-        find_column(pairs, hits, witness)
-        similarities, weight, own = hits.table[witness], count**-0.4, likeness[witness]
+            total += similarities[rank]
         for rank in range(n):
-            totals[rank] += similarities[rank]
-            likeness[rank] += weight * max(1 - 0.28 * max((1 - similarities[rank]) * scale, 0.4), 0.0) ** 16
-        likeness[witness] = likeness[witness] if counts_self or z[witness] > 3 else own
-    return likeness
+            column[rank] = (similarities[rank] - total / n) * scale
+        for other in range(row + 1):
+            normal[row, other] = normal[other, row] = dot(column, centred[other]) + (other == row)
+        slopes[row] = dot(column, z)
+    for pivot in range(m):  # Gauss-Jordan elimination. The ridge keeps every pivot at 1 or more.
+        for row in range(m):
+            factor = normal[row, pivot] / normal[pivot, pivot] if row != pivot else 0.0
+            slopes[row] -= factor * slopes[pivot]
+            for other in range(pivot + 1, m):
+                normal[row, other] -= factor * normal[pivot, other]
+    explained = 0.0
+    for row in range(m):
+        slopes[row] /= normal[row, row]
+        explained += slopes[row] * dot(centred[row], z) / n
+    return slopes, explained
 
 
 @vectorised
