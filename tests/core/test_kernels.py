@@ -183,3 +183,9 @@ def test_a_pair_of_fourier_features_turns_evenly_along_a_line():
     np.testing.assert_allclose(np.abs(waves), 1.0, rtol=1e-15)
     np.testing.assert_allclose(waves[1:] / waves[:-1], waves[1], rtol=1e-13)
     assert abs(waves[1] - 1) > 1e-3
+
+
+def test_fourier_features_keep_the_digits_of_tiny_angles_of_either_sign():
+    steps = np.array([0.0, 1.0, -1.0, 3.0, -3.0])
+    sines = fourier_features(1e-20 * steps[:, None], Kernel("gaussian", 1.0, None, "fourier", 2))[:, 1]
+    np.testing.assert_allclose(sines / sines[1], steps, rtol=1e-15)

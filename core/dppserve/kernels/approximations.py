@@ -116,7 +116,7 @@ def _write_waves(turns: Floats, phases: Floats, waves: Floats) -> None:
         row, cosines, sines = turns[i], waves[i, :count], waves[i, count:]
         for j in range(count):
             turn = row[j] + phases[j] if abs(row[j]) < 1e15 else 0.0
-            steps = (turn - np.floor(turn)) * _STEPS_A_TURN
+            steps = (turn - np.rint(turn)) * _STEPS_A_TURN  # `floor` would lose a small negative turn's digits.
             rest = (steps - np.rint(steps)) * (2 * math.pi / _STEPS_A_TURN)
             square, step = rest * rest, np.uint32(np.int32(np.rint(steps)) & (_STEPS_A_TURN - 1))
             cosine = scale * (1 - square * (1 / 2 - square * (1 / 24 - square * (1 / 720))))
