@@ -48,6 +48,17 @@ def four_dots(x: Floats, rows: Floats, first: int, stop: int) -> tuple[Any, Any,
 
 
 @inlined
+def eight_dots(x: Floats, y: Floats, rows: Floats, first: int, stop: int) -> tuple[Any, Any]:
+    """`four_dots` of x and of y, in about the time of one."""
+    a = b = c = d = e = f = g = h = rows.dtype.type(0)
+    p, q, r, s = _four_rows(rows, first, stop)
+    for k in range(len(x)):
+        a, b, c, d = a + x[k] * p[k], b + x[k] * q[k], c + x[k] * r[k], d + x[k] * s[k]
+        e, f, g, h = e + y[k] * p[k], f + y[k] * q[k], g + y[k] * r[k], h + y[k] * s[k]
+    return (a, b, c, d), (e, f, g, h)
+
+
+@inlined
 def add_rows(x: Floats, rows: Floats, weights: Floats, factor: float) -> None:
     """x += factor · Σ weights[j] rows[j]."""
     n, own = len(weights), rows.dtype.type
@@ -57,6 +68,35 @@ def add_rows(x: Floats, rows: Floats, weights: Floats, factor: float) -> None:
         c, d = own(factor * weights[j + 2] if j + 2 < n else 0.0), own(factor * weights[j + 3] if j + 3 < n else 0.0)
         for k in range(len(x)):
             x[k] += a * p[k] + b * q[k] + c * r[k] + d * s[k]
+
+
+@inlined
+def highest(values: Floats) -> float:
+    """The largest of values that hold no NaN."""
+    top = -np.inf
+    for k in range(len(values)):
+        top = _larger(top, values[k])
+    return top
+
+
+@inlined
+def first_highest(values: Floats) -> int:
+    """Where `highest` first stands."""
+    place, top = 0, highest(values)
+    while values[place] < top:
+        place += 1
+    return place
+
+
+@intrinsic
+def _larger(_: Any, a: Any, b: Any) -> Any:
+    """`max`, with the promise of no NaN that lets a loop of them use SIMD."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        flags = "nnan", "nsz"
+        return builder.select(builder.fcmp_ordered(">", *arguments, flags=flags), *arguments, flags=flags)
+
+    return a(a, b), emit
 
 
 @inlined

@@ -18,6 +18,7 @@ import math
 import numpy as np
 
 from dppserve.kernels.entries import dot
+from dppserve.linalg.dots import first_highest
 from dppserve.reranking.hits import Hits, find_column, times
 from dppserve.reranking.state import Ledger, Pairs, Record
 from dppserve.runtime.arrays import Floats, Indices
@@ -70,11 +71,11 @@ def weigh(pairs: Pairs, ledger: Ledger, hits: Hits, relevance: Floats, boosts: F
 @vectorised
 def _merits(pairs: Pairs, hits: Hits, z: Floats) -> Floats:
     """The merits of the first so many hits, given their standardised relevance `z`. Sets the run's weights."""
-    run, n, to_all = pairs.run, max(len(z), 1), np.empty(len(z))
-    skew, depth = 0.0, max(n / N_READ, 0.1)
+    run, n, sums = pairs.run, max(len(z), 1), np.empty((2, len(z)))
+    skew, depth, to_all, echoes = 0.0, max(n / N_READ, 0.1), sums[0], sums[1]
     for rank in range(len(z)):
-        to_all[rank], skew = 1 / n, skew + z[rank] ** 3 / n
-    times(pairs, hits, to_all)
+        to_all[rank], echoes[rank], skew = 1 / n, z[rank], skew + z[rank] ** 3 / n
+    times(pairs, hits, sums)
     mean_similarity, deviation = _moments(to_all)
     run.distance_scale = scale = 1 / max(1 - mean_similarity, 1e-4)
 
@@ -82,7 +83,7 @@ def _merits(pairs: Pairs, hits: Hits, z: Floats) -> Floats:
     favour_the_typical = skew < 0.1 and dot(z, to_all) > 0.5 * n * deviation
     if n < 3 or dot(z, z) < 1e-9 or (n > _SHORT and favour_the_typical):
         return _company(pairs, hits)
-    witnesses = _witnesses(pairs, hits, z)
+    witnesses = _witnesses(pairs, hits, z, echoes)
     slopes, explained = _fit_scores(hits, witnesses, z, scale)
     if n > _SHORT and explained < 0.25 and skew < 1.2:  # The scores ignore the vectors, and no hit stands far out.
         return _company(pairs, hits)
@@ -108,25 +109,27 @@ def _merits(pairs: Pairs, hits: Hits, z: Floats) -> Floats:
 
 
 @vectorised
-def _witnesses(pairs: Pairs, hits: Hits, z: Floats) -> Indices:
+def _witnesses(pairs: Pairs, hits: Hits, z: Floats, echoes: Floats) -> Indices:
     """Each is the new hit that brings the witnesses' mean nearest to the query (kernel herding).
 
     That takes the `spread` of the hits' cosines with the query. It is large if like hits have like scores, which shows
     in the `echoes`: for each hit, the sum of all scores, weighted by similarity to it.
     """
-    n, scale, echoes = len(z), pairs.run.distance_scale, z.copy()
-    times(pairs, hits, echoes)
+    n, scale = len(z), pairs.run.distance_scale
     alignment = max(dot(z, echoes) * scale / n, 1e-6)  # About 1 for scores that ignore the vectors.
     discord = max((_moments(echoes)[1] * scale / alignment) ** 2 - 1, 0.0) + 1e-3  # Least if the echoes follow z.
     spread = min(max(0.033 * scale * math.sqrt(alignment / math.sqrt(discord)), 0.07), 0.4)
 
-    witnesses, totals = np.empty(min(n, N_WITNESSES), np.int64), np.zeros(n)
+    witnesses, totals, worths = np.empty(min(n, N_WITNESSES), np.int64), np.zeros(n), np.empty(n)
     for count in range(len(witnesses)):
-        witness, top, pull = 0, -np.inf, (count + 1) * spread / scale
+        pull = (count + 1) * spread / scale
         for rank in range(n):
-            if pull * z[rank] - totals[rank] > top:
-                witness, top = rank, pull * z[rank] - totals[rank]
-        find_column(pairs, hits, witness)
+            worths[rank] = pull * z[rank] - totals[rank]
+        witness = first_highest(worths)
+        if not hits.is_known[witness]:
+            for rank in range(n):
+                worths[rank] = -np.inf if hits.is_known[rank] | (rank == witness) else worths[rank]
+            find_column(pairs, hits, witness, first_highest(worths))
         witnesses[count], totals[witness], similarities = witness, np.inf, hits.table[witness]
         for rank in range(n):
             totals[rank] += similarities[rank]
@@ -166,7 +169,7 @@ def _company(pairs: Pairs, hits: Hits) -> Floats:
     n, scale = min(len(hits.items), N_WITH_COMPANY), pairs.run.distance_scale
     highest, second = np.zeros(n), np.zeros(n)
     for companion in range(min(n, N_COMPANIONS)):
-        find_column(pairs, hits, companion)
+        find_column(pairs, hits, companion, min(companion + 1, n - 1))
         for rank in range(n):
             distance = (1 - hits.table[companion, rank]) * scale
             company = max(1 - distance / 2, 0.0) if distance >= _NEAR / 2 and rank != companion else 0.0

@@ -9,6 +9,7 @@ import numpy as np
 
 from dppserve.kernels.entries import COSINE, LARGEST, Form, log_diagonal
 from dppserve.kernels.scores import BAND_STEP
+from dppserve.linalg.dots import first_highest, highest
 from dppserve.reranking import coverage
 from dppserve.reranking.hits import Hits
 from dppserve.reranking.ledger import allows
@@ -66,18 +67,6 @@ def log_scale(pairs: Pairs, length: float) -> float:
 @inlined_strictly
 def _on_grid(logarithm: float) -> float:
     return np.rint(logarithm / _GRID) * _GRID
-
-
-@inlined_strictly
-def _highest(values: Floats) -> float:
-    """The largest value. Four running maxima do not wait for each other."""
-    a = b = c = d = -np.inf
-    for k in range(len(values) // 4):
-        a, b = max(a, values[4 * k]), max(b, values[4 * k + 1])
-        c, d = max(c, values[4 * k + 2]), max(d, values[4 * k + 3])
-    for value in values[len(values) & -4 :]:
-        a = max(a, value)
-    return max(max(a, b), max(c, d))
 
 
 @inlined_strictly
@@ -153,7 +142,7 @@ def best_item(pairs: Pairs, basis: Basis, ledger: Ledger, gains: Gains) -> int:
                 gains.weights[item] = gain
             bar = max(top - _NEGLIGIBLE * run.temperature, -LARGEST)
         if block >= 0:
-            ceilings[block] = _highest(bounds[start:stop])
+            ceilings[block] = highest(bounds[start:stop])
     return best
 
 
@@ -166,14 +155,8 @@ def _may_win(run: Record, gains: Gains, item: int, best: int, bar: float) -> boo
 @inlined_strictly
 def _favourite(gains: Gains) -> int:
     """The item with the highest bound in the block with the highest ceiling."""
-    block, top = 0, _highest(gains.ceilings)
-    while gains.ceilings[block] < top:
-        block += 1
-    bounds = gains.bounds[block * _BLOCK : (block + 1) * _BLOCK]
-    item, top = 0, _highest(bounds)
-    while bounds[item] < top:
-        item += 1
-    return block * _BLOCK + item
+    start = first_highest(gains.ceilings) * _BLOCK
+    return start + first_highest(gains.bounds[start : start + _BLOCK])
 
 
 @inlined_strictly
@@ -195,7 +178,7 @@ def draw(run: Record, gains: Gains, best: int, uniform: float) -> tuple[int, flo
 @lean
 def meet_first_place(pairs: Pairs, ledger: Ledger, gains: Gains) -> None:
     """Under `mmr`, raise the bounds once the list has an item, and make at once the cards that the next place needs."""
-    run, least = pairs.run, _highest(gains.ceilings) - pairs.run.diversity
+    run, least = pairs.run, highest(gains.ceilings) - pairs.run.diversity
     first = run.n_cards
     for item in range(len(gains.bounds)):
         gains.bounds[item] += run.diversity  # What a similarity of -1 would gain.
@@ -209,7 +192,7 @@ def meet_first_place(pairs: Pairs, ledger: Ledger, gains: Gains) -> None:
 @lean
 def _set_ceilings(ceilings: Floats, bounds: Floats) -> None:
     for block in range(len(ceilings)):
-        ceilings[block] = _highest(bounds[block * _BLOCK : (block + 1) * _BLOCK])
+        ceilings[block] = highest(bounds[block * _BLOCK : (block + 1) * _BLOCK])
 
 
 @lean

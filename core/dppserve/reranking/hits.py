@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dppserve.kernels.entries import LINEAR
-from dppserve.linalg.dots import add_rows, four_dots
+from dppserve.linalg.dots import add_rows, eight_dots
 from dppserve.reranking.pairs import (
     LONGEST,
     SHORTEST,
@@ -25,7 +25,7 @@ from dppserve.runtime.compiling import compiled, inlined, inlined_strictly, lean
 
 
 class Hits(NamedTuple):
-    """The `items`, best first. Each matrix has one row a hit, and a last one as room to work in."""
+    """The `items`, best first. Each matrix has one row a hit, and two last ones as room to work in."""
 
     items: Indices
     units: Floats  # Their vectors at length 1. No columns unless the kernel is a dot product.
@@ -41,10 +41,10 @@ def best_hits(pairs: Pairs, ledger: Ledger, relevance: Floats, most: int) -> Hit
     items = np.empty(most + 1, np.int64)
     n, are_vectors = _drop_zero_vectors(pairs, items[: _rank(pairs, ledger, relevance, items)])
     width = pairs.single.shape[1] + pairs.double.shape[1] if are_vectors and n else 0
-    room, numbers = np.empty((n + 1) * (width + n) + 16, np.float32), np.zeros(3 * n + len(pairs.holders))
+    room, numbers = np.empty((n + 2) * (width + n) + 16, np.float32), np.zeros(3 * n + len(pairs.holders))
     first = (-room.ctypes.data & 63) // 4  # Rows are read a third faster if they start a cache line.
-    units = room[first : first + (n + 1) * width].reshape(n + 1, width)
-    table, tallies = room[len(room) - (n + 1) * n :].reshape(n + 1, n), numbers[: 2 * n].reshape(2, n)
+    units = room[first : first + (n + 2) * width].reshape(n + 2, width)
+    table, tallies = room[len(room) - (n + 2) * n :].reshape(n + 2, n), numbers[: 2 * n].reshape(2, n)
     hits = Hits(items[:n], units, table, np.zeros(n, np.bool_), tallies, numbers[2 * n :])
     _read(pairs, hits)
     return hits
@@ -110,28 +110,38 @@ def _scale(source: Floats, factor: float, target: Floats) -> None:
 
 
 @lean
-def find_column(pairs: Pairs, hits: Hits, rank: int) -> None:
-    """Fill in this row of the table."""
-    if not hits.is_known[rank]:
-        _add_labels(pairs, hits, rank, 1.0)
-        _products(pairs, hits, rank)
-        hits.is_known[rank] = True
+def find_column(pairs: Pairs, hits: Hits, rank: int, guess: int) -> None:
+    """Fill in this row of the table. A second row costs little more, so it comes with that of a `guess` at the next."""
+    if hits.is_known[rank]:
+        return
+    guess = rank if hits.is_known[guess] else guess
+    _products(hits, rank, guess)
+    for row in (rank, guess):
+        if len(pairs.blends) and not hits.is_known[row]:
+            _add_labels(pairs, hits, row, 1.0)
+            _blend(pairs, hits, row)
+        hits.is_known[row] = True
 
 
 @lean_vectorised
 def times(pairs: Pairs, hits: Hits, weights: Floats) -> None:
-    """Replace the `weights`, one a hit, by S times them."""
-    n, rows = len(weights), hits.units if hits.units.shape[1] else hits.table
-    total = rows[n]
-    for k in range(len(total)):
-        total[k] = 0.0
-    add_rows(total, rows, weights, 1.0)
-    if hits.units.shape[1]:
-        for rank in range(n if len(pairs.blends) else 0):
-            _add_labels(pairs, hits, rank, weights[rank])
-        _products(pairs, hits, n)
-    for rank in range(n):
-        weights[rank] = hits.table[n, rank]
+    """Replace both rows of `weights`, which have one number a hit, by S times them."""
+    n, has_units = len(hits.items), hits.units.shape[1] > 0
+    rows = hits.units if has_units else hits.table
+    for side in range(2):
+        total = rows[n + side]
+        for k in range(len(total)):
+            total[k] = 0.0
+        add_rows(total, rows, weights[side], 1.0)
+    if has_units:
+        _products(hits, n, n + 1)
+    for side in range(2):
+        if has_units and len(pairs.blends):
+            for rank in range(n):
+                _add_labels(pairs, hits, rank, weights[side, rank])
+            _blend(pairs, hits, n + side)
+        for rank in range(n):
+            weights[side, rank] = hits.table[n + side, rank]
 
 
 @lean
@@ -144,14 +154,21 @@ def _add_labels(pairs: Pairs, hits: Hits, rank: int, weight: float) -> None:
 
 
 @lean_vectorised
-def _products(pairs: Pairs, hits: Hits, row: int) -> None:
-    """Set a row of the table to the units times that row of them. Blends take the `label_sums`, and clear them."""
-    n, results = len(hits.items), hits.table[row]
+def _products(hits: Hits, row: int, other: int) -> None:
+    """Set two rows of the table to the units times those rows of them."""
+    n, results, others = len(hits.items), hits.table[row], hits.table[other]
     for first in range(0, n, 4):
-        products = four_dots(hits.units[row], hits.units, first, n)
-        for k in range(min(4, n - first)):
-            results[first + k] = products[k]
-    for rank in range(n if len(pairs.blends) else 0):
+        products, more = eight_dots(hits.units[row], hits.units[other], hits.units, first, n)
+        for k in range(4):
+            if first + k < n:
+                results[np.uint64(first + k)], others[np.uint64(first + k)] = products[k], more[k]
+
+
+@lean_vectorised
+def _blend(pairs: Pairs, hits: Hits, row: int) -> None:
+    """Mix the labels into a row of `_products`. This takes the `label_sums`, and clears them."""
+    results = hits.table[row]
+    for rank in range(len(hits.items)):
         by_vectors = results[rank]
         for blend in range(len(pairs.blends)):
             labels, total = labels_of(pairs, blend, hits.items[rank]), 0.0
@@ -159,7 +176,7 @@ def _products(pairs: Pairs, hits: Hits, row: int) -> None:
                 total += hits.label_sums[pairs.codes[k]]
             by_labels = total / math.sqrt(len(labels)) if len(labels) else hits.label_sums[len(pairs.holders) + rank]
             results[rank] += pairs.blends[blend].weight * (by_labels - by_vectors)
-    for code in range(len(hits.label_sums) if len(pairs.blends) else 0):
+    for code in range(len(hits.label_sums)):
         hits.label_sums[code] = 0.0
 
 
@@ -176,10 +193,10 @@ def tally_hits(pairs: Pairs, hits: Hits) -> None:
             continue
         placed = pairs.cards[number]
         if placed.rank >= 0:
-            find_column(pairs, hits, placed.rank)
+            find_column(pairs, hits, placed.rank, placed.rank)
         for rank in range(0 if placed.rank >= 0 else n):
             hits.table[n, rank] = roughly_alike(pairs, placed, _card_at(pairs, hits, rank))
-        similarities = hits.table[placed.rank]
+        similarities = hits.table[placed.rank if placed.rank >= 0 else n]
         for rank in range(n):
             nearest[rank] = max(nearest[rank], similarities[rank])
             totals[rank] += overlap_of(run.distance_scale, run.mean_weight, similarities[rank])
