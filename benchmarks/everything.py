@@ -88,7 +88,7 @@ def _medians(case: Case, interface: Library, n: int, rng: np.random.Generator) -
     """Seconds for dppserve and for its rival, which get the same data and requests."""
     seed = rng.integers(2**63)
     ours, theirs = (_median(case, side, n, np.random.default_rng(seed)) for side in (interface.ours, interface.rival))
-    return ours, theirs + interface.carrying_seconds()
+    return ours, theirs
 
 
 def _median(case: Case, side: Callable[[Case, Fields], Asker], n: int, rng: np.random.Generator) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.harness import Server, encode, race
+from benchmarks.harness import Server, encode
 from benchmarks.survey.cases import Case
 from benchmarks.survey.inputs import Fields
 from benchmarks.survey.library import SOLVERS, Solver
@@ -34,16 +34,12 @@ class Library:
     def rival(self, case: Case, data: Fields) -> Asker:
         return _in_process(case.rival.solver, data | case.fields)
 
-    def carrying_seconds(self) -> float:
-        """What the rival would spend on carrying the last request and its answer."""
-        return 0.0
-
     def resident_bytes(self) -> int:
         return psutil.Process().memory_info().rss
 
 
 class Http(Library):
-    """Rivals run in this process, and are charged for `transport`'s round trip with the same request and answer."""
+    """Rivals run in this process, after a round trip to `transport` with our last request and answer."""
 
     def __init__(self, server: Server, transport: Server) -> None:
         self._server, self._transport = server, transport
@@ -65,6 +61,16 @@ class Http(Library):
 
         return ask
 
+    def rival(self, case: Case, data: Fields) -> Asker:
+        in_process = super().rival(case, data)
+
+        def ask(request: Fields) -> Callable[[], object]:
+            solve, connection = in_process(request), self._transport.connect()
+            connection.send("/answer", self._answer)
+            return lambda: (connection.send("/carry", self._body), solve())
+
+        return ask
+
     def _source(self, case: Case, data: Fields) -> Fields:
         if case.via == "JSON":
             return data
@@ -75,11 +81,6 @@ class Http(Library):
         if kind == "graph":
             return {"dataset": connection.call("/v1/datasets", data)["id"]}
         return {"dataset": connection.upload(values, f"&kind={kind}")}
-
-    def carrying_seconds(self) -> float:
-        connection = self._transport.connect()
-        connection.send("/answer", self._answer)
-        return race(partial(connection.send, "/carry", self._body), seconds=0.05, warm=False)[0].median
 
     def resident_bytes(self) -> int:
         return psutil.Process(self._server.process.pid).memory_info().rss
