@@ -5,7 +5,7 @@ import pandas
 import pytest
 
 from dppserve import DPP, Cap, Filter, InvalidInputError, RankError, Similarity, encode, rerank
-from dppserve.kernels import Labels, TableRow, best, query_scores
+from dppserve.kernels import Labels, TableRow, best, cosine_ceilings, query_scores, rounded_blocks
 from dppserve.runtime.arrays import frozen
 
 RNG = np.random.default_rng(0)
@@ -29,6 +29,23 @@ def test_a_rows_cosine_does_not_depend_on_its_place(dtype):
     alone = np.array([query_scores(features, VECTOR, np.array([row]))[0] for row in range(23)])
     for count in range(24):
         assert query_scores(features[:count], VECTOR).tolist() == alone[:count].tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dimension", [1, 3, 33, 384, 5000])
+def test_no_cosine_is_above_its_ceiling(dtype, dimension):
+    rng, limits = np.random.default_rng(dimension), np.finfo(dtype)
+    plain = rng.standard_normal((60, dimension))
+    whole, spiked = rng.integers(-127, 128, plain.shape), plain * 1e3 ** (np.arange(dimension) == 0)
+    whole[:, 0] = 127  # These rows round to themselves, which leaves only the error of float32.
+    scales = np.array([0, limits.smallest_subnormal, limits.tiny, 1e-30, 1e30, limits.max / 8])[:, None]
+    features = frozen(np.vstack([plain, whole, spiked, plain[:6] * scales]).astype(dtype))
+    rounded = np.concatenate(list(rounded_blocks(features)))
+    # The last query is the worst for the first row: it points along what rounding took from it.
+    lost = plain[0] * 127 / np.abs(plain[0]).max()
+    for query in [*plain[:5], *whole[:20], spiked[0] * 1e200, lost - np.rint(lost) + 1e-9]:
+        gaps = cosine_ceilings(rounded, dimension, query) - query_scores(features, query)
+        assert gaps.min() >= 0 and gaps[:120].max() < 0.025
 
 
 def test_a_tables_row_finds_the_nearest_rows_and_not_those_in_its_direction():

@@ -110,6 +110,35 @@ def test_a_changed_catalogue_is_filtered_and_searched_as_it_now_is(client):
     assert {item["id"] for item in post(client, "rerank", **fields)["results"][:2]} == {"new", before[1]}
 
 
+def test_a_large_catalogue_is_searched_exactly_though_rounding_cannot_tell_its_items_apart(client):
+    rng = np.random.default_rng(1)
+    features = (1 + rng.standard_normal((35_000, 64)) * rng.choice([1e-3, 1], (35_000, 1), p=[0.03, 0.97])).astype("f4")
+    features[100:130], brands = features[7], rng.choice(["acme", "zenith"], len(features))
+    stored = post(client, "datasets", 201, features=features, attributes={"brand": brands.tolist()})["id"]
+    assert client.put("/v1/names/searched", json={"dataset": stored}).is_success
+
+    def check(query):
+        lengths = np.linalg.norm(features.astype(float), axis=1) * np.linalg.norm(query.astype(float))
+        cosines = np.einsum("ij,j", features, query, dtype=float) / lengths
+        for filter, passes in [([], True), ([{"attribute": "brand", "any_of": ["acme"]}], brands == "acme")]:
+            expected = np.argsort(np.where(passes, -cosines, 2), kind="stable")[:20]
+            fields = {"query": query.astype(float), "filter": filter, "fetch": 20, "size": 20, "diversity": 0}
+            results = post(client, "rerank", dataset="searched", **fields)["results"]
+            assert [item["index"] for item in results] == expected.tolist()
+            assert [item["score"] for item in results] == pytest.approx(cosines[expected], abs=1e-12)
+
+    queries = [1 + 0.1 * rng.standard_normal(64), features[7].copy(), rng.standard_normal(64)]
+    for query in queries:
+        check(query)
+    upsert = {"ids": ["9"], "features": queries[2:], "attributes": {"brand": ["acme"]}}
+    post(client, "names/searched/changes", **upsert, remove=["7"])
+    features = features.astype(float)
+    features[9], brands[9] = queries[2], "acme"
+    features, brands = np.delete(features, 7, axis=0), np.delete(brands, 7)
+    for query in queries:
+        check(query)
+
+
 def test_a_filter_that_nothing_passes_says_so(client, source):
     nothing = [{"attribute": "brand", "any_of": ["Acme"]}]
     answer = post(client, "rerank", **source, filter=nothing, query=VECTOR)

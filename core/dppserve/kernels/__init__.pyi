@@ -2,6 +2,7 @@ from .conditions import Conditions
 from .frames import kernel_for_table, query_of_numbers
 from .kernel import AUTO, Kernel
 from .labels import Filter, Labels
+from .rounded import cosine_ceilings, rounded_blocks
 from .scores import higher_is_better, log_factors_of, order_notes
 from .search import TableRow, best, query_scores, require_query_alone, scoring_cost
 from .similarity import Similarity
@@ -15,6 +16,7 @@ __all__ = [
     "Similarity",
     "TableRow",
     "best",
+    "cosine_ceilings",
     "higher_is_better",
     "kernel_for_table",
     "log_factors_of",
@@ -22,5 +24,6 @@ __all__ = [
     "query_of_numbers",
     "query_scores",
     "require_query_alone",
+    "rounded_blocks",
     "scoring_cost",
 ]

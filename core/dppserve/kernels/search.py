@@ -19,7 +19,7 @@ from dppserve.runtime.cost import Cost, announce
 DEFAULT_FETCH = 200
 
 # A block takes under a millisecond, so a thread is given several at once.
-_BLOCKS_AT_ONCE = 8
+BLOCKS_AT_ONCE = 8
 
 
 class TableRow(NamedTuple):
@@ -40,19 +40,22 @@ def query_scores(features: Floats, query: ArrayLike | TableRow, rows: Indices | 
     One pass over the rows, summed in float64, which also refuses any that is not finite.
     """
     is_row, dimension = isinstance(query, TableRow), features.shape[1]
-    vector = as_vector(query.features if isinstance(query, TableRow) else query, "query")
-    if len(vector) != dimension:
-        raise InvalidInputError(f"query has {len(vector)} numbers, but each item has {dimension}; embed both alike.")
-    if not (is_row or vector.any()):
-        raise InvalidInputError("query is all zeros, so it has no cosine with any item.")
+    vector = _fitting(query.features, dimension) if isinstance(query, TableRow) else query_direction(query, dimension)
     count = len(features) if rows is None else len(rows)
     announce("Scoring the items", scoring_cost(count, dimension, is_row=is_row), "Send candidates, or a filter.")
     if is_row:
         blocks = map_blocks("query", _nearness_block, count, 8 * dimension, features, rows, vector)
     else:
-        row_bytes = min(features.itemsize * dimension // _BLOCKS_AT_ONCE, BLOCK_BYTES)
-        blocks = map_blocks("query", _cosine_block, count, row_bytes, features, rows, frozen(_direction(vector)))
+        row_bytes = min(features.itemsize * dimension // BLOCKS_AT_ONCE, BLOCK_BYTES)
+        blocks = map_blocks("query", _cosine_block, count, row_bytes, features, rows, frozen(vector))
     return np.concatenate([np.zeros(0), *blocks])
+
+
+def query_direction(query: ArrayLike, dimension: int) -> Floats:
+    """`query` at length 1."""
+    if not (vector := _fitting(query, dimension)).any():
+        raise InvalidInputError("query is all zeros, so it has no cosine with any item.")
+    return _direction(vector)
 
 
 def best(scores: Floats, count: int) -> Indices:
@@ -92,6 +95,12 @@ def require_query_alone(has_scores: bool, score_type: ScoreType, *, has_vectors:
         raise InvalidInputError("query gives the scores; leave scores and score_type out.")
     if not has_vectors:
         raise InvalidInputError("query needs the items' features; with a matrix, send scores.")
+
+
+def _fitting(query: ArrayLike, dimension: int) -> Floats:
+    if len(vector := as_vector(query, "query")) != dimension:
+        raise InvalidInputError(f"query has {len(vector)} numbers, but each item has {dimension}; embed both alike.")
+    return vector
 
 
 def _direction(vector: Floats) -> Floats:

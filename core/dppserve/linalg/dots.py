@@ -1,4 +1,4 @@
-"""Products of vectors. Loading numbers is what takes the time, so most do several for each reading."""
+"""Products and maxima of vectors. Loading numbers is what takes the time, so most do several for each reading."""
 
 from typing import Any
 

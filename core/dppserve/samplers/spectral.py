@@ -131,8 +131,10 @@ class Ensemble:
         (weights, eigenvalues), result = self._circle, np.empty(len(sets))
         points, rank = eigenvalues.shape
         seconds = len(sets) * size**2 * (3e-9 * rank + points * (1e-8 + 1e-10 * rank + 5e-10 * size))
-        announce("Taking the determinants", Cost(seconds + 3e-8 * points * rank, 2 * BLOCK_BYTES + 64 * points * rank))
-        for start in range(0, len(sets), step := max(1, BLOCK_BYTES // (8 * size * (2 * rank + size * points)))):
+        step = max(1, BLOCK_BYTES // (set_bytes := 8 * size * (2 * rank + size * points)))
+        n_bytes = 2 * min(step, len(sets)) * set_bytes + 64 * points * rank
+        announce("Taking the determinants", Cost(seconds + 3e-8 * points * rank, n_bytes))
+        for start in range(0, len(sets), step):
             report("probabilities", start, len(sets))
             rows = self.spectrum.rows(sets[start : start + step].T.ravel()).reshape(size, -1, rank)
             with np.errstate(all="ignore"):

@@ -5,7 +5,6 @@ A layer lists the places it fills and those it removes. An item's row is its pla
 so a replaced item stays where it was, a new one goes last, and a removal closes the gap.
 """
 
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.hashing import Bytes, Slots, Work, home, probe
 from dppserve_service.datasets.ids import IdIndex, find
 from dppserve_service.datasets.texts import Texts
+from dppserve_service.disk.scratch import spilled
 
 #: A layer's two extra columns, each sorted: one place an item, and the places removed.
 PLACES, REMOVED = "places", "removed"
@@ -154,11 +154,7 @@ class ChangedDataset(Dataset):
         one_row = self._patched(key, np.zeros(1, np.int64), [])
         if self.n_items * one_row.nbytes <= BLOCK_BYTES:
             return self.numbers(key, np.arange(self.n_items))
-        with tempfile.TemporaryFile(dir=self._spill) as file:
-            for rows in self.row_blocks(self.n_items):
-                file.write(self.numbers(key, rows).data)
-            file.flush()
-            return np.memmap(file, one_row.dtype, "r", shape=(self.n_items, *one_row.shape[1:]))
+        return spilled((self.numbers(key, rows) for rows in self.row_blocks(self.n_items)), self._spill)
 
     def _locate(self, rows: Indices) -> tuple[Indices, list[_Patch]]:
         """The places of `rows`, and what each layer has for them, oldest first."""

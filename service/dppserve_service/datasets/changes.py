@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from dppserve.errors import InvalidInputError
+from dppserve.kernels import cosine_ceilings, rounded_blocks
 from dppserve.runtime import Indices, frozen
 from dppserve_service.base.waiting import slices
 from dppserve_service.datasets.changed import PLACES, REMOVED, ChangedDataset
@@ -151,7 +152,7 @@ def _merged(after: ChangedDataset, n_kept: int) -> Iterator[Content]:
 
 
 def compile_datasets() -> None:
-    """Run the loops behind files, ids, labels and versions."""
+    """Run the loops behind files, ids, labels, versions and rounded copies."""
     words, numbers = Texts.of(["a", "b"], "ids"), {"values": frozen(np.ones((2, 1)))}
     Texts.of_unterminated(words.text, np.arange(2), "ids").coded()
     listed = Content("features", 2, numbers, {"ids": words})
@@ -159,3 +160,5 @@ def compile_datasets() -> None:
     changed = ChangedDataset([Dataset(Content("features", 2, numbers)), layer], "", Path())
     changed.take(changed.rows_at(changed.places_of(changed.rows_of(["a"]))))
     layer.rows_of(["a"])
+    for dtype in (np.float32, np.float64):
+        cosine_ceilings(next(rounded_blocks(np.ones((2, 2), dtype))), 2, [1, 1])

@@ -10,6 +10,7 @@ from dppserve.errors import InvalidInputError
 from dppserve.runtime import BLOCK_BYTES, Floats, Indices, cached_property, frozen
 from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Content
 from dppserve_service.datasets.ids import IdIndex, LabelIndex, find
+from dppserve_service.datasets.rounded import RoundedCopy
 from dppserve_service.datasets.texts import Texts
 
 
@@ -26,6 +27,8 @@ class Dataset:
 
     #: For a part, the size of its file.
     file_bytes = 0
+    #: For a stored part with many vectors, a quicker form of them to search.
+    rounded: RoundedCopy | None = None
     #: For an uploaded table and its versions, the role of each of the file's columns.
     reading: dict[str, Any] | None = None
 

@@ -16,6 +16,7 @@ from dppserve_service.datasets.changed import ChangedDataset
 from dppserve_service.datasets.content import ATTRIBUTE, TAG, TARGET, Kind
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.part import read_part
+from dppserve_service.datasets.rounded import RoundedCopy
 from dppserve_service.disk.array_file import STORED_AT, mapping_of
 from dppserve_service.disk.files import Stamp, is_unchanged, stamp_of
 from dppserve_service.disk.folder import Folder
@@ -146,6 +147,8 @@ class MappedDatasets:
         with turn:
             if (part := self._parts.get(stamp)) is None:
                 self._parts[stamp] = part = read_part(path, verify=verify)
+                if part.kind == "features" and RoundedCopy.pays_for(part.n_items, part.dimension):
+                    part.rounded = RoundedCopy(part.values, self._folder.staging)
         if part.id != path.stem:
             raise BrokenSealError(f"{path.name} holds other data")
         return part

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -51,6 +51,15 @@ class HeapThenDisk:
         array = np.empty(shape, dtype)
         self._on_heap.append((weakref.ref(array), size))
         return array
+
+
+def spilled(blocks: Iterable[NDArray[Any]], folder: Path) -> NDArray[Any]:
+    """The rows of one or more `blocks` as one read-only array, in a file that goes when the array does."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for block in blocks:
+            file.write(block.data)
+        file.flush()
+        return np.asarray(np.memmap(file, block.dtype, "r")).reshape(-1, *block.shape[1:])
 
 
 def _size(shape: tuple[int, ...], dtype: DTypeLike) -> int:

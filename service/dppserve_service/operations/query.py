@@ -20,7 +20,7 @@ from dppserve.runtime import Cost, Floats, Indices, announce, frozen
 from dppserve_service.base.metrics import MISSING_IDS
 from dppserve_service.base.waiting import AT_ONCE, leave_event_loop, paced, slices
 from dppserve_service.datasets.dataset import Dataset
-from dppserve_service.operations.matching import Matcher, scores_for
+from dppserve_service.operations.matching import Matcher, possibly_best, scores_for
 from dppserve_service.operations.row_table import are_known_and_distinct, first_places
 from dppserve_service.schemas.query import BoostSpec, FilterSpec, ScoredFields
 
@@ -276,6 +276,8 @@ def _check_candidates(query: Query, on_missing: str, *, can_keep: bool) -> None:
 
 
 def _take_query(query: Query, sought: ArrayLike | TableRow, fetch: int) -> None:
+    if query.sent is None and (likely := possibly_best(sought, query.dataset, query.rows, fetch)) is not None:
+        query.keep(likely)
     query.scores = scores_for(sought, query.dataset, query.rows)
     if query.sent is None:
         query.keep(best(query.scores, fetch))

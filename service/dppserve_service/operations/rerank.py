@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dppserve.errors import InvalidInputError
-from dppserve.kernels import Similarity, scoring_cost
+from dppserve.kernels import Similarity
 from dppserve.laws import Items
 from dppserve.reranking import Blend, Cap, Labels, Quota, RuleLoad, Slot, rerank, rerank_cost
 from dppserve.runtime import Cost, Floats, report
@@ -13,6 +13,7 @@ from dppserve_service.datasets.content import ATTRIBUTE, TAG
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.texts import Texts
 from dppserve_service.operations.context import Context
+from dppserve_service.operations.matching import search_cost
 from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
 from dppserve_service.operations.query import Query, place_items, resolve_query, score_notes, take_shown
 from dppserve_service.operations.similarity import items_of
@@ -63,7 +64,7 @@ def plan_batch(context: Context, request: RerankBatchRequest) -> Plan:
 
 def _cost(dataset: Dataset, items: Items, fields: RerankQuery) -> Cost:
     """Of one query, beyond what all queries share."""
-    n = n_scored = dataset.n_items if fields.candidates is None else len(fields.candidates)
+    n = dataset.n_items if fields.candidates is None else len(fields.candidates)
     has_query, rules = fields.has_query, None
     if has_query and fields.candidates is None:
         n = min(n, fields.fetch)
@@ -80,7 +81,7 @@ def _cost(dataset: Dataset, items: Items, fields: RerankQuery) -> Cost:
     cost += answer_cost(size, dataset.id_bytes + 100)
     if items.kernel is not None and items.kernel.rank is not None:  # Each query approximates its own candidates.
         cost += items.similarity_cost(n)
-    return cost + scoring_cost(n_scored, dataset.dimension) if has_query else cost
+    return cost + search_cost(dataset, fields.candidates) if has_query else cost
 
 
 def _label_bytes(dataset: Dataset, name: str) -> float:
