@@ -72,11 +72,13 @@ FRAMEWORK = "Reading ids and scores, which both sides do, is most of the time"
 PARSING = "simdjson alone takes 23 ns a number, and the peer's whole parse 60"
 START_UP = "Two thirds of a start go to importing NumPy, Arrow, pydantic and LLVM"
 READING = "`coverage` makes about as many passes over its hits as the peer, which is a DPP"
-SCAN = "Both sides read every vector once, at the speed of memory; a lane and its threads add 0.5 ms"
+SCAN = "Up to 4,000 items, both sides read every vector; HTTP and re-ranking take longer than that"
 LISTS = "Measuring the lists, which the peer does not do, takes as long as making them"
+ONE_BLOCK = "Small n: the rows are one block, on one thread, and are scaled for each of two passes"
+TABLE = "Small n: the table of distances takes nearly half the time, and the search in it a third"
 SMALL_EIGH = "Small n: fixed work round the one `eigh`"
 SMALL_CALLS = "25 hits: small NumPy and LAPACK calls, none above a twentieth of the time"
-LANCZOS = "500 nodes: Lanczos takes half the time; HTTP, writing the cache entry and the answer take a quarter"
+LANCZOS = "500 nodes: Lanczos, which the peer runs too, takes at least half the time"
 
 
 def _under(**kernel: str) -> Fields:
@@ -88,7 +90,7 @@ CASES = [
     cold("m-DPP, cosine", M_DPP, D96, 120_000, DPPY, M, reason=SAME_PRODUCTS),
     stored_cold("m-DPP, cosine", M_DPP, D96, 120_000, DPPY, M, reason=SAME_PRODUCTS),
     cold("m-DPP, linear", M_DPP, D96, 120_000, DPPY, _under(type="linear"), reason=SAME_PRODUCTS),
-    cold("m-DPP, polynomial", M_DPP, D7, 120_000, DPPY, _under(type="polynomial")),
+    cold("m-DPP, polynomial", M_DPP, D7, 120_000, DPPY, _under(type="polynomial"), reason=SAME_PRODUCTS),
     *(
         cold(f"m-DPP, {name}", M_DPP, features(20, positive=True), 1600, DPPY, _under(type=name))
         for name in ("gaussian", "laplacian", "matern32", "matern52", "jaccard")
@@ -117,13 +119,13 @@ CASES = [
     stored("m-DPP, n / 5 scored hits", M_DPP, D384, 5000, DPPY, M, scored_hits),
     stored("m-DPP, n / 5 hits, δ = 0.9", M_DPP, D384, 5000, DPPY, M | {"diversity": 0.9}, scored_hits),
     stored("m-DPP, n / 5 hits, no scores", M_DPP, D384, 5000, DPPY, M, inputs.hits),
-    stored("DPP, n / 5 scored hits", DPP, D384, 5000, DPPY, {}, scored_hits),
+    stored("DPP, n / 5 scored hits", DPP, D384, 5000, DPPY, {}, scored_hits, reason=SMALL_CALLS),
     # Carrying data
     cold("m-DPP", M_DPP, D96, 20_000, DPPY, M, via="JSON", reason=PARSING),
     Case("m-DPP", M_DPP, D96, 20_000, HASHING, M, via="JSON"),
     Case("m-DPP", M_DPP, D96, 40_000, HASHING, M, via="base64"),
     cold("Store a dataset", "datasets", D96, 20_000, _floor(floors.writing), via="JSON"),
-    stored_cold("Prepare", "datasets/{id}/prepare", D96, 120_000, LEVERAGES),
+    stored_cold("Prepare", "datasets/{id}/prepare", D96, 120_000, LEVERAGES, reason=ONE_BLOCK),
     # Probabilities
     cold("All inclusion probabilities", INCLUSION, D96, 120_000, LEVERAGES, M),
     stored("All inclusion probabilities", INCLUSION, D96, 120_000, LEVERAGES, M),
@@ -159,7 +161,8 @@ CASES = [
         for kind in (Case, stored)
     ),
     # Choosing items to label or keep
-    *(kind("Select", "select", D96, 20_000, CENTRES, {"size": 60}) for kind in (cold, stored_cold, command)),
+    *(kind("Select", "select", D96, 20_000, CENTRES, {"size": 60}, reason=TABLE) for kind in (cold, stored_cold)),
+    command("Select", "select", D96, 20_000, CENTRES, {"size": 60}, reason=START_UP),
     cold(
         "Select, spread",
         "select",
@@ -191,8 +194,10 @@ CASES = [
         for name in ("spectral", "polynomial", "forest")
     ),
     stored("Graph, spectral", SAMPLE_NODES, graph, 20_000, PYGSP, NODES),
-    cold("Reconstruct", RECONSTRUCT, graph, 20_000, PYGSP, BAND, inputs.measurements),
-    stored_cold("Reconstruct", RECONSTRUCT, graph, 20_000, PYGSP, BAND, inputs.measurements, reason=LANCZOS),
+    *(
+        kind("Reconstruct", RECONSTRUCT, graph, 20_000, PYGSP, BAND, inputs.measurements, reason=LANCZOS)
+        for kind in (cold, stored_cold)
+    ),
     cold("Fit n / 10 slates", "kernel/fit", D7, 6000, INVERSES, {}, inputs.slates),
     stored_cold("Fit n / 10 slates", "kernel/fit", D7, 6000, INVERSES, {}, inputs.slates),
     # Commands
