@@ -152,15 +152,21 @@ def test_jobs_on_the_cluster_give_the_answers_of_threads_even_if_a_worker_is_kil
         assert server.metric(ON_CLUSTER) > before
         assert server.metric(ON_SERVER) == 0, [line for line in server.log.splitlines() if "Dask" in line]
 
-    def kill_a_worker(job):
-        victim = cluster.workers[0]
-        address = next(address for address, pid in cluster.client.run(os.getpid).items() if pid == victim.pid)
-        wait_until(lambda: cluster.client.processing()[address])
+    def busy_workers():
+        processing = cluster.client.processing().items()
+        return [address for address, keys in processing if any("run_blocks" in key for key in keys)]
+
+    def kill_a_busy_worker(job):
+        """Dask may give every task to one worker, so the victim is not chosen in advance."""
+        pid_at = cluster.client.run(os.getpid)
+        address, *_ = wait_until(busy_workers, what="a worker to be given blocks")
+        (victim,) = (worker for worker in cluster.workers if worker.pid == pid_at[address])
         victim.kill()
         assert victim.wait() == -9
 
-    check("/v1/coreset", size=300, clusters=50, with_error=True, seed=1)
-    check("/v1/m-dpp/sample", kill_a_worker, size=100, n_samples=1000, seed=2)
+    # Both take several times longer to run than to send. Lighter work would rightly stay on the server.
+    check("/v1/coreset", size=400, clusters=200, with_error=True, seed=1)
+    check("/v1/m-dpp/sample", kill_a_busy_worker, size=120, n_samples=4000, seed=2)
 
 
 def test_the_server_finishes_a_pass_when_every_worker_is_killed(cluster, workspaces, caplog):
