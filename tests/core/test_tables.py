@@ -184,6 +184,20 @@ def test_each_of_a_cells_several_labels_counts():
         np.testing.assert_allclose(encode(pa.table({"genres": genres})).features, [[1, 1], [2**0.5, 0], [1, 1]])
 
 
+@pytest.mark.parametrize(
+    ("clean", "typed"), [("blue", "BLUE"), ("blue", "Blue."), ("USA", "USA."), ("Mr", "Mr."), ("A", "\uff21")]
+)
+def test_a_label_has_the_same_features_however_it_is_spelled(clean, typed):
+    expected, found = (encode({"kind": [clean, "fern", last, "fern"]}) for last in (clean, typed))
+    assert (found.features.tolist(), found.notes) == (expected.features.tolist(), expected.notes)
+
+
+def test_short_labels_that_differ_in_case_stay_apart_and_are_named():
+    encoded = encode({"genotype": ["AA", "Aa", "bb"] * 2})
+    assert encoded.features.shape == (6, 3)
+    assert any("'genotype' has 'AA', 'Aa'. " in note for note in encoded.notes)
+
+
 def test_spellings_of_one_label_count_as_a_repeat():
     assert roles({"kind": ["Reed", "reed.", "fern"], "a": [1, 2, 4]})["kind"] == "category"
 

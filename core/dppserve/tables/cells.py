@@ -205,10 +205,13 @@ def is_number(kind: pa.DataType) -> bool:
 def labels_in(cell: str) -> dict[str, str]:
     """The labels in a cell, as typed, by what they have in common with their other spellings.
 
-    Case, a closing full stop and Unicode's forms make no difference, except in short codes such as Aa and AA.
+    A closing full stop and Unicode's forms make no difference. Nor does case, except in short codes such as Aa and AA.
     """
-    typed = map(str.strip, cell.split("|"))
-    return {normalize("NFKC", own).casefold().removesuffix(".") if len(own) > 3 else own: own for own in typed}
+    labels = {}
+    for typed in map(str.strip, cell.split("|")):
+        label = normalize("NFKC", typed).removesuffix(".")
+        labels[label.casefold() if len(label) > 3 else label] = typed
+    return labels
 
 
 def plain_columns(table: pa.Table) -> dict[str, pa.Array]:

@@ -194,7 +194,7 @@ def fit(reader: RawReader, raw: Floats, standardize: bool | None) -> tuple[Encod
         notes += _choose_levels(category, list(seen), raw[:, place], is_first=place == 0)
     notes += [f"The items are compared by the text in column {own.name!r}." for own in features if own.kind == "text"]
     if varying := [own.name for own in categories if own.levels]:
-        notes.append(f"Read as categories, each value a feature whatever its case: {listed(varying)}.")
+        notes.append(f"Read as categories, each value a feature: {listed(varying)}.")
     if gappy := [f"{own.n_gaps:,} in {own.name[:60]!r}" for own in features if own.n_gaps]:
         done = " and flagged in a feature of its own" if reader.gaps == "flag" else ""
         fates = {
@@ -229,7 +229,7 @@ def fit(reader: RawReader, raw: Floats, standardize: bool | None) -> tuple[Encod
 
 
 def _choose_levels(category: Feature, seen: list[str], codes: Floats, is_first: bool) -> list[str]:
-    """Give `category` its commonest labels as levels, in order of first appearance. Returns any note on that."""
+    """Give `category` its commonest labels as levels, in order of first appearance. Returns any notes on that."""
     counts, spellings = Counter[str](), dict[str, str]()
     for cell, count in zip(seen, np.bincount(codes.astype(np.int64) + 1)[1:].tolist(), strict=True):
         for label, typed in labels_in(cell).items():
@@ -238,10 +238,17 @@ def _choose_levels(category: Feature, seen: list[str], codes: Floats, is_first: 
     kept = dict(counts.most_common(MAX_LEVELS))
     # One value tells no items apart, but some feature must remain.
     category.levels = [spellings[label] for label in counts if label in kept] if len(seen) > 1 or is_first else []
-    if len(kept) == len(counts):
-        return []
-    share = 1 - sum(kept.values()) / max(counts.total(), len(codes))
-    return [f"Column {category.name!r} has over {MAX_LEVELS} values. The rarer ones, {share:.1%} of all, count as one."]
+    column, notes = f"Column {category.name!r}", []
+    folded = Counter(label.casefold() for label in counts)
+    if twins := [spellings[label] for label in counts if folded[label.casefold()] > 1]:
+        notes.append(
+            f"{column} has {listed(twins)}. Labels this short may be codes, so their case tells them apart. "
+            "If they mean the same, spell them alike."
+        )
+    if len(kept) < len(counts):
+        share = 1 - sum(kept.values()) / max(counts.total(), len(codes))
+        notes.append(f"{column} has over {MAX_LEVELS} values. The rarer ones, {share:.1%} of all, count as one.")
+    return notes
 
 
 class _Spread(NamedTuple):
