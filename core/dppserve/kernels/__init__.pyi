@@ -2,13 +2,14 @@ from .conditions import Conditions
 from .frames import kernel_for_table, query_of_numbers
 from .kernel import AUTO, Kernel
 from .labels import Filter, Labels
-from .rounded import cosine_ceilings, rounded_blocks
+from .rounded import ROUNDED_GAIN, ceilings_cost, cosine_ceilings, rounded_blocks
 from .scores import higher_is_better, log_factors_of, order_notes
 from .search import TableRow, best, query_scores, require_query_alone, scoring_cost
 from .similarity import Similarity
 
 __all__ = [
     "AUTO",
+    "ROUNDED_GAIN",
     "Conditions",
     "Filter",
     "Kernel",
@@ -16,6 +17,7 @@ __all__ = [
     "Similarity",
     "TableRow",
     "best",
+    "ceilings_cost",
     "cosine_ceilings",
     "higher_is_better",
     "kernel_for_table",

@@ -16,6 +16,9 @@ from dppserve.runtime.blocks import map_blocks
 from dppserve.runtime.compiling import lean_vectorised
 from dppserve.runtime.cost import Cost, announce
 
+# Rounded rows are read so many times as fast.
+ROUNDED_GAIN = 4
+
 _HEAD_BYTES = 8
 _EPSILON = float(np.finfo(np.float32).eps)
 
@@ -26,10 +29,15 @@ def rounded_blocks(features: Floats) -> Iterator[NDArray[np.int8]]:
     return map_blocks("rounding", _rounded_block, len(features), features.shape[1], features)
 
 
+def ceilings_cost(n_items: int, dimension: int) -> Cost:
+    """What `cosine_ceilings` and `best` cost."""
+    return scoring_cost(n_items, dimension // ROUNDED_GAIN)
+
+
 def cosine_ceilings(rounded: NDArray[np.int8], dimension: int, query: ArrayLike) -> Floats:
     """For each rounded row, a number that its cosine with `query` does not exceed; as a rule, by about 0.01."""
     direction, row_bytes = query_direction(query, dimension).astype(np.float32), rounded.shape[1] // BLOCKS_AT_ONCE
-    announce("Bounding the cosines", scoring_cost(len(rounded), dimension // 4), "Send candidates, or a filter.")
+    announce("Bounding the cosines", ceilings_cost(len(rounded), dimension), "Send candidates, or a filter.")
     return np.concatenate(list(map_blocks("query", _ceiling_block, len(rounded), row_bytes, rounded, direction)))
 
 

@@ -12,7 +12,7 @@ from dppserve.reranking import DIVERSITIES, STRATEGIES, JudgedQuery, Judgment, e
 from dppserve.runtime import Cost
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.matching import search_cost
+from dppserve_service.operations.matching import query_cost
 from dppserve_service.operations.plan import Plan
 from dppserve_service.operations.query import Query, name_ids, resolve_query, score_notes
 from dppserve_service.operations.similarity import items_of
@@ -45,7 +45,7 @@ def plan(context: Context, request: schemas.EvaluateRequest) -> Plan:
     seconds, most_bytes = 0.0, 0.0
     for query in request.queries:
         n = dataset.n_items if query.candidates is None else len(query.candidates)
-        cost = search_cost(dataset, query.candidates) if query.has_query else Cost()
+        cost = query_cost(dataset, query.candidates) if query.has_query else Cost()
         n = min(n, query.fetch) if query.has_query and query.candidates is None else n
         cost += evaluation_cost(items.kernel, dataset.dimension, n, request.size, strategies, diversities)
         seconds, most_bytes = seconds + cost.seconds, max(most_bytes, cost.bytes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dppserve.kernels import TableRow, best, query_scores, scoring_cost
+from dppserve.kernels import ROUNDED_GAIN, TableRow, best, ceilings_cost, query_scores, scoring_cost
 from dppserve.runtime import Cost, Floats, Indices, announce
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.ids import LabelIndex
@@ -17,8 +17,6 @@ from dppserve_service.schemas.query import FilterSpec
 _PICKED_ONE_IN = 8
 # Below this many items, a pass over a stored index of labels is quicker than indexing even a few rows anew.
 _SMALL = 100_000
-# Rounded vectors are read so many times as fast.
-_ROUNDED_GAIN = 4
 
 
 @dataclass
@@ -70,11 +68,12 @@ def scores_for(query: ArrayLike | TableRow, dataset: Dataset, rows: Indices | No
     return query_scores(values, query, places)
 
 
-def search_cost(dataset: Dataset, candidates: list[str] | None) -> Cost:
+def query_cost(dataset: Dataset, candidates: list[str] | None) -> Cost:
     """What a `query` is sure to cost, among these `candidates` (None: all the items)."""
     if candidates is not None:
         return scoring_cost(len(candidates), dataset.dimension)
-    return scoring_cost(dataset.n_items, dataset.dimension // (_ROUNDED_GAIN if _is_rounded(dataset) else 1))
+    cost_of = ceilings_cost if _is_rounded(dataset) else scoring_cost
+    return cost_of(dataset.n_items, dataset.dimension)
 
 
 def possibly_best(query: ArrayLike | TableRow, dataset: Dataset, rows: Indices | None, count: int) -> Indices | None:
@@ -82,7 +81,7 @@ def possibly_best(query: ArrayLike | TableRow, dataset: Dataset, rows: Indices |
     n_rows = dataset.n_items if rows is None else len(rows)
     if isinstance(query, TableRow) or not _is_rounded(dataset):
         return None
-    if _ROUNDED_GAIN * n_rows < dataset.n_items or _PICKED_ONE_IN * count > n_rows:
+    if ROUNDED_GAIN * n_rows < dataset.n_items or _PICKED_ONE_IN * count > n_rows:
         return None
     ceilings = dataset.for_each_item(
         lambda part: part.rounded.ceilings(query) if part.rounded else query_scores(part.values, query)

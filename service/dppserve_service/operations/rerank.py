@@ -13,7 +13,7 @@ from dppserve_service.datasets.content import ATTRIBUTE, TAG
 from dppserve_service.datasets.dataset import Dataset
 from dppserve_service.datasets.texts import Texts
 from dppserve_service.operations.context import Context
-from dppserve_service.operations.matching import search_cost
+from dppserve_service.operations.matching import query_cost
 from dppserve_service.operations.plan import Plan, answer_cost, choose_seed
 from dppserve_service.operations.query import Query, place_items, resolve_query, score_notes, take_shown
 from dppserve_service.operations.similarity import items_of
@@ -81,7 +81,7 @@ def _cost(dataset: Dataset, items: Items, fields: RerankQuery) -> Cost:
     cost += answer_cost(size, dataset.id_bytes + 100)
     if items.kernel is not None and items.kernel.rank is not None:  # Each query approximates its own candidates.
         cost += items.similarity_cost(n)
-    return cost + search_cost(dataset, fields.candidates) if has_query else cost
+    return cost + query_cost(dataset, fields.candidates) if has_query else cost
 
 
 def _label_bytes(dataset: Dataset, name: str) -> float:
