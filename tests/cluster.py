@@ -35,6 +35,10 @@ class DaskCluster:
         self.workers = [each if each.poll() is None else self._start_worker() for each in self.workers]
         self.client.wait_for_workers(2, timeout=120)
 
+    def workers_by_address(self):
+        with_pid = {worker.pid: worker for worker in self.workers}
+        return {address: with_pid[pid] for address, pid in self.client.run(os.getpid).items()}
+
     def close(self):
         self.client.close()
         self._kill()

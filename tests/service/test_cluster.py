@@ -102,8 +102,7 @@ def test_a_pass_stays_on_the_cluster_when_the_only_copy_of_its_arrays_is_lost(cl
         processes = added(4000)
         assert next(processes) == os.getpid() != next(processes)
         address = wait_until(only_holder)
-        killed = cluster.client.run(os.getpid)[address]
-        (victim,) = (worker for worker in cluster.workers if worker.pid == killed)
+        victim = cluster.workers_by_address()[address]
         victim.kill()
         victim.wait()
         assert os.getpid() not in list(processes), caplog.text
@@ -158,11 +157,10 @@ def test_jobs_on_the_cluster_give_the_answers_of_threads_even_if_a_worker_is_kil
 
     def kill_a_busy_worker(job):
         """Dask may give every task to one worker, so the victim is not chosen in advance."""
-        pid_at = cluster.client.run(os.getpid)
+        workers = cluster.workers_by_address()
         address, *_ = wait_until(busy_workers, what="a worker to be given blocks")
-        (victim,) = (worker for worker in cluster.workers if worker.pid == pid_at[address])
-        victim.kill()
-        assert victim.wait() == -9
+        workers[address].kill()
+        assert workers[address].wait() == -9
 
     # Both take several times longer to run than to send. Lighter work would rightly stay on the server.
     check("/v1/coreset", size=400, clusters=200, with_error=True, seed=1)
